@@ -1,0 +1,3 @@
+from pyro_cocoiv.cli import main
+
+raise SystemExit(main())

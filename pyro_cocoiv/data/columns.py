@@ -1,0 +1,114 @@
+"""How each column is encoded. The encoding is recorded once and reapplied to new rows."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from pyro_cocoiv.data.text import text_values
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.linalg import Array
+
+Kind = Literal["continuous", "binary", "categorical"]
+Level = float | str
+
+MAX_LEVELS = 200
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of the user's table and its numeric features.
+
+    A continuous column is one feature, ``(value − center) / scale``. If it has gaps they are
+    filled with its mean, and a second feature flags them. A binary column is one 0/1 feature.
+    A categorical column is one-hot, with one more level for gaps.
+    """
+
+    name: Hashable
+    kind: Kind
+    levels: tuple[Level, ...] = ()
+    center: float = 0.0
+    scale: float = 1.0
+    has_gaps: bool = False
+
+    @classmethod
+    def describe(cls, name: Hashable, values: pd.Series, *, numeric: bool = False) -> "Column":
+        """Choose the encoding. With ``numeric``, coded categories count as their numbers."""
+        tidy = tidy_values(name, values)
+        present, has_gaps = tidy.dropna(), bool(tidy.isna().any())
+        count = present.nunique()
+        coded = isinstance(values.dtype, pd.CategoricalDtype) and not numeric
+        if types.is_float_dtype(tidy) and not coded and count > 2:
+            return cls(name, "continuous", (), present.mean(), present.std(ddof=0), has_gaps)
+        if count > MAX_LEVELS:
+            raise InputError(
+                f"Column {name!r} has {count:,} different labels, and the limit is {MAX_LEVELS}. "
+                "If it identifies rows or groups, leave it out of the covariates."
+            )
+        levels = tuple(sorted(present.unique().tolist()))
+        kind: Kind = "binary" if count == 2 and not has_gaps else "categorical"
+        return cls(name, kind, levels, has_gaps=has_gaps)
+
+    def in_own_units(self) -> "Column":
+        """The same encoding without standardising."""
+        return replace(self, center=0.0, scale=1.0)
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return (len(self.levels) if self.kind == "categorical" else 1) + self.has_gaps
+
+    def encode(self, values: pd.Series) -> Array:
+        """The features of ``values``, of shape (rows, width)."""
+        tidy = tidy_values(self.name, values)
+        gaps = tidy.isna().to_numpy()
+        if gaps.any() and not self.has_gaps:
+            raise InputError(f"Column {self.name!r} has missing values, but had none in the fit.")
+        if self.kind == "continuous":
+            if not types.is_float_dtype(tidy):
+                raise InputError(f"Column {self.name!r} holds text, but held numbers in the fit.")
+            scaled = np.where(gaps, 0.0, (tidy.to_numpy() - self.center) / self.scale)
+            return np.column_stack([scaled, gaps] if self.has_gaps else [scaled])
+        codes = pd.Index(self.levels).get_indexer(pd.Index(tidy))
+        unseen = (codes < 0) & ~gaps
+        if unseen.any():
+            raise InputError(
+                f"Column {self.name!r} has the value {tidy[unseen].tolist()[0]!r}, "
+                "which the fit never saw."
+            )
+        if self.kind == "binary":
+            return codes[:, None].astype(float)
+        return np.eye(self.width)[np.where(gaps, self.width - 1, codes)]
+
+
+def tidy_values(name: Hashable, values: pd.Series) -> pd.Series:
+    """A copy of a column as float64 numbers or as text labels, with NaN for gaps."""
+    values = values.reset_index(drop=True)
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        labels = values.astype(object).infer_objects()
+        # The user asked for categories, so labels such as "1", "2", "3+" stay labels.
+        return tidy_values(name, labels) if types.is_numeric_dtype(labels) else _as_text(labels)
+    if types.is_object_dtype(values):
+        values = values.infer_objects()
+    if types.is_datetime64_any_dtype(values):
+        values = pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")
+    if types.is_timedelta64_dtype(values):
+        values = values / pd.Timedelta(days=1)
+    if types.is_complex_dtype(values):
+        raise InputError(f"Column {name!r} holds complex numbers.")
+    if not types.is_numeric_dtype(values):
+        values = text_values(name, _as_text(values))
+        if not types.is_numeric_dtype(values):
+            return values
+    numbers = values.to_numpy(dtype="float64", na_value=np.nan, copy=True)
+    if np.isinf(numbers).any():
+        row = int(np.isinf(numbers).argmax()) + 1
+        raise InputError(f"Column {name!r} has an infinite value, first in data row {row}.")
+    return pd.Series(numbers)
+
+
+def _as_text(values: pd.Series) -> pd.Series:
+    return values.astype(object).map(str, na_action="ignore").astype(object)

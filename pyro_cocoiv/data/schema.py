@@ -1,0 +1,70 @@
+"""The encodings of all the columns in an analysis."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pyro_cocoiv.data.columns import Column
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.linalg import Array, Indices
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The covariates, in the order of their features in ``d``, with the treatment and outcome."""
+
+    covariates: tuple[Column, ...]
+    treatment: Column
+    outcome: Column
+
+    @property
+    def names(self) -> list[Hashable]:
+        """The covariates' names."""
+        return [column.name for column in self.covariates]
+
+    @property
+    def effect_unit(self) -> float:
+        """What a slope of one between the encoded treatment and outcome is in the user's units."""
+        return self.outcome.scale / self.treatment.scale
+
+    @cached_property
+    def _starts(self) -> Indices:
+        return np.cumsum([0, *(column.width for column in self.covariates)])
+
+    def features(self, columns: Iterable[int]) -> Indices:
+        """Where in ``d`` the features of the covariates at these positions lie."""
+        spans = (range(self._starts[j], self._starts[j + 1]) for j in sorted(columns))
+        return np.array([feature for span in spans for feature in span], dtype=np.intp)
+
+    def encode(self, frame: pd.DataFrame) -> Array:
+        """``d`` for any frame that has the covariates, matched by name."""
+        require_columns(frame, self.names)
+        return np.hstack([column.encode(frame[column.name]) for column in self.covariates])
+
+
+def require_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:
+    """Refuse a frame in which one of ``names`` is absent or repeated."""
+    repeated = set(frame.columns[frame.columns.duplicated()])
+    for name in names:
+        if name in repeated:
+            raise InputError(f"The table has more than one column named {name!r}.")
+        if name not in frame.columns:
+            known = {str(column).strip().casefold(): column for column in frame.columns}
+            close = get_close_matches(str(name).casefold(), known, n=1)
+            hint = (
+                f"Did you mean {known[close[0]]!r}?"
+                if close
+                else f"Its columns are {listed(frame.columns)}."
+            )
+            raise InputError(f"The table has no column {name!r}. {hint}")
+
+
+def listed(names: Iterable[Hashable], limit: int = 8) -> str:
+    """Column names for a sentence, cut short after ``limit``."""
+    shown = [str(name) for name in names]
+    more = f" and {len(shown) - limit} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + more

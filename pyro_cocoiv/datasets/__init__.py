@@ -1,0 +1,32 @@
+"""Simulators that return their truth, and loaders for public data."""
+
+from pyro_cocoiv.datasets.loaders import load_401k, load_card, load_mnist
+from pyro_cocoiv.datasets.published import mnist, paper
+from pyro_cocoiv.datasets.simulation import Simulation
+from pyro_cocoiv.datasets.stress import (
+    ciiv,
+    none,
+    one_vs_proxies,
+    proxies,
+    rivals,
+    snps,
+    strong,
+    weak_snps,
+)
+
+__all__ = [
+    "Simulation",
+    "ciiv",
+    "load_401k",
+    "load_card",
+    "load_mnist",
+    "mnist",
+    "none",
+    "one_vs_proxies",
+    "paper",
+    "proxies",
+    "rivals",
+    "snps",
+    "strong",
+    "weak_snps",
+]

@@ -1,0 +1,52 @@
+"""The amortized guide."""
+
+import pyro
+import pyro.distributions as dist
+from torch import Tensor
+
+from pyro_cocoiv.networks import Features, GaussianNetwork, z_log_variance
+from pyro_cocoiv.program import Program
+from pyro_cocoiv.spec import Spec
+
+
+class Guide(Program):
+    """q(z | d) q(c | d), both diagonal Gaussians. Override one ``*_dist`` method to change one.
+
+    The spec says which columns each encoder reads: all of them under :meth:`Spec.shared`, which
+    is the paper's guide, or the instruments and the rest under :meth:`Spec.split`.
+
+    ``component`` has no site here. The model sums it out, which is the same as the paper's
+    q(component | d) = p(component | c).
+    """
+
+    prefix = "guide"
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        depths = spec.depths
+        self.z_inputs = Features(spec.z_features, spec)
+        self.c_inputs = Features(spec.c_features, spec)
+        self.z_encoder = GaussianNetwork(
+            self.z_inputs.width, spec.z_dim, spec, depths.z_encoder, z_log_variance(spec)
+        )
+        self.c_encoder = GaussianNetwork(self.c_inputs.width, spec.c_dim, spec, depths.c_encoder)
+
+    def forward(
+        self,
+        d: Tensor,
+        treatment: Tensor | None = None,
+        outcome: Tensor | None = None,
+        total: int | None = None,
+    ) -> None:
+        """Draw the latents of ``d`` (rows, features). The treatment and outcome are never read."""
+        with self.rows(d, total):
+            z = pyro.sample("z", self.z_dist(self.z_inputs(d)))
+            pyro.sample("c", self.c_dist(self.c_inputs(d), z))
+
+    def z_dist(self, inputs: Tensor) -> dist.Distribution:
+        """q(z | d), from the features that Z may read."""
+        return dist.Normal(*self.z_encoder(inputs)).to_event(1)
+
+    def c_dist(self, inputs: Tensor, z: Tensor) -> dist.Distribution:
+        """q(c | d), from the features that C may read. ``z`` is there for subclasses."""
+        return dist.Normal(*self.c_encoder(inputs)).to_event(1)

@@ -1,0 +1,148 @@
+"""The generative story."""
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pyro_cocoiv.likelihood import Covariates, Layout
+from pyro_cocoiv.mixture import GaussianMixture
+from pyro_cocoiv.networks import (
+    Features,
+    GaussianNetwork,
+    Network,
+    NoiseScale,
+    join,
+    z_log_variance,
+)
+from pyro_cocoiv.objective import Head, OutcomeHead, mutual_information
+from pyro_cocoiv.program import Program
+from pyro_cocoiv.spec import Spec
+
+# Without a floor, copying a column exactly would outweigh predicting the treatment.
+_DECODER_FLOOR = 0.3
+_SHARPNESS = 4.0
+
+
+class Model(Program):
+    """CoCoIV as a Pyro model. Override one ``*_dist`` method to change one site.
+
+    For each row::
+
+        component ~ Categorical(π)                summed out exactly
+        c         ~ Normal(μ[component], σ[component])
+        z         ~ p(z | d)                      a learned conditional prior
+        d         ~ p(d | z, c)
+
+    and, given a treatment x and an outcome y, the factors::
+
+        treatment_from_z      α · log p(x | z)
+        treatment_from_zc     α · log f(x | z, c)
+        outcome_from_zc       α · log f(y | x̂, c)     x̂ comes from p(x | z), never from x
+        mutual_information   −β · Σ corr(z_j, c_k)²   once for the minibatch
+    """
+
+    prefix = "model"
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        treatment, depths = spec.schema.treatment, spec.depths
+        self.mixture = GaussianMixture(spec.settings.components, spec.c_dim)
+        self.z_inputs = Features(spec.z_features, spec)
+        self.z_prior = GaussianNetwork(
+            self.z_inputs.width, spec.z_dim, spec, depths.z_prior, z_log_variance(spec)
+        )
+        self.layout = Layout(spec.schema)
+        self.decoder = Network(spec.z_dim + spec.c_dim, spec.features, spec, depths.decoder)
+        self.decoder_scale = NoiseScale((len(self.layout.continuous),), spec, _DECODER_FLOOR)
+        self.z_head = Head(spec.z_dim, treatment, spec, depths.z_head)
+        self.zc_head = Head(spec.z_dim + spec.c_dim, treatment, spec, depths.zc_head)
+        self.outcome_head = OutcomeHead(spec)
+        if not spec.settings.published:
+            self.z_head.network.sharpen(_SHARPNESS)
+
+    def forward(
+        self,
+        d: Tensor,
+        treatment: Tensor | None = None,
+        outcome: Tensor | None = None,
+        total: int | None = None,
+    ) -> None:
+        """Run the story on ``d`` (rows, features), a minibatch out of ``total`` rows."""
+        with self.rows(d, total):
+            component = pyro.sample(
+                "component", self.component_dist(), infer={"enumerate": "parallel"}
+            )
+            c = pyro.sample("c", self.c_dist(component))
+            z = pyro.sample("z", self.z_dist(d))
+            pyro.sample("d", self.d_dist(z, c), obs=d)
+            if treatment is None or outcome is None:
+                return
+            for name, log_factor in self.prediction_terms(z, c, treatment, outcome).items():
+                pyro.factor(name, self.spec.prediction_weight * log_factor)
+        # Outside the plate, and weighted like the rows' sum, so that β means the same at any size.
+        weight = self.spec.settings.information_weight * (total or len(d))
+        pyro.factor("mutual_information", -weight * self.information(z, c))
+
+    def component_dist(self) -> dist.Distribution:
+        """p(component)."""
+        return self.mixture.weights()
+
+    def c_dist(self, component: Tensor) -> dist.Distribution:
+        """p(c | component)."""
+        return self.mixture.component(component)
+
+    def z_dist(self, d: Tensor) -> dist.Distribution:
+        """p(z | d)."""
+        return dist.Normal(*self.z_prior(self.z_inputs(d))).to_event(1)
+
+    def d_dist(self, z: Tensor, c: Tensor) -> dist.Distribution:
+        """p(d | z, c)."""
+        return Covariates(self.layout, self.decoder(join(z, c)), self.continuous_dist)
+
+    def continuous_dist(self, loc: Tensor) -> dist.Distribution:
+        """The likelihood of the continuous columns, elementwise around the decoder's ``loc``."""
+        return dist.Normal(loc, self.decoder_scale())
+
+    def treatment_from_z_dist(self, z: Tensor) -> dist.Distribution:
+        """p(x | z). Its mean is the learned instrument."""
+        return self.z_head(z)
+
+    def treatment_from_zc_dist(self, z: Tensor, c: Tensor) -> dist.Distribution:
+        """f(x | z, c)."""
+        output = self.zc_head.output(z, c)
+        if not self.spec.settings.published:
+            # Built on p(x | z), which then also learns from a target with c's share taken out.
+            output = output + self.z_head.output(z)
+        return self.zc_head.likelihood(output)
+
+    def outcome_dist(self, treatment: Tensor, c: Tensor) -> dist.Distribution:
+        """f(y | x, c)."""
+        return self.outcome_head(treatment, c)
+
+    def prediction_terms(
+        self, z: Tensor, c: Tensor, treatment: Tensor, outcome: Tensor
+    ) -> dict[str, Tensor]:
+        """Each row's log factors, by site name."""
+        from_z = self.treatment_from_z_dist(z)
+        return {
+            "treatment_from_z": from_z.log_prob(treatment),
+            "treatment_from_zc": self.treatment_from_zc_dist(z, c).log_prob(treatment),
+            "outcome_from_zc": self.outcome_term(from_z.mean.detach(), c, outcome),
+        }
+
+    def outcome_term(self, predicted: Tensor, c: Tensor, outcome: Tensor) -> Tensor:
+        """log f(y | x̂, c), averaged exactly over the two arms of a binary x̂."""
+        if self.spec.schema.treatment.kind != "binary":
+            return self.outcome_dist(predicted, c).log_prob(outcome)
+        arms = torch.stack([torch.zeros_like(predicted), torch.ones_like(predicted)])
+        untreated, treated = self.outcome_dist(arms, c).log_prob(outcome)
+        return predicted * treated + (1 - predicted) * untreated
+
+    def information(self, z: Tensor, c: Tensor) -> Tensor:
+        """The dependence between Z and C in a minibatch."""
+        return mutual_information(z, c, self.spec.settings.information_form)
+
+    def initialize(self, z: Tensor, c: Tensor) -> None:
+        """Start the priors from the codes (rows, width) of the pretrained autoencoder."""
+        self.mixture.fit(c)

@@ -1,0 +1,106 @@
+"""Group columns into sources: blocks that are dependent within and independent between."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+from scipy.sparse.csgraph import connected_components
+
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.linalg import (
+    Array,
+    Indices,
+    basis_with_intercept,
+    orthonormal,
+    residual,
+    standardized,
+)
+
+WIDE = 40
+_FALSE_LINK_RATE = 0.01
+_MIN_CORRELATION = 0.05
+_MAX_CONDUCTANCE = 0.05
+_MIN_SIDE = 10
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """The Gaussian copula of the undeclared columns, given the declared controls.
+
+    ``correlation`` is between normal scores, and ``owner`` gives the column of each score.
+    """
+
+    correlation: Array
+    owner: Indices
+    blocks: tuple[tuple[int, ...], ...]
+
+    def information(self, inside: Sequence[int], outside: Sequence[int]) -> float:
+        """The mutual information between two sets of columns, in nats."""
+        apart = self._log_determinant(inside) + self._log_determinant(outside)
+        return 0.5 * (apart - self._log_determinant([*inside, *outside]))
+
+    def _log_determinant(self, columns: Sequence[int]) -> float:
+        chosen = np.zeros(self.owner.max() + 1, dtype=bool)
+        chosen[list(columns)] = True
+        scores = np.flatnonzero(chosen[self.owner])
+        return float(np.linalg.slogdet(self.correlation[scores][:, scores])[1])
+
+
+def find_dependence(study: Study) -> Dependence:
+    """Link columns that are clearly correlated, and return the linked groups."""
+    free = [j for j in range(len(study.schema.covariates)) if j not in study.controls]
+    given = basis_with_intercept(study.d[:, study.schema.features(study.controls)])
+    scores = [orthonormal(residual(_normal_scores(study, j), given)) for j in free]
+    widths = np.array([block.shape[1] for block in scores], dtype=np.intp)
+    if not free:
+        return Dependence(np.empty((0, 0)), widths, ())
+    joined = np.hstack(scores)
+    correlation = joined.T @ joined / study.rows
+
+    # Summed squared correlations: rows times this is chi-squared under independence.
+    starts = np.cumsum(widths) - widths
+    shared = np.add.reduceat(np.add.reduceat(correlation**2, starts, 0), starts, 1)
+    dof, position = np.unique(np.outer(widths, widths), return_inverse=True)
+    critical = stats.chi2.isf(_FALSE_LINK_RATE / max(1, len(free) * (len(free) - 1) // 2), dof)
+    noise = critical[position].reshape(shared.shape) / study.rows
+    links = np.where(shared > np.maximum(noise, _MIN_CORRELATION**2), shared, 0.0)
+    np.fill_diagonal(links, 0.0)
+    groups = _split(links, np.arange(len(free)))
+    blocks = sorted(tuple(free[j] for j in sorted(group)) for group in groups)
+    # A monotone transform of another column has the same scores; the ridge keeps that finite.
+    correlation += 1e-6 * np.eye(len(correlation))
+    return Dependence(correlation, np.repeat(free, widths), tuple(blocks))
+
+
+def _normal_scores(study: Study, column: int) -> Array:
+    features = study.d[:, study.schema.features([column])]
+    if study.schema.covariates[column].kind == "continuous":
+        features[:, 0] = stats.norm.ppf(stats.rankdata(features[:, 0]) / (study.rows + 1))
+    return standardized(features)
+
+
+def _split(links: Array, members: Indices) -> list[Indices]:
+    """Connected groups, with wide ones cut wherever only a thin bridge holds them together."""
+    count, labels = connected_components(links[np.ix_(members, members)], directed=False)
+    groups = []
+    for group in (members[labels == label] for label in range(count)):
+        side = _thin_cut(links[np.ix_(group, group)]) if len(group) > WIDE else None
+        if side is None:
+            groups.append(group)
+        else:
+            groups += _split(links, group[side]) + _split(links, np.delete(group, side))
+    return groups
+
+
+def _thin_cut(links: Array) -> Indices | None:
+    """One side of the best cut along the Fiedler vector, if few of its links cross the cut."""
+    degree = links.sum(axis=1)
+    vectors = np.linalg.eigh(links / np.sqrt(np.outer(degree, degree)))[1]
+    order = np.argsort(vectors[:, -2] / np.sqrt(degree))
+    volume = np.cumsum(degree[order])
+    crossing = volume - 2 * np.cumsum(np.tril(links[np.ix_(order, order)]).sum(axis=1))
+    sizes = np.arange(_MIN_SIDE, len(links) - _MIN_SIDE + 1)
+    smaller = np.minimum(volume, volume[-1] - volume)
+    conductance = crossing[sizes - 1] / smaller[sizes - 1]
+    return order[: sizes[conductance.argmin()]] if conductance.min() < _MAX_CONDUCTANCE else None

@@ -1,0 +1,169 @@
+"""The regression of x and y on the terms, which is all that the role posterior reads.
+
+Everything is in units of the residuals. With b₀ the regression slope given all terms, σ_v the
+residual scale of x and σ_ε that of y − b₀x, an effect β is the *bias* k = (b₀ − β)·σ_v/σ_ε, and
+a term's direct effect on the outcome is ``outcome + k · treatment``.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special, stats
+
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.linalg import (
+    Array,
+    Indices,
+    basis_with_intercept,
+    cluster_sums,
+    orthonormal,
+    residual,
+    side_by_side,
+    whitener,
+)
+from pyro_cocoiv.roles.screening import NEW_VARIANCE
+from pyro_cocoiv.roles.terms import Term
+
+# Prior variances of a first-stage coefficient, as multiples of its sampling variance.
+_SIGNAL = np.array([0.0, 2.0, 8.0, 32.0, 128.0, 1e3, 1e4, 1e5, 1e6])
+_NULL_PSEUDO_COUNT = 10.0
+_SIGNAL_PSEUDO_COUNT = 0.05
+
+
+@dataclass(frozen=True)
+class ReducedForm:
+    """Coefficients on the terms, and their sampling errors.
+
+    Attributes
+    ----------
+    term
+        For each coefficient, the position of its term in ``terms``.
+    treatment, outcome
+        The coefficients of x/σ_v and of (y − b₀x)/σ_ε.
+    classical
+        Their common covariance if errors were independent and homoskedastic.
+    robust
+        The sandwich covariance of (outcome, treatment), stacked.
+    units
+        The number of independent rows or clusters.
+    slope, scale
+        b₀ and σ_ε/σ_v.
+    """
+
+    terms: tuple[Term, ...]
+    term: Indices
+    treatment: Array
+    outcome: Array
+    classical: Array
+    robust: Array
+    units: int
+    slope: float
+    scale: float
+
+    def effect(self, bias: Array) -> Array:
+        """The effects that these biases stand for."""
+        return self.slope - self.scale * bias
+
+    def positions(self, terms: Sequence[int]) -> Indices:
+        """The coefficients that belong to some terms."""
+        return np.flatnonzero(np.isin(self.term, terms))
+
+    def covariance(self, positions: Indices) -> Array:
+        """The covariance of these (outcome, treatment) coefficients, stacked.
+
+        The sandwich is noisy with many terms or few clusters, and far too small for rare
+        categories. So it is blended with the classical form and never reports less than it.
+        """
+        both = np.concatenate([positions, positions + len(self.term)])
+        robust = self.robust[np.ix_(both, both)]
+        classical = np.kron(np.eye(2), self.classical[np.ix_(positions, positions)])
+        trust = min(0.9, self.units / (self.units + 20 * len(positions)))
+        blend = trust * robust + (1 - trust) * classical
+        stretch = np.sqrt(np.maximum(np.diag(robust), np.diag(classical)) / np.diag(blend))
+        return blend * np.outer(stretch, stretch)
+
+    def first_stage(self, positions: Indices) -> float:
+        """The Wald statistic that these terms do not move the treatment."""
+        size = len(positions)
+        slopes = self.treatment[positions]
+        return float(slopes @ np.linalg.solve(self.covariance(positions)[size:, size:], slopes))
+
+
+def reduced_form(study: Study, terms: Sequence[Term], y: Array) -> ReducedForm:
+    """Regress the treatment and ``y`` on the terms."""
+    blocks = _distinct_blocks(study, terms)
+    design = np.hstack(blocks)
+    rows, width = design.shape
+    weights = whitener(design.T @ design / rows)
+    inverse = weights @ weights.T / rows
+    targets = np.column_stack([study.x - study.x.mean(), y - y.mean()])
+    coefficients = inverse @ (design.T @ targets)
+    v, error = (targets - design @ coefficients).T
+    slope = float(v @ error / (v @ v))
+    error = error - slope * v
+    dof = rows - width - 1
+    sigma_v, sigma_error = np.sqrt(v @ v / dof), np.sqrt(error @ error / dof)
+    noise = np.array([sigma_v, sigma_error]) / targets.std(axis=0)
+    if noise.min() < 1e-7:
+        exact = (study.schema.treatment, study.schema.outcome)[noise.argmin()]
+        raise InputError(f"The other columns determine {exact.name!r} exactly, with no noise.")
+
+    influence = design @ inverse
+    scores = np.hstack([influence * (e / e.std())[:, None] for e in (error, v)])
+    scores = cluster_sums(scores, study.clusters)
+    return ReducedForm(
+        terms=tuple(terms),
+        term=np.repeat(np.arange(len(terms)), [block.shape[1] for block in blocks]),
+        treatment=coefficients[:, 0] / sigma_v,
+        outcome=(coefficients[:, 1] - slope * coefficients[:, 0]) / sigma_error,
+        classical=inverse,
+        robust=scores.T @ scores,
+        units=len(scores),
+        slope=slope,
+        scale=float(sigma_error / sigma_v),
+    )
+
+
+def _distinct_blocks(study: Study, terms: Sequence[Term]) -> list[Array]:
+    """Each term's columns, less what simpler terms in the same covariates already span.
+
+    Removing other covariates' terms too would move a control's direct effect onto an instrument.
+    They only decide which directions are dropped as duplicates.
+    """
+    blocks: list[Array] = []
+    linear = [term.recipe(study.d) for term in terms if term.linear]
+    span = basis_with_intercept(np.hstack(linear))
+    for term in terms:
+        if term.linear:
+            blocks.append(linear[len(blocks)])
+            continue
+        parents = [b for b, t in zip(blocks, terms, strict=False) if t.columns <= term.columns]
+        own = residual(
+            term.recipe(study.d), basis_with_intercept(side_by_side(parents, study.rows))
+        )
+        own = orthonormal(own, NEW_VARIANCE)
+        novel = residual(own, span)
+        directions = whitener(novel.T @ novel / study.rows, 100 * NEW_VARIANCE)
+        blocks.append(own @ (directions / np.linalg.norm(directions, axis=0)))
+        span = np.hstack([span, novel @ directions])
+    return blocks
+
+
+def first_stage_signal(statistics: Array, dof: Array) -> tuple[Array, Array]:
+    """Empirical-Bayes shrinkage for first-stage terms, and the probability that each is real.
+
+    The prior is a mixture of normals whose weights are fitted to all the Wald ``statistics``.
+    A lone weak term is then put down to chance, while hundreds of them support each other.
+    """
+    inflation = 1 + _SIGNAL
+    likelihood = stats.chi2.logpdf(np.maximum(statistics, 1e-9)[:, None] / inflation, dof[:, None])
+    likelihood -= np.log(inflation)
+    prior_counts = np.where(_SIGNAL == 0, _NULL_PSEUDO_COUNT, _SIGNAL_PSEUDO_COUNT)
+    membership = special.softmax(likelihood, axis=1)
+    for _ in range(200):
+        # Leaving a term out of its own prior stops it from vouching for itself.
+        counts = prior_counts + membership.sum(axis=0) - membership
+        membership = special.softmax(likelihood + np.log(counts), axis=1)
+    return membership @ (_SIGNAL / inflation), 1 - membership[:, 0]

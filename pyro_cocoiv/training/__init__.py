@@ -1,0 +1,1 @@
+"""Pretraining, SVI and cross-fitting."""

@@ -1,0 +1,45 @@
+"""Keep a fit's use of Pyro's and torch's global state to itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyro
+import torch
+
+from pyro_cocoiv.errors import InputError
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """``"auto"`` is CUDA where there is one. Any other name must exist on this machine."""
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        resolved = torch.device(device)
+    except RuntimeError:
+        resolved = None
+    if resolved is None or resolved.type not in ("cpu", "cuda"):
+        raise InputError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
+    if resolved.type == "cuda" and (resolved.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"The device {device!r} was asked for, but torch does not find it.")
+    return resolved
+
+
+@contextmanager
+def isolated(seed: int, device: torch.device) -> Iterator[None]:
+    """Run with seeded generators, an empty parameter store and no validation; then restore."""
+    # Pyro's own switch overwrites torch's, which the user may have set apart from it.
+    torch_validates = torch.distributions.Distribution._validate_args
+    devices = [device] if device.type == "cuda" else []
+    try:
+        with (
+            torch.random.fork_rng(devices),
+            pyro.get_param_store().scope(),
+            pyro.validation_enabled(False),
+        ):
+            torch.default_generator.manual_seed(seed)
+            for gpu in devices:
+                with torch.cuda.device(gpu):
+                    torch.cuda.manual_seed(seed)
+            yield
+    finally:
+        torch.distributions.Distribution.set_default_validate_args(torch_validates)
