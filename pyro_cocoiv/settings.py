@@ -49,13 +49,13 @@ class Settings:
     information_weight: float = 5.0
     information_form: Literal["squared", "log"] = "squared"
     standardize: bool = True
-    folds: int = 4
-    epochs: int = 20
+    folds: int = 3
+    epochs: int = 16
     pretrain_epochs: int = 1
-    patience: int = 8
+    patience: int = 6
     epoch_steps: int | None = 20
     batch_size: int = 256
-    learning_rate: float = 0.02
+    learning_rate: float = 0.03
     weight_decay: float = 0.01
     draws: int = 16
 

@@ -22,6 +22,7 @@ _FALSE_LINK_RATE = 0.01
 _MIN_CORRELATION = 0.05
 _MAX_CONDUCTANCE = 0.05
 _MIN_SIDE = 10
+_MIN_UNUSUAL_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -48,29 +49,26 @@ class Dependence:
 
 
 def find_dependence(study: Study) -> Dependence:
-    """Link columns that are clearly correlated, and return the linked groups."""
+    """Link columns that are clearly dependent, and return the linked groups."""
     free = [j for j in range(len(study.schema.covariates)) if j not in study.controls]
-    given = basis_with_intercept(study.d[:, study.schema.features(study.controls)])
-    scores = [orthonormal(residual(_normal_scores(study, j), given)) for j in free]
-    widths = np.array([block.shape[1] for block in scores], dtype=np.intp)
     if not free:
-        return Dependence(np.empty((0, 0)), widths, ())
-    joined = np.hstack(scores)
-    correlation = joined.T @ joined / study.rows
-
-    # Summed squared correlations: rows times this is chi-squared under independence.
-    starts = np.cumsum(widths) - widths
-    shared = np.add.reduceat(np.add.reduceat(correlation**2, starts, 0), starts, 1)
-    dof, position = np.unique(np.outer(widths, widths), return_inverse=True)
-    critical = stats.chi2.isf(_FALSE_LINK_RATE / max(1, len(free) * (len(free) - 1) // 2), dof)
-    noise = critical[position].reshape(shared.shape) / study.rows
-    links = np.where(shared > np.maximum(noise, _MIN_CORRELATION**2), shared, 0.0)
-    np.fill_diagonal(links, 0.0)
-    groups = _split(links, np.arange(len(free)))
+        return Dependence(np.empty((0, 0)), np.empty(0, dtype=np.intp), ())
+    given = basis_with_intercept(study.d[:, study.schema.features(study.controls)])
+    scores, shapes = [], []
+    for column in free:
+        own = _normal_scores(study, column)
+        scores.append(orthonormal(residual(own, given)))
+        if study.schema.covariates[column].kind == "continuous":
+            # A column and its square are uncorrelated, yet one cannot vouch for the other.
+            own = np.column_stack([own, np.abs(own[:, 0])])
+        shapes.append(orthonormal(residual(own, given)))
+    groups = _split(_links(shapes), np.arange(len(free)))
     blocks = sorted(tuple(free[j] for j in sorted(group)) for group in groups)
+    joined = np.hstack(scores)
     # A monotone transform of another column has the same scores; the ridge keeps that finite.
-    correlation += 1e-6 * np.eye(len(correlation))
-    return Dependence(correlation, np.repeat(free, widths), tuple(blocks))
+    correlation = joined.T @ joined / study.rows + 1e-6 * np.eye(joined.shape[1])
+    owner = np.repeat(free, [block.shape[1] for block in scores])
+    return Dependence(correlation, owner, tuple(b for b in blocks if _varies_enough(study, b)))
 
 
 def _normal_scores(study: Study, column: int) -> Array:
@@ -78,6 +76,27 @@ def _normal_scores(study: Study, column: int) -> Array:
     if study.schema.covariates[column].kind == "continuous":
         features[:, 0] = stats.norm.ppf(stats.rankdata(features[:, 0]) / (study.rows + 1))
     return standardized(features)
+
+
+def _links(shapes: Sequence[Array]) -> Array:
+    """The summed squared correlations of each pair of columns, or zero where that is chance."""
+    joined, count = np.hstack(shapes), len(shapes)
+    rows, widths = len(joined), np.array([block.shape[1] for block in shapes])
+    membership = np.eye(count)[np.repeat(np.arange(count), widths)]
+    shared = membership.T @ (joined.T @ joined / rows) ** 2 @ membership
+    dof, position = np.unique(np.outer(widths, widths).clip(min=1), return_inverse=True)
+    critical = stats.chi2.isf(_FALSE_LINK_RATE / max(1, count * (count - 1) // 2), dof)
+    noise = critical[position].reshape(shared.shape) / rows
+    links = np.where(shared > np.maximum(noise, _MIN_CORRELATION**2), shared, 0.0)
+    np.fill_diagonal(links, 0.0)
+    return links
+
+
+def _varies_enough(study: Study, block: Sequence[int]) -> bool:
+    """A block that is constant but for a few rows cannot be tested, so it stays a control."""
+    values = study.d[:, study.schema.features(block[:WIDE])]
+    unusual = (values != np.median(values, axis=0)).any(axis=1).sum()
+    return unusual >= _MIN_UNUSUAL_ROWS or not study.instruments.isdisjoint(block)
 
 
 def _split(links: Array, members: Indices) -> list[Indices]:

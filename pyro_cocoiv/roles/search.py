@@ -21,8 +21,7 @@ from pyro_cocoiv.roles.evidence import Evidence
 from pyro_cocoiv.roles.reduced_form import ReducedForm
 from pyro_cocoiv.roles.sources import Source, Split, find_sources
 
-NO_INSTRUMENT_PRIOR = 0.02
-_TEMPERING = 1.0
+NO_INSTRUMENT_PRIOR = 0.01
 _MAX_BIAS = 30.0
 _ENUMERATE_UP_TO = 256
 _MAX_VISITED = 2500
@@ -41,7 +40,7 @@ class Group:
 
     def log_likelihood(self, split: Split) -> Array:
         """The log likelihood of the group's terms at each bias."""
-        return _TEMPERING * np.sum([evidence(split) for evidence in self.evidence], axis=0)
+        return np.sum([evidence(split) for evidence in self.evidence], axis=0)
 
     def active(self, split: Split) -> list[Source]:
         """The sources that hold one of these instruments."""
@@ -90,7 +89,7 @@ class Search:
         ]
         self.groups = _groups(sources, evidence)
         self._sources = len(sources)
-        self._baseline = self.log_prior + _TEMPERING * sum(e(frozenset()) for e in evidence)
+        self._baseline = self.log_prior + sum(e(frozenset()) for e in evidence)
         searched = []
         for group in self.groups:
             if prod(2 ** len(s.candidates) + 1 for s in group.sources) <= _ENUMERATE_UP_TO:

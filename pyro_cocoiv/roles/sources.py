@@ -15,9 +15,12 @@ from pyro_cocoiv.roles.reduced_form import ReducedForm, first_stage_signal
 Split = frozenset[int]
 
 _RELEVANCE_LEVEL = 0.001
+# The prior weight of a source being partly valid, against one for its being wholly valid.
 _PARTIAL = 0.6
 _INFORMATION_PENALTY = 12.0
+# The information penalty already charges for scattered sets, so their count is damped.
 _SIZE_POWER = 0.25
+# Within a source, a set's prior grows as this power of its size: a plurality is more believable.
 _PLURALITY = 4
 
 
@@ -33,7 +36,7 @@ class Source:
     dependence: Dependence
 
     def log_prior(self, instruments: Split) -> float:
-        """The log probability of these instruments, given that the source has any.
+        """The log prior weight of these instruments, given that the source has any.
 
         An instrument is as good as randomised, so it should be independent of the controls. A
         partial split pays for its mutual information, as Z and C do in the paper's objective.
