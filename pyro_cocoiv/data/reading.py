@@ -66,7 +66,6 @@ def _parse(text: str, known: Sequence[str]) -> pd.DataFrame:
         keep_default_na=False,
         na_values=[""],
         low_memory=False,
-        float_precision="round_trip",
     ).dropna(how="all")
     if separator != ",":
         for position in frame.select_dtypes(exclude=["number", "bool"]):

@@ -56,8 +56,8 @@ def find_dependence(study: Study) -> Dependence:
     given = basis_with_intercept(study.d[:, study.schema.features(study.controls)])
     scores, shapes = [], []
     for column in free:
-        own = _normal_scores(study, column)
-        scores.append(orthonormal(residual(own, given)))
+        own = residual(_normal_scores(study, column), given)
+        scores.append(orthonormal(own))
         if study.schema.covariates[column].kind == "continuous":
             # A column and its square are uncorrelated, yet one cannot vouch for the other.
             own = np.column_stack([own, np.abs(own[:, 0])])

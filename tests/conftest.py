@@ -1,0 +1,75 @@
+import random
+
+import numpy as np
+import pandas as pd
+import pyro
+import pytest
+import torch
+
+from pyro_cocoiv import CoCoIV, datasets
+
+# The networks are tiny, so a second thread only competes with the other test process.
+torch.set_num_threads(1)
+
+QUICK = {"epochs": 3, "epoch_steps": 8, "draws": 4, "progress": False, "device": "cpu"}
+
+
+def global_state():
+    return {
+        "torch": torch.get_rng_state().tolist(),
+        "numpy": str(np.random.get_state()),  # noqa: NPY002
+        "python": random.getstate(),
+        "parameters": sorted(pyro.get_param_store().keys()),
+        "pyro validation": (
+            pyro.infer.is_validation_enabled(),
+            pyro.poutine.util._VALIDATION_ENABLED,
+        ),
+        "torch validation": torch.distributions.Distribution._validate_args,
+        "threads": torch.get_num_threads(),
+    }
+
+
+@pytest.fixture(autouse=True)
+def global_state_is_untouched():
+    """Every test doubles as a check that the library leaks nothing."""
+    before = global_state()
+    yield
+    assert [name for name, value in global_state().items() if value != before[name]] == []
+
+
+@pytest.fixture
+def own_state():
+    """For tests that drive Pyro and torch themselves."""
+    with torch.random.fork_rng([]), pyro.get_param_store().scope():
+        torch.manual_seed(0)
+        yield
+
+
+@pytest.fixture(scope="session")
+def quick():
+    """Builds an estimator that trains for a moment only."""
+    return lambda **changes: CoCoIV(**{**QUICK, **changes})
+
+
+@pytest.fixture(scope="session")
+def strong():
+    return datasets.strong(2000, seed=201)
+
+
+@pytest.fixture(scope="session")
+def strong_fit(quick, strong):
+    return quick(epochs=6).fit(strong.frame, "x", "y")
+
+
+@pytest.fixture
+def mixed_table():
+    """One instrument and controls of every kind, with gaps. The effect is 2."""
+    rng = np.random.default_rng(0)
+    rows = 600
+    offer, u = rng.random(rows) < 0.5, rng.normal(size=rows)
+    income, region = rng.normal(size=rows), rng.choice(["north", "south", "west"], rows)
+    x = 2 * offer + u + 0.5 * rng.normal(size=rows)
+    y = 2 * x + income + (region == "west") + u + 0.5 * rng.normal(size=rows)
+    age = np.where(rng.random(rows) < 0.2, np.nan, rng.normal(40, 10, rows))
+    columns = {"x": x, "y": y, "offer": offer, "income": income, "region": region, "age": age}
+    return pd.DataFrame(columns)

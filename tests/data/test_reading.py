@@ -1,0 +1,58 @@
+import gzip
+
+import numpy as np
+import pytest
+
+from pyro_cocoiv import InputError, read_table
+from pyro_cocoiv.data.study import prepare
+
+SAVED_AS = {
+    "plain": lambda t: t.to_csv(index=False),
+    "with index": lambda t: t.to_csv(),
+    "tabs": lambda t: t.to_csv(index=False, sep="\t"),
+    "european": lambda t: t.to_csv(index=False, sep=";", decimal=","),
+    "windows": lambda t: "\ufeff" + t.to_csv(index=False, lineterminator="\r\n"),
+    "title": lambda t: "Survey, wave 2\n\n" + t.to_csv(index=False),
+    "padded title": lambda t: "Survey,,,,,\n,,,,,\n" + t.to_csv(index=False),
+    "empty rows": lambda t: t.to_csv(index=False).replace("\n", "\n\n,,,,,\n", 3),
+    "trailing separator": lambda t: t.to_csv(index=False).replace("\n", ",\n"),
+    "spaces": lambda t: t.to_csv(index=False).replace(",", " , "),
+    "NA": lambda t: t.to_csv(index=False, na_rep="NA"),
+    "letter case": lambda t: t.to_csv(index=False).replace("north", "North", 40),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+@pytest.mark.parametrize("header", [(), ("x", "y")])
+def test_saved_forms_give_the_same_study(mixed_table, tmp_path, form, header):
+    path = tmp_path / "table.csv"
+    path.write_bytes(SAVED_AS[form](mixed_table).encode())
+    study, expected = prepare(read_table(path, header), "x", "y"), prepare(mixed_table, "x", "y")
+    assert study.covariates == expected.covariates
+    np.testing.assert_allclose(study.d, expected.d, atol=1e-12)
+    np.testing.assert_allclose(study.y, expected.y, atol=1e-12)
+
+
+def test_gzip_and_the_label_none(tmp_path):
+    path = tmp_path / "table.csv.gz"
+    path.write_bytes(gzip.compress(b"a,b,c\n1,None,2\n3,Some,4\n"))
+    assert read_table(path).to_dict("list") == {"a": [1, 3], "b": ["None", "Some"], "c": [2, 4]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "holds no table"),
+        ("a,b,c\n1,é,3\n".encode("cp1252"), "not UTF-8"),
+        (b"a,b,c\n1,2,3\n1,2,5,3\n", "Line 3 has 4 cells"),
+        (b"a,b,c\n1,2,3\nSource: a survey\n", "Line 3 has 1 cells"),
+        (b"a;b;c\n1,234;2;3\n12,500;2;3\n", "may mark decimals or thousands"),
+        (None, "No such file"),
+    ],
+)
+def test_unreadable_files_name_the_cause(tmp_path, content, message):
+    path = tmp_path / "table.csv"
+    if content is not None:
+        path.write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_table(path)

@@ -1,0 +1,114 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from pyro_cocoiv import InputError
+from pyro_cocoiv.data.study import prepare
+
+BAD_TABLES = {
+    "no column 'x'. Did you mean 'X'": lambda t: t.rename(columns={"x": "X"}),
+    "more than one column named 'age'": lambda t: t.rename(columns={"income": "age"}),
+    "treatment 'x' is constant": lambda t: t.assign(x=1.0),
+    "outcome 'y' is constant": lambda t: t.assign(y="no"),
+    "treatment 'x' has 3 labels": lambda t: t.assign(x=t["region"]),
+    "'income' has an infinite value, first in data row 8": lambda t: t.assign(
+        income=t["income"].mask(t.index == 7, np.inf), y=t["y"].mask(t.index == 0)
+    ),
+    "Too few rows: 50": lambda t: t.head(50),
+    "Too few rows: 0": lambda t: t.assign(y=np.nan),
+    "no covariates": lambda t: t[["x", "y"]],
+    "Every covariate is constant": lambda t: t[["x", "y"]].assign(one=1),
+    "'id' has 600 different labels": lambda t: t.assign(id=[f"person {n}" for n in t.index]),
+    "treatment 'x' is determined exactly by feet,": lambda t: t.assign(
+        feet=(t["x"] * 3.281).round(2)
+    ),
+    "outcome 'y' is determined exactly by (rest, income|income, rest)": lambda t: t.assign(
+        rest=t["y"] - t["income"]
+    ),
+    "is the treatment 'x' in other units": lambda t: t.assign(y=3 * t["x"] + 1),
+    "'unknown' in data row 3 is not a plain number": lambda t: t.assign(
+        income=t["income"].astype(object).mask(t.index == 2, "unknown")
+    ),
+    r"'price' holds numbers, but '\$0'": lambda t: t.assign(price=[f"${n % 9}" for n in t.index]),
+    "'dose' holds numbers, but '0,5'": lambda t: t.assign(dose=[f"{n % 3},5" for n in t.index]),
+    "'day' holds dates": lambda t: t.assign(day=[f"0{1 + n % 9}/02/2024" for n in t.index]),
+    "must be a pandas DataFrame": lambda t: t.to_dict(),
+}
+
+
+@pytest.mark.parametrize("message", BAD_TABLES)
+def test_bad_tables_get_a_message_naming_the_cause(mixed_table, message):
+    with pytest.raises(InputError, match=message):
+        prepare(BAD_TABLES[message](mixed_table), "x", "y")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"covariates": ["offer", "y"]}, "'y' cannot be both the outcome and a covariate"),
+        ({"instruments": "offer", "controls": ["offer"]}, "both an instrument and a control"),
+        ({"instruments": ["copy"], "controls": ["income"]}, "'copy' is a linear combination"),
+        ({"cluster": "region"}, "has 3 clusters"),
+        ({"cluster": "age"}, "'age' has missing values"),
+    ],
+)
+def test_bad_arguments_get_a_message_naming_the_cause(mixed_table, arguments, message):
+    with pytest.raises(InputError, match=message):
+        prepare(mixed_table.assign(copy=2 * mixed_table["income"]), "x", "y", **arguments)
+
+
+@pytest.mark.parametrize(
+    "respell",
+    [
+        lambda flag: flag.astype(int) + 1,
+        lambda flag: flag.astype("boolean"),
+        lambda flag: flag.astype("Int8"),
+        lambda flag: flag.astype(object),
+        lambda flag: flag.astype("category"),
+        lambda flag: flag.map({True: "Yes", False: " no"}),
+        lambda flag: flag.map({True: "TRUE", False: "FALSE"}).astype("string"),
+    ],
+)
+def test_spellings_of_a_binary_treatment_agree(mixed_table, respell):
+    study = prepare(mixed_table.assign(offer=respell(mixed_table["offer"])), "offer", "y")
+    np.testing.assert_array_equal(study.x, mixed_table["offer"])
+
+
+def test_dates_are_numbers_however_they_are_stored(mixed_table):
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(mixed_table.index * 7 % 365, unit="D")
+    spellings = [days, days.strftime("%Y-%m-%d"), days.date, days.day_of_year]
+    first, *others = (prepare(mixed_table.assign(day=s), "x", "y").d for s in spellings)
+    for other in others:
+        np.testing.assert_allclose(other, first, atol=1e-9)
+
+
+def test_gaps_in_covariates_cost_no_rows(mixed_table):
+    mixed_table.loc[::3, "region"] = None
+    mixed_table.loc[:9, "x"] = np.nan
+    study = prepare(mixed_table, "x", "y")
+    assert (study.rows, study.rows_dropped) == (590, 10)
+    assert np.isfinite(study.d).all()
+    region = study.d[:, study.schema.features([study.schema.names.index("region")])]
+    np.testing.assert_array_equal(region[:, -1], mixed_table["region"][10:].isna())
+
+
+def test_redundant_columns_are_set_aside_and_named(mixed_table):
+    table = pd.get_dummies(mixed_table, columns=["region"]).assign(one=1, empty=np.nan)
+    table["cents"] = 100 * table["income"]
+    study = prepare(table, "x", "y", controls=["income"])
+    unused = dict(study.unused)
+    assert (unused.pop("one"), unused.pop("empty")) == ("constant", "constant")
+    assert sorted(name.split("_")[0] for name in unused) == ["cents", "region"]
+    assert np.linalg.matrix_rank(study.d - study.d.mean(axis=0)) == study.d.shape[1]
+
+
+def test_new_rows_are_matched_by_name_and_checked(mixed_table):
+    study = prepare(mixed_table, "x", "y")
+    np.testing.assert_array_equal(study.schema.encode(mixed_table.iloc[:5, ::-1]), study.d[:5])
+    for changed, message in [
+        (mixed_table.assign(region="east"), "'region' has the value 'east'"),
+        (mixed_table.assign(income=np.nan), "'income' has missing values"),
+        (mixed_table.drop(columns="age"), "no column 'age'"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            study.schema.encode(changed)

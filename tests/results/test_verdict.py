@@ -1,0 +1,113 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from pyro_cocoiv import InputError, datasets
+
+
+def covers(interval, value):
+    return interval[0] <= value <= interval[1]
+
+
+class TestUnidentified:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def truth(cls):
+        return datasets.one_vs_proxies(3000, seed=210)
+
+    def test_rivals_are_listed_and_spanned(self, quick, truth):
+        fit = quick().fit(truth.frame, "x", "y")
+        effect = fit.effect()
+        rival = effect.rivals[0]
+        readings = {
+            frozenset(effect.instruments): effect.estimate,
+            frozenset(rival.columns): rival.estimate,
+        }
+        expected = {frozenset(truth.instruments): 3, frozenset(truth.controls): 5}
+        assert effect.verdict == "ambiguous"
+        assert readings == pytest.approx(expected, abs=0.2)
+        assert covers(effect.interval, 3)
+        assert covers(effect.interval, 5)
+        assert "Rival instruments" in fit.summary()
+        assert "declare" in fit.summary()
+        band = fit.response([2.0]).iloc[0]
+        assert covers((band["lower"], band["upper"]), 6)
+
+    @pytest.mark.parametrize("role", ["instruments", "controls"])
+    def test_declaring_a_role_settles_it(self, quick, truth, role):
+        fit = quick().fit(truth.frame, "x", "y", **{role: getattr(truth, role)})
+        assert fit.effect().verdict == "identified"
+        assert fit.effect().estimate == pytest.approx(3, abs=0.15)
+        declared = fit.roles[fit.roles["declared"]]
+        assert set(declared.index) == set(getattr(truth, role))
+        assert (declared["instrument_probability"] == (role == "instruments")).all()
+
+
+@pytest.mark.parametrize("relevant", [True, False])
+def test_no_instrument_gives_no_number(quick, relevant):
+    frame = datasets.none(3000, seed=211).frame
+    if not relevant:
+        frame["x"] = np.random.default_rng(0).normal(size=len(frame))
+    fit = quick().fit(frame, "x", "y")
+    effect = fit.effect()
+    assert (effect.verdict, effect.estimate) == ("no_instrument", None)
+    assert effect.interval == (-np.inf, np.inf)
+    assert ("by more than chance" in effect.reason) != relevant
+    for ask in (lambda: fit.instruments(frame), lambda: fit.response([0]), fit.sensitivity):
+        with pytest.raises(InputError, match="found no instrument"):
+            ask()
+
+
+def test_declared_instruments_that_disagree_are_called_out(quick):
+    truth = datasets.rivals(2000, seed=212)
+    declared = [*truth.instruments, truth.controls[0]]
+    effect = quick().fit(truth.frame, "x", "y", instruments=declared).effect()
+    assert effect.verdict == "ambiguous"
+    assert "contradict" in effect.reason
+    assert {rival.columns[0] for rival in effect.rivals} == set(declared)
+    assert covers(effect.interval, 3)
+
+
+def test_a_lone_declared_instrument_can_be_outvoted(quick):
+    truth = datasets.proxies(4000, seed=213)
+    effect = quick().fit(truth.frame, "x", "y", instruments=truth.controls[:1]).effect()
+    assert effect.verdict == "ambiguous"
+    assert set(effect.rivals[0].columns) == set(truth.instruments)
+    assert covers(effect.interval, 3)
+
+
+def test_cards_weak_instrument_gives_an_unbounded_set(quick):
+    frame = datasets.load_card().drop(columns="nearc4")
+    fit = quick().fit(frame, "educ", "lwage", instruments=["nearc2"])
+    effect = fit.effect()
+    assert (effect.weak, effect.verdict, effect.interval) == (True, "ambiguous", (-np.inf, np.inf))
+    assert len(effect.confidence_set) == 2
+    assert "Anderson-Rubin" in fit.summary()
+    assert np.isinf(fit.response([10, 16])[["lower", "upper"]]).all(axis=None)
+
+
+def test_clusters_reach_the_roles_and_the_interval(quick):
+    rng = np.random.default_rng(1)
+    village = np.arange(2400) // 30
+    offer, u, noise = rng.normal(size=(3, 80))[:, village]
+    x = offer + u + rng.normal(size=2400)
+    frame = pd.DataFrame({"x": x, "y": x + 2 * u + rng.normal(size=2400), "offer": offer})
+    frame = frame.assign(noise=noise, village=village)
+    clustered = quick().fit(frame, "x", "y", cluster="village")
+    naive = quick().fit(frame, "x", "y", covariates=["noise"], instruments=["offer"])
+    assert "offer" in clustered.effect().instruments
+    assert covers(clustered.effect().interval, 1)
+    assert clustered.effect().std_error > 3 * naive.effect().std_error
+
+
+def test_sensitivity_undoes_a_planted_direct_effect(quick, mixed_table):
+    clean = quick().fit(mixed_table, "x", "y", instruments=["offer"])
+    offer = mixed_table["offer"]
+    planted = mixed_table.assign(y=mixed_table["y"] + 0.5 * offer / offer.std())
+    spoiled = quick().fit(planted, "x", "y", instruments=["offer"])
+    assert spoiled.effect().estimate > clean.effect().estimate + 0.4
+    undone = spoiled.sensitivity([0.5])["estimate"].iloc[0]
+    assert undone == pytest.approx(clean.effect().estimate, abs=0.02)
+    assert clean.sensitivity([clean.effect().breakdown])["lower"].iloc[0] == pytest.approx(
+        0, abs=1e-9
+    )

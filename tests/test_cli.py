@@ -1,0 +1,68 @@
+import json
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+
+import pyro_cocoiv
+from pyro_cocoiv import datasets
+from pyro_cocoiv.cli import main
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path, capsys):
+    """Saves a table and runs ``cocoiv estimate`` on it, with short training."""
+    short = partial(pyro_cocoiv.CoCoIV, epochs=2, epoch_steps=4)
+    monkeypatch.setattr(pyro_cocoiv, "CoCoIV", short, raising=False)
+
+    def run(frame, *options):
+        frame.to_csv(tmp_path / "table.csv", index=False)
+        arguments = ["estimate", str(tmp_path / "table.csv"), "--treatment", "x", "--outcome", "y"]
+        return main([*arguments, *options]), *capsys.readouterr()
+
+    return run
+
+
+def test_json_is_one_object(run, mixed_table):
+    mixed_table.loc[:4, "y"] = np.nan
+    status, out, _ = run(mixed_table, "--json", "--controls", "age", "--seed", "3")
+    result = json.loads(out)
+    assert status == 0
+    assert (result["verdict"], result["rows_used"], result["rows_dropped"]) == (
+        "identified",
+        595,
+        5,
+    )
+    assert result["interval"][0] < 2 < result["interval"][1]
+    assert list(result["instrument_probability"]) == ["offer", "income", "region", "age"]
+    assert result["instrument_probability"]["offer"] > 0.9
+
+
+def test_no_instrument_is_an_answer_with_null_ends(run):
+    status, out, _ = run(datasets.none(2000, seed=200).frame, "--json")
+    result = json.loads(out)
+    assert status == 0
+    assert (result["verdict"], result["estimate"]) == ("no_instrument", None)
+    assert result["interval"] == [None, None]
+
+
+def test_the_summary_says_what_the_answer_rests_on(run, mixed_table):
+    _, out, _ = run(mixed_table)
+    for part in ("Verdict: identified", "95% interval", "First-stage F", "OLS, plain", "assumes"):
+        assert part in out
+    assert "Missing values in age were kept" in out
+
+
+def test_bad_input_exits_with_one_message(run, mixed_table):
+    status, out, err = run(mixed_table, "--covariates", "Ofer")
+    assert (status, out) == (2, "")
+    assert err == "cocoiv: The table has no column 'Ofer'. Did you mean 'offer'?\n"
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "pyro_cocoiv", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "estimate" in done.stdout
+    assert not [name for name in ("torch", "pandas", "numpy") if name in done.stderr]

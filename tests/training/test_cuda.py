@@ -1,0 +1,29 @@
+import pytest
+import torch
+
+from pyro_cocoiv import CoCoIV
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"),
+]
+
+
+def test_cuda_agrees_with_the_cpu(quick, strong, strong_fit):
+    fit = quick(epochs=6, device="auto").fit(strong.frame, "x", "y")
+    assert next(fit.guides[0].parameters()).is_cuda
+    on_cpu = strong_fit.effect()
+    assert fit.effect().estimate == pytest.approx(on_cpu.estimate, abs=on_cpu.std_error)
+
+
+def test_cuda_fits_repeat_and_leave_the_generator_alone(quick, mixed_table):
+    before = torch.cuda.get_rng_state()
+    first, second = (quick(device="cuda").fit(mixed_table, "x", "y").effect() for _ in range(2))
+    assert first.estimate == pytest.approx(second.estimate, abs=first.std_error / 10)
+    assert torch.equal(torch.cuda.get_rng_state(), before)
+
+
+def test_the_papers_method_trains_on_cuda(strong):
+    estimator = CoCoIV.paper(device="cuda", pretrain_epochs=2, epochs=4, progress=False)
+    loss = estimator.fit(strong.frame, "x", "y").history["loss"]
+    assert loss.iloc[-1] < loss.iloc[0]

@@ -1,0 +1,153 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyro
+import pytest
+import torch
+
+from pyro_cocoiv import CoCoIV, Guide, InputError, Model, Settings, Spec, TrainingError, datasets
+from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.folds import assign_folds
+from pyro_cocoiv.settings import PAPER
+from pyro_cocoiv.training.crossfit import fit_networks
+from pyro_cocoiv.training.elbo import Batch, negative_elbo
+from pyro_cocoiv.training.ensemble import Ensemble, Pair
+from pyro_cocoiv.training.isolation import resolve_device
+from pyro_cocoiv.training.loop import learning_rate
+from pyro_cocoiv.training.sampling import out_of_fold_predictions
+
+SHORT = Settings(epochs=3, epoch_steps=5, draws=2)
+
+
+def networks_for(study):
+    spec = Spec.split(study.schema, SHORT, frozenset([0, 1]))
+    return fit_networks(study, spec, (Model, Guide), 0, torch.device("cpu"), progress=False)
+
+
+def weights(module):
+    return torch.nn.utils.parameters_to_vector(module.parameters())
+
+
+@pytest.mark.parametrize("number", [0, 2])
+def test_no_rows_z_comes_from_a_network_trained_on_it(strong, number):
+    study = prepare(strong.frame, "x", "y")
+    first = networks_for(study)
+    own = first.fold == number
+    flipped = replace(study, x=np.where(own, -study.x, study.x), y=np.where(own, 0.0, study.y))
+    second = networks_for(flipped)
+    before, after = (out_of_fold_predictions(n, study.d) for n in (first, second))
+    np.testing.assert_array_equal(before[own], after[own])
+    assert np.abs(before[~own] - after[~own]).max() > 0.01
+
+    moved = networks_for(replace(study, d=np.where(own[:, None], -study.d, study.d)))
+    assert torch.equal(weights(moved.pairs[number]), weights(first.pairs[number]))
+
+
+def test_clusters_stay_whole():
+    clusters = np.random.default_rng(0).integers(50, size=1000)
+    fold = pd.Series(assign_folds(1000, clusters, 3, seed=0))
+    assert (fold.groupby(clusters).nunique() == 1).all()
+    assert set(fold) == {0, 1, 2}
+
+
+@pytest.mark.usefixtures("own_state")
+def test_batched_folds_match_separate_runs(mixed_table):
+    study = prepare(mixed_table, "x", "y")
+    spec = Spec.split(study.schema, SHORT, frozenset([0]))
+    pairs = [Pair(Model(spec), Guide(spec)) for _ in range(2)]
+    data = [torch.tensor(v).float().unflatten(0, (2, -1)) for v in (study.d, study.x, study.y)]
+    ensemble, batch = Ensemble(pairs), Batch(*data, 1000)
+    ensemble.try_vectorizing(negative_elbo, batch)
+    assert ensemble.vectorized
+    torch.manual_seed(3)
+    together = sum(ensemble.terms(negative_elbo, batch).values())
+    together.sum().backward()
+    for number, pair in enumerate(pairs):
+        torch.manual_seed(3)
+        elbo = pyro.infer.TraceEnum_ELBO(max_plate_nesting=1)
+        alone = elbo.differentiable_loss(
+            pair.model.forward, pair.guide.forward, *(v[number] for v in data), 1000
+        )
+        expected = torch.cat(
+            [g.flatten() for g in torch.autograd.grad(alone / 1000, list(pair.parameters()))]
+        )
+        torch.testing.assert_close(together[number], alone / 1000)
+        torch.testing.assert_close(ensemble.weights.grad[number], expected, atol=1e-3, rtol=1e-3)
+
+
+def test_a_fit_repeats_from_its_seed_and_a_second_leaves_it_alone(quick, mixed_table):
+    first = quick(seed=1).fit(mixed_table, "x", "y")
+    saved, table = weights(first.guides[0]).clone(), first.instruments(mixed_table)
+    other = quick(seed=2).fit(mixed_table, "x", "y")
+    again = quick(seed=1).fit(mixed_table, "x", "y")
+    assert torch.equal(weights(first.guides[0]), saved)
+    assert first.effect() == again.effect() != other.effect()
+    pd.testing.assert_frame_equal(again.instruments(mixed_table), table)
+
+
+@pytest.mark.usefixtures("own_state")
+def test_the_users_pyro_state_is_neither_read_nor_changed(quick, mixed_table):
+    expected = quick().fit(mixed_table, "x", "y").effect()
+    mine = pyro.param("weights", torch.ones(2))
+    torch.distributions.Distribution.set_default_validate_args(False)
+    try:
+        with torch.no_grad():
+            assert quick().fit(mixed_table, "x", "y").effect() == expected
+        assert not torch.distributions.Distribution._validate_args
+    finally:
+        torch.distributions.Distribution.set_default_validate_args(True)
+    assert pyro.param("weights") is mine
+
+
+def test_history_has_a_column_for_each_term(strong_fit):
+    history = strong_fit.history
+    terms = [
+        "z",
+        "c",
+        "d",
+        "treatment_from_z",
+        "treatment_from_zc",
+        "outcome_from_zc",
+        "mutual_information",
+    ]
+    assert set(history) == {*terms, "loss", "held_out"}
+    np.testing.assert_allclose(history[terms].sum(axis=1), history["loss"], rtol=1e-5)
+    by_fold = history["loss"].groupby("fold")
+    assert (by_fold.last() < by_fold.first()).all()
+
+
+def test_training_stops_early_when_nothing_improves(quick, mixed_table):
+    fit = quick(epochs=60, patience=1, learning_rate=0.1).fit(mixed_table, "x", "y")
+    assert len(fit.history.loc[0]) < 60
+
+
+def test_the_progress_bar_goes_to_standard_error(quick, mixed_table, capsys):
+    quick(progress=True).fit(mixed_table, "x", "y")
+    printed = capsys.readouterr()
+    assert "Training" in printed.err
+    assert printed.out == ""
+
+
+def test_a_loss_that_blows_up_is_an_error():
+    frame = datasets.paper(200).frame
+    frame["y"] *= 1e25
+    with pytest.raises(TrainingError, match=r"non-finite.*outcome_from_zc"):
+        CoCoIV.paper(pretrain_epochs=1, epochs=2, progress=False).fit(frame, "x", "y")
+
+
+def test_the_papers_hyperparameters():
+    schema = prepare(datasets.paper(200).frame, "x", "y").schema
+    spec = Spec.shared(schema, CoCoIV.paper().settings)
+    assert (spec.z_dim, spec.c_dim, spec.hidden, spec.prediction_weight) == (3, 2, 200, 5)
+    rates = [learning_rate(PAPER, epoch) for epoch in (0, 9.9, 10, 25)]
+    assert rates == pytest.approx([0.001, 0.001, 0.0009, 0.00081])
+
+
+def test_auto_takes_cuda_when_present(monkeypatch):
+    for count, expected in ((0, "cpu"), (1, "cuda")):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda count=count: bool(count))
+        monkeypatch.setattr(torch.cuda, "device_count", lambda count=count: count)
+        assert resolve_device("auto").type == expected
+    with pytest.raises(InputError, match="cuda:3"):
+        resolve_device("cuda:3")
