@@ -32,7 +32,7 @@ def score_default(design: str, seed: int, mnist: Path | None = None) -> Record:
         "verdict": effect.verdict,
         "exact_split": set(effect.instruments) == set(truth.instruments) - set(fit.study.unused),
         **_errors("", effect.estimate, effect.interval, truth.effect),
-        "ols_error": abs(fit.ols["estimate"]["plain"] - truth.effect),
+        "ols_error": abs(fit.comparisons["estimate"]["OLS, plain"] - truth.effect),
         **_comparisons(fit, truth),
     }
     if effect.estimate is not None:
@@ -115,7 +115,7 @@ def curve_table(default: pd.DataFrame) -> pd.DataFrame:
 def _comparisons(fit: Fit, truth: Simulation) -> Record:
     study, found = fit.study, fit.found
     assert found is not None
-    naive = Problem(study.y, study.x, study.d, study.d[:, :0])
+    naive = Problem(study.y, study.x, study.d, study.d[:, :0], study.sample)
     unit = study.schema.effect_unit
     record = {
         "all_columns_error": abs(Response(naive, None).slope.value * unit - truth.effect),
@@ -124,7 +124,7 @@ def _comparisons(fit: Fit, truth: Simulation) -> Record:
     if split := frozenset(
         j for j, name in enumerate(study.schema.names) if name in truth.instruments
     ):
-        problem = Design(study, found.roles.terms, split).problem(study.y)
+        problem = Design(study, found.roles.terms, split).problem()
         oracle = Response(problem, found.curvature).average_derivative()
         low, high = (end * unit for end in oracle.interval)
         record |= _errors("oracle_", oracle.value * unit, (low, high), truth.effect)

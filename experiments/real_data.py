@@ -71,7 +71,7 @@ def analyse(name: str, data: Path) -> Record:
         "estimate": effect.estimate,
         "confidence_set": " ".join(f"[{a:.4g}, {b:.4g}]" for a, b in effect.confidence_set),
         "first_stage_f": effect.first_stage_f,
-        "ols": fit.ols["estimate"]["plain"],
+        "ols": fit.comparisons["estimate"]["OLS, plain"],
         "seconds": time.perf_counter() - start,
     }
     if "nonlinear" in name:

@@ -5,9 +5,9 @@ from dataclasses import fields, replace
 from numbers import Integral
 from typing import Any
 
-import pandas as pd
 import torch
 
+from pyro_cocoiv.data.schema import Table
 from pyro_cocoiv.data.study import Names, prepare
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.guide import Guide
@@ -16,8 +16,12 @@ from pyro_cocoiv.model import Model
 from pyro_cocoiv.results.fit import Fit
 from pyro_cocoiv.settings import PAPER, Settings
 from pyro_cocoiv.spec import Spec
+from pyro_cocoiv.storage.files import FilePath, require_writable
 from pyro_cocoiv.training.crossfit import fit_networks
 from pyro_cocoiv.training.isolation import resolve_device
+from pyro_cocoiv.training.sampling import out_of_fold_predictions, posterior_z
+
+_PARAMETERS = ("seed", "model", "guide", "device", "progress", "settings")
 
 
 class CoCoIV:
@@ -53,7 +57,7 @@ class CoCoIV:
         settings: Settings | None = None,
         **changes: Any,
     ) -> None:
-        if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
+        if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
             raise InputError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
         for name, given, base in (("model", model, Model), ("guide", guide, Guide)):
             if not (isinstance(given, type) and issubclass(given, base)):
@@ -61,9 +65,13 @@ class CoCoIV:
         known = [field.name for field in fields(Settings)]
         for name in changes.keys() - known:
             raise InputError(f"There is no setting {name!r}. They are {', '.join(known)}.")
-        self.seed, self.model, self.guide = seed, model, guide
-        self.device, self.progress = device, progress
-        self.settings = replace(settings or Settings(), **changes)
+        settings = settings or Settings()
+        self.seed: int = seed
+        self.model: type[Model] = model
+        self.guide: type[Guide] = guide
+        self.device: str | torch.device = device
+        self.progress: bool = progress
+        self.settings: Settings = replace(settings, **changes) if changes else settings
 
     @classmethod
     def paper(cls, **arguments: Any) -> "CoCoIV":
@@ -72,7 +80,7 @@ class CoCoIV:
 
     def fit(
         self,
-        frame: pd.DataFrame,
+        frame: Table,
         treatment: Hashable,
         outcome: Hashable,
         *,
@@ -80,13 +88,16 @@ class CoCoIV:
         instruments: Names = None,
         controls: Names = None,
         cluster: Hashable | None = None,
+        weights: Hashable | None = None,
+        absorb: Names = None,
+        checkpoint: FilePath | None = None,
     ) -> Fit:
         """Infer the columns' roles, train the networks and return a new :class:`Fit`.
 
         Parameters
         ----------
         frame
-            One row for each unit. It is not changed.
+            One row for each unit. It is not changed. An array's columns are named 0, 1, ...
         treatment, outcome
             Columns that are continuous or binary.
         covariates
@@ -97,6 +108,12 @@ class CoCoIV:
             Columns known not to be instruments.
         cluster
             A column of group labels, when rows in a group are not independent.
+        weights
+            A column of sampling weights. Rows with weight zero are dropped.
+        absorb
+            Columns of group labels whose fixed effects are removed.
+        checkpoint
+            A file for the training state. If it exists, training resumes from it.
 
         Raises
         ------
@@ -106,24 +123,40 @@ class CoCoIV:
             If the loss stops being finite.
         """
         settings, seed, device = self.settings, int(self.seed), resolve_device(self.device)
+        if checkpoint is not None:
+            require_writable(checkpoint)
         study = prepare(
             frame,
             treatment,
             outcome,
             covariates,
-            instruments,
-            controls,
-            cluster,
-            settings.standardize,
+            instruments=instruments,
+            controls=controls,
+            cluster=cluster,
+            weights=weights,
+            absorb=absorb,
+            standardize=settings.standardize,
         )
         if settings.published:
             if study.instruments:
-                raise InputError(
-                    "The paper's method cannot use declared instruments; CoCoIV() can."
-                )
+                raise InputError("The paper's method takes no declared instruments; CoCoIV() does.")
             found, spec = None, Spec.shared(study.schema, settings)
         else:
             found = identify(study)
             spec = Spec.split(study.schema, settings, found.split)
-        networks = fit_networks(study, spec, (self.model, self.guide), seed, device, self.progress)
-        return Fit(study, found, networks)
+        classes = self.model, self.guide
+        networks = fit_networks(study, spec, classes, seed, device, self.progress, checkpoint)
+        learn = posterior_z if settings.published else out_of_fold_predictions
+        return Fit(study, found, networks, learn(networks, study.d))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, as scikit-learn asks for them."""
+        return {name: getattr(self, name) for name in _PARAMETERS}
+
+    def set_params(self, **changes: Any) -> "CoCoIV":
+        """Change arguments or settings by name, in place."""
+        vars(self).update(vars(type(self)(**{**self.get_params(), **changes})))
+        return self
+
+    def __repr__(self) -> str:
+        return f"CoCoIV({', '.join(f'{k}={v!r}' for k, v in self.get_params().items())})"

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.estimators.problem import Problem
-from pyro_cocoiv.folds import assign_folds
-from pyro_cocoiv.linalg import Array, basis_with_intercept, residual, standardized, whitener
+from pyro_cocoiv.estimators.problem import NEW_INSTRUMENT, Problem
+from pyro_cocoiv.linalg import Array, standardized, whitener
 from pyro_cocoiv.roles.screening import evaluate
 from pyro_cocoiv.roles.terms import Term
 
@@ -38,11 +37,11 @@ class Design:
             return evaluate(terms, d)
         return np.hstack([d[:, features], evaluate([t for t in terms if not t.linear], d)])
 
-    def problem(self, y: Array) -> Problem:
-        """2SLS on the fixed terms alone."""
+    def problem(self) -> Problem:
+        """The estimation problem with the fixed terms alone."""
         study = self.study
         instruments, controls = self.instrument_terms(study.d), self.control_terms(study.d)
-        return Problem(y, study.x, instruments, controls, study.clusters)
+        return Problem(study.y, study.x, instruments, controls, study.sample)
 
     def pooled(self, seed: int) -> tuple[Array, Array]:
         """The fixed instruments as a few columns, and the weights that do this for new rows.
@@ -50,21 +49,20 @@ class Design:
         2SLS on many terms leans towards OLS, because each row helps to predict its own
         treatment. So more than a few are pooled into one index, fitted without the row's fold.
         """
-        study, terms = self.study, self.instrument_terms(self.study.d)
+        problem = self.problem()
+        terms, sample, x = problem.instruments, problem.sample, problem.x
         if terms.shape[1] <= _FEW_TERMS:
             return terms, np.eye(terms.shape[1])
-        controls = basis_with_intercept(self.control_terms(study.d))
-        x, novel = residual(study.x, controls), residual(standardized(terms), controls)
-        directions = whitener(novel.T @ novel / study.rows, 1e-6)
-        z = novel @ directions
-        fold = assign_folds(study.rows, study.clusters, _INDEX_FOLDS, seed)
+        novel = problem.partial(standardized(terms))
+        directions = whitener(novel.T @ novel / sample.rows, NEW_INSTRUMENT)
+        z, fold = novel @ directions, sample.folds(_INDEX_FOLDS, seed)
         # The slight ridge covers a rare category that lies wholly in one fold.
-        gram, moment = np.eye(z.shape[1]) * (study.rows + 1), z.T @ x
-        index = np.empty(study.rows)
+        gram, moment = np.eye(z.shape[1]) * (sample.rows + 1), z.T @ x
+        index = np.empty(sample.rows)
         for own in (fold == number for number in range(_INDEX_FOLDS)):
             part = z[own]
             index[own] = part @ np.linalg.solve(gram - part.T @ part, moment - part.T @ x[own])
-        weights = directions @ moment / study.rows / terms.std(axis=0).clip(min=1e-12)
+        weights = directions @ moment / sample.rows / terms.std(axis=0).clip(min=1e-12)
         # Put back what the controls explain, so that old and new rows are on the same footing.
-        index += terms @ weights - z @ moment / study.rows
+        index = terms @ weights + (index - problem.moved) / sample.root
         return index[:, None], weights[:, None]

@@ -40,13 +40,17 @@ class Guide(Program):
     ) -> None:
         """Draw the latents of ``d`` (rows, features). The treatment and outcome are never read."""
         with self.rows(d, total):
-            z = pyro.sample("z", self.z_dist(self.z_inputs(d)))
-            pyro.sample("c", self.c_dist(self.c_inputs(d), z))
+            self.sample_row_latents(d)
 
-    def z_dist(self, inputs: Tensor) -> dist.Distribution:
+    def sample_row_latents(self, d: Tensor) -> None:
+        """The sites inside the row plate. Extend it to add one."""
+        z = pyro.sample("z", self.z_dist(self.z_inputs(d)))
+        pyro.sample("c", self.c_dist(self.c_inputs(d), z))
+
+    def z_dist(self, inputs: Tensor) -> dist.TorchDistribution:
         """q(z | d), from the features that Z may read."""
         return dist.Normal(*self.z_encoder(inputs)).to_event(1)
 
-    def c_dist(self, inputs: Tensor, z: Tensor) -> dist.Distribution:
+    def c_dist(self, inputs: Tensor, z: Tensor) -> dist.TorchDistribution:
         """q(c | d), from the features that C may read. ``z`` is there for subclasses."""
         return dist.Normal(*self.c_encoder(inputs)).to_event(1)

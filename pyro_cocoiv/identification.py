@@ -23,18 +23,16 @@ def identify(study: Study) -> Identification:
     """Take the response as curved if the data show a bend and the instruments confirm it."""
     dependence = find_dependence(study)
     terms = select_terms(study, dependence, study.y)
-    curvature = fit_curvature(study.x, study.y, evaluate(terms, study.d), study.clusters)
+    curvature = fit_curvature(study.x, study.y, evaluate(terms, study.d), study.sample)
     if curvature is not None:
         # A bend makes terms look needed that are not, so choose them again without it.
         straight_terms = select_terms(study, dependence, curvature.straightened)
         design = evaluate(straight_terms, study.d)
-        curvature = fit_curvature(study.x, study.y, design, study.clusters)
+        curvature = fit_curvature(study.x, study.y, design, study.sample)
     if curvature is not None:
         roles = infer_roles(study, dependence, straight_terms, curvature.straightened)
         split = _leading_split(study, roles)
-        if split and instruments_confirm(
-            curvature, Design(study, straight_terms, split).problem(study.y)
-        ):
+        if split and instruments_confirm(curvature, Design(study, straight_terms, split).problem()):
             return Identification(roles, split, curvature)
     roles = infer_roles(study, dependence, terms, study.y)
     return Identification(roles, _leading_split(study, roles), None)

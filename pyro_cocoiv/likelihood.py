@@ -49,11 +49,11 @@ class Covariates(dist.TorchDistribution):
     continuous value adds only the probability of its being missing.
     """
 
-    arg_constraints: ClassVar[dict] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict] = {}
     support = constraints.real_vector
 
     def __init__(
-        self, layout: Layout, output: Tensor, continuous: Callable[[Tensor], dist.Distribution]
+        self, layout: Layout, output: Tensor, continuous: Callable[[Tensor], dist.TorchDistribution]
     ) -> None:
         self.layout, self.output, self._family = layout, output, continuous
         self.continuous = continuous(layout.continuous_part(output))

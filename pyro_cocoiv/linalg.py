@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 
 # A direction that keeps less than this share of its variance is rounding error.
 RANK_TOLERANCE = 1e-9
@@ -35,11 +35,6 @@ def residual(values: Array, basis: Array) -> Array:
     return values - basis @ (basis.T @ values / len(basis))
 
 
-def basis_with_intercept(matrix: Array) -> Array:
-    """An orthonormal basis of a constant and the columns of ``matrix``, in any units."""
-    return np.column_stack([np.ones(len(matrix)), orthonormal(standardized(matrix))])
-
-
 def standardized(matrix: Array) -> Array:
     """Columns of mean zero and variance one. Constant columns become zero."""
     centered = matrix - matrix.mean(axis=0)
@@ -47,17 +42,14 @@ def standardized(matrix: Array) -> Array:
     return centered / np.where(spread > 0, spread, 1.0)
 
 
-def cluster_sums(scores: Array, clusters: Indices | None) -> Array:
-    """Add up rows within clusters, so that the rows of the result are independent."""
-    if clusters is None:
-        return scores
-    rows = np.arange(len(clusters))
-    return sparse.csr_array((np.ones(len(rows)), (clusters, rows))) @ scores
-
-
-def score_statistic(scores: Array, clusters: Indices | None) -> tuple[float, int]:
-    """The robust chi-squared statistic that ``scores`` have mean zero, and its rank."""
-    sums = cluster_sums(scores, clusters)
-    gram = sums.T @ sums
-    whitened = sums.sum(axis=0) @ whitener(gram, RANK_TOLERANCE * np.trace(gram))
-    return float(whitened @ whitened), len(whitened)
+def new_directions(gram: Array, groups: Sequence[Indices]) -> list[Array]:
+    """For each group of columns, orthonormal combinations that earlier groups do not span."""
+    # A Cholesky factor grown one group at a time; each row is a direction found so far.
+    factor, rank, found = np.zeros_like(gram), 0, []
+    for own in groups:
+        unexplained = gram[own] - factor[:rank, own].T @ factor[:rank]
+        weights = whitener(unexplained[:, own], 100 * RANK_TOLERANCE)
+        factor[rank : rank + weights.shape[1]] = weights.T @ unexplained
+        rank += weights.shape[1]
+        found.append(weights / np.linalg.norm(weights, axis=0))
+    return found

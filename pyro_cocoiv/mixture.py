@@ -22,9 +22,14 @@ class GaussianMixture(nn.Module):
         """The distribution of the component."""
         return dist.Categorical(logits=self.logits)
 
-    def component(self, index: Tensor) -> dist.Distribution:
+    def component(self, index: Tensor) -> dist.TorchDistribution:
         """The Gaussian of each component in ``index``."""
         return dist.Normal(self.locs[index], self.log_scales[index].exp()).to_event(1)
+
+    def marginal(self) -> dist.TorchDistribution:
+        """The mixture with its component summed out."""
+        components = dist.Normal(self.locs, self.log_scales.exp()).to_event(1)
+        return dist.MixtureSameFamily(self.weights(), components)
 
     @torch.no_grad()
     def fit(self, points: Tensor) -> None:

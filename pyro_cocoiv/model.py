@@ -1,5 +1,7 @@
 """The generative story."""
 
+from collections.abc import Callable
+
 import pyro
 import pyro.distributions as dist
 import torch
@@ -84,31 +86,31 @@ class Model(Program):
         weight = self.spec.settings.information_weight * (total or len(d))
         pyro.factor("mutual_information", -weight * self.information(z, c))
 
-    def component_dist(self) -> dist.Distribution:
+    def component_dist(self) -> dist.TorchDistribution:
         """p(component)."""
         return self.mixture.weights()
 
-    def c_dist(self, component: Tensor) -> dist.Distribution:
+    def c_dist(self, component: Tensor) -> dist.TorchDistribution:
         """p(c | component)."""
         return self.mixture.component(component)
 
-    def z_dist(self, d: Tensor) -> dist.Distribution:
+    def z_dist(self, d: Tensor) -> dist.TorchDistribution:
         """p(z | d)."""
         return dist.Normal(*self.z_prior(self.z_inputs(d))).to_event(1)
 
-    def d_dist(self, z: Tensor, c: Tensor) -> dist.Distribution:
+    def d_dist(self, z: Tensor, c: Tensor) -> dist.TorchDistribution:
         """p(d | z, c)."""
-        return Covariates(self.layout, self.decoder(join(z, c)), self.continuous_dist)
+        return self.covariates(z, c, self.continuous_dist)
 
-    def continuous_dist(self, loc: Tensor) -> dist.Distribution:
+    def continuous_dist(self, loc: Tensor) -> dist.TorchDistribution:
         """The likelihood of the continuous columns, elementwise around the decoder's ``loc``."""
         return dist.Normal(loc, self.decoder_scale())
 
-    def treatment_from_z_dist(self, z: Tensor) -> dist.Distribution:
+    def treatment_from_z_dist(self, z: Tensor) -> dist.TorchDistribution:
         """p(x | z). Its mean is the learned instrument."""
         return self.z_head(z)
 
-    def treatment_from_zc_dist(self, z: Tensor, c: Tensor) -> dist.Distribution:
+    def treatment_from_zc_dist(self, z: Tensor, c: Tensor) -> dist.TorchDistribution:
         """f(x | z, c)."""
         output = self.zc_head.output(z, c)
         if not self.spec.settings.published:
@@ -116,9 +118,15 @@ class Model(Program):
             output = output + self.z_head.output(z)
         return self.zc_head.likelihood(output)
 
-    def outcome_dist(self, treatment: Tensor, c: Tensor) -> dist.Distribution:
+    def outcome_dist(self, treatment: Tensor, c: Tensor) -> dist.TorchDistribution:
         """f(y | x, c)."""
         return self.outcome_head(treatment, c)
+
+    def covariates(
+        self, z: Tensor, c: Tensor, continuous: Callable[[Tensor], dist.TorchDistribution]
+    ) -> dist.TorchDistribution:
+        """Decode (z, c) into one likelihood for each column, with this for the continuous ones."""
+        return Covariates(self.layout, self.decoder(join(z, c)), continuous)
 
     def prediction_terms(
         self, z: Tensor, c: Tensor, treatment: Tensor, outcome: Tensor

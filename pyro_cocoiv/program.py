@@ -24,6 +24,11 @@ class Program(nn.Module):
         super().__init__()
         self.spec = spec
 
+    @classmethod
+    def qualified_name(cls) -> str:
+        """The name under which saved files record this class."""
+        return f"{cls.__module__}.{cls.__qualname__}"
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         pyro.module(self.prefix, self)
         return self.forward(*args, **kwargs)

@@ -1,7 +1,7 @@
 """Hyperparameters: the default recipe and the published one."""
 
 from dataclasses import dataclass, fields
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from pyro_cocoiv.errors import InputError
 
@@ -67,7 +67,7 @@ class Settings:
             elif field.type is bool:
                 allowed, wanted = isinstance(value, bool), "True or False"
             else:
-                kind = (int, float) if field.type is float else field.type
+                kind: Any = (int, float) if field.type is float else field.type
                 lowest = {"folds": 2, "batch_size": 8}.get(field.name, 0)
                 allowed = isinstance(value, kind) and (value is None or value >= lowest)
                 allowed = allowed and (value != 0 or field.name in _MAY_BE_ZERO)

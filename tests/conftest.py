@@ -1,5 +1,6 @@
 import random
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pyro
@@ -8,8 +9,9 @@ import torch
 
 from pyro_cocoiv import CoCoIV, datasets
 
-# The networks are tiny, so a second thread only competes with the other test process.
+# The networks are tiny, so more threads only add overhead.
 torch.set_num_threads(1)
+matplotlib.use("Agg")
 
 QUICK = {"epochs": 3, "epoch_steps": 8, "draws": 4, "progress": False, "device": "cpu"}
 

@@ -66,3 +66,17 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "estimate" in done.stdout
     assert not [name for name in ("torch", "pandas", "numpy") if name in done.stderr]
+
+
+def test_it_writes_a_report_and_a_fit(run, mixed_table, tmp_path):
+    options = ["--report", str(tmp_path / "out.html"), "--save", str(tmp_path / "fit"), "--json"]
+    _, out, _ = run(mixed_table.assign(w=1.5), *options, "--absorb", "region", "--weights", "w")
+    assert pyro_cocoiv.load(tmp_path / "fit").to_dict() == json.loads(out)
+    assert "Fixed effects of region" in (tmp_path / "out.html").read_text()
+
+
+@pytest.mark.parametrize("target", ["absent/out.html", "table.csv", "."])
+def test_a_bad_output_path_is_reported_before_any_work(run, mixed_table, tmp_path, target):
+    status, out, err = run(mixed_table.head(3), "--report", str(tmp_path / target))
+    assert (status, out) == (2, "")
+    assert "Cannot write" in err

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from linearmodels.iv import IV2SLS
+from sklearn.base import clone
 
 from pyro_cocoiv import CoCoIV, Guide, InputError, datasets
 
@@ -15,7 +16,7 @@ def test_recovers_an_effect_that_ols_gets_wrong(strong, strong_fit):
     assert set(effect.instruments) == set(strong.instruments)
     assert effect.interval[0] < 3 < effect.interval[1]
     assert abs(effect.estimate - 3) < 0.1
-    assert (abs(strong_fit.ols["estimate"] - 3) > 0.3).all()
+    assert (abs(strong_fit.comparisons["estimate"].filter(like="OLS") - 3) > 0.3).all()
 
 
 def test_z_alone_recovers_the_effect(strong_fit):
@@ -54,7 +55,7 @@ def test_binary_treatment(quick, binary_outcome):
     fit = quick().fit(pd.DataFrame({"x": x, "y": y, "offer": offer, "other": other}), "x", "y")
     low, high = fit.effect().interval
     assert fit.effect().instruments == ("offer",)
-    assert low < 0.2 < high < fit.ols["estimate"]["plain"]
+    assert low < 0.2 < high < fit.comparisons["estimate"]["OLS, plain"]
     assert fit.response([0, 1])["estimate"].diff().iloc[1] == pytest.approx(fit.effect().estimate)
 
 
@@ -123,3 +124,20 @@ class TestPaper:
 def test_bad_settings_are_named(arguments, message):
     with pytest.raises(InputError, match=message):
         CoCoIV(**arguments)
+
+
+def test_columns_that_overlap_in_part(quick, mixed_table):
+    town = mixed_table["region"] + (mixed_table.index % 3).astype(str)
+    height = mixed_table["age"] * 0 + np.random.default_rng(1).normal(size=600)
+    table = mixed_table.assign(town=town, height=height)
+    effect = quick().fit(table, "x", "y").effect()
+    assert effect.instruments == ("offer",)
+    assert effect.interval[0] < 2 < effect.interval[1]
+
+
+def test_scikit_learn_can_clone_it():
+    original = CoCoIV.paper(seed=4, epochs=7)
+    copy = clone(original)
+    assert copy.get_params() == original.get_params()
+    assert copy.set_params(seed=5, hidden=9).settings.hidden == 9
+    assert (original.seed, original.settings.hidden, copy.settings.epochs) == (4, 200, 7)

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from pyro_cocoiv.data.limits import MAX_LEVELS
 from pyro_cocoiv.data.text import text_values
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.linalg import Array
 
 Kind = Literal["continuous", "binary", "categorical"]
 Level = float | str
-
-MAX_LEVELS = 200
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Column:
         if count > MAX_LEVELS:
             raise InputError(
                 f"Column {name!r} has {count:,} different labels, and the limit is {MAX_LEVELS}. "
-                "If it identifies rows or groups, leave it out of the covariates."
+                "If it names groups of rows, absorb it, cluster on it or leave it out."
             )
         levels = tuple(sorted(present.unique().tolist()))
         kind: Kind = "binary" if count == 2 and not has_gaps else "categorical"
@@ -60,6 +59,26 @@ class Column:
     def width(self) -> int:
         """The number of features."""
         return (len(self.levels) if self.kind == "categorical" else 1) + self.has_gaps
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the levels are text."""
+        return any(isinstance(level, str) for level in self.levels)
+
+    @property
+    def codes(self) -> dict[Level, float]:
+        """The number that stands for each level: itself, or its position if it is text."""
+        return {
+            level: float(k if self.has_labels else level) for k, level in enumerate(self.levels)
+        }
+
+    def decode(self, features: Array) -> Array:
+        """Back to the user's units, with :attr:`codes` for levels and NaN for gaps."""
+        if self.kind == "continuous":
+            values = features[:, 0] * self.scale + self.center
+            return np.where(features[:, 1] > 0, np.nan, values) if self.has_gaps else values
+        position = features[:, 0].astype(int) if self.kind == "binary" else features.argmax(axis=1)
+        return np.array([*self.codes.values(), np.nan])[position]
 
     def encode(self, values: pd.Series) -> Array:
         """The features of ``values``, of shape (rows, width)."""
@@ -82,6 +101,11 @@ class Column:
         if self.kind == "binary":
             return codes[:, None].astype(float)
         return np.eye(self.width)[np.where(gaps, self.width - 1, codes)]
+
+
+def label(level: Level) -> str:
+    """A level as the user would write it."""
+    return level if isinstance(level, str) else f"{level:.12g}"
 
 
 def tidy_values(name: Hashable, values: pd.Series) -> pd.Series:

@@ -2,132 +2,115 @@
 
 import csv
 import gzip
-import io
-import re
+import struct
+import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
+from pyro_cocoiv.data.delimited import read_delimited
+from pyro_cocoiv.data.headers import LINES_INSPECTED, header_position, named
+from pyro_cocoiv.data.schema import listed, require_columns
 from pyro_cocoiv.errors import InputError
 
-_SEPARATORS = "\t;|,"
-_LINES_INSPECTED = 60
-_CHARACTERS_INSPECTED = 120_000
-_DECIMAL_COMMA = r"[-+]?\d+(?:,\d+)?(?:[eE][-+]?\d+)?"
-_THOUSANDS = r"[-+]?[1-9]\d{0,2}(?:,\d{3})*|0"
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 
 
-def read_table(path: str | PathLike[str], header: Sequence[str] = ()) -> pd.DataFrame:
-    """Read a UTF-8 CSV or TSV file, gzipped or not.
+def read_table(
+    path: str | PathLike[str],
+    header: Sequence[str] = (),
+    *,
+    categorical: Sequence[str] = (),
+    sheet: str | None = None,
+    encoding: str = "utf-8",
+) -> pd.DataFrame:
+    """Read Parquet, Stata, Excel or delimited text, by the file's extension.
 
-    The separator is found from the first lines. Titles above the header, empty rows, empty
-    columns without a name and a saved row index are left out.
+    In text and workbooks, titles above the header, empty rows, empty columns without a name and
+    a saved row index are left out.
 
     Parameters
     ----------
     header
-        Names known to be in the header, which help to tell it from a title.
+        Names known to be in the header, which help to tell it from a title or to find its sheet.
+    categorical
+        Numeric columns to treat as categories.
+    sheet
+        A workbook's sheet, needed if several could be meant.
+    encoding
+        That of a text file.
     """
     path = Path(path)
+    suffix = path.suffix.lower()
     try:
-        opener = gzip.open if path.suffix.lower() == ".gz" else open
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            text = file.read()
-        return _parse(text, header)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
-    except (OSError, EOFError, zlib.error, csv.Error, pd.errors.ParserError) as error:
+        if suffix in (".parquet", ".pq"):
+            frame = pd.read_parquet(path)
+        elif suffix == ".dta":
+            frame = _read_stata(path)
+        elif suffix in _WORKBOOKS:
+            frame = _read_workbook(path, header, sheet)
+        else:
+            with (gzip.open if suffix == ".gz" else open)(path, "rt", encoding=encoding) as file:
+                frame = read_delimited(file.read().removeprefix("\ufeff"), header)
+    except InputError:
+        raise
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not {encoding} text. Save it as UTF-8, or name its encoding, such as "
+            "--encoding cp1252 or --encoding utf-16."
+        ) from error
+    except (OSError, EOFError, LookupError, ValueError, csv.Error, zlib.error) as error:
         cause = getattr(error, "strerror", None) or str(error).strip()
         raise InputError(f"Cannot read {path}: {cause}") from error
+    require_columns(frame, categorical)
+    return frame.astype(dict.fromkeys(categorical, "category")) if categorical else frame
 
 
-def _parse(text: str, known: Sequence[str]) -> pd.DataFrame:
-    separator = max(
-        _SEPARATORS, key=lambda candidate: _regularity(text[:_CHARACTERS_INSPECTED], candidate)
-    )
-    records = islice(_records(text, separator), _LINES_INSPECTED)
-    head = [[cell.strip() for cell in record] for record in records]
-    start = _header_position(head, known)
-    names = head[start]
-    _refuse_ragged(text, separator, start, len(names))
-    frame = pd.read_csv(
-        io.StringIO(text),
-        sep=separator,
-        header=None,
-        names=range(len(names)),
-        usecols=range(len(names)),
-        skiprows=start + 1,
-        skipinitialspace=True,
-        keep_default_na=False,
-        na_values=[""],
-        low_memory=False,
-    ).dropna(how="all")
-    if separator != ",":
-        for position in frame.select_dtypes(exclude=["number", "bool"]):
-            frame[position] = _decimal_commas(names[position], frame[position])
-    kept = [
-        position
-        for position, name in enumerate(names)
-        if name or _holds_data(position, frame[position])
-    ]
-    frame = frame[kept].set_axis([names[k] or f"column {k + 1}" for k in kept], axis="columns")
-    return frame.reset_index(drop=True)
+def _read_stata(path: Path) -> pd.DataFrame:
+    """Value labels make a category only where they name every value and there are over two.
+
+    A quantity often has labels for a few special values, and a binary column's codes give the
+    order of its levels.
+    """
+    try:
+        frame = pd.read_stata(path, convert_categoricals=False)
+        with pd.read_stata(path, iterator=True, convert_categoricals=False) as reader:
+            labels, lists = reader.value_labels(), reader._lbllist
+    except struct.error as error:
+        raise ValueError("it is not a whole Stata file") from error
+    for name, label_set in zip(frame.columns, lists, strict=True):
+        values = frame[name].dropna().unique()
+        if len(values) > 2 and set(values) <= set(labels.get(label_set, ())):
+            frame[name] = frame[name].astype("category")
+    return frame
 
 
-def _records(text: str, separator: str) -> Iterator[list[str]]:
-    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+def _read_workbook(path: Path, known: Sequence[str], sheet: str | None) -> pd.DataFrame:
+    from python_calamine import CalamineError
 
-
-def _regularity(text: str, separator: str) -> int:
-    """How many of the first lines this separator splits into the same number of cells."""
-    widths = Counter(map(len, islice(_records(text, separator), _LINES_INSPECTED)))
-    return max((count for width, count in widths.items() if width > 2), default=0)
-
-
-def _header_position(head: Sequence[Sequence[str]], known: Sequence[str]) -> int:
-    for position, cells in enumerate(head):
-        if known and set(known) <= set(cells):
-            return position
-    filled = [sum(map(bool, cells)) for cells in head]
-    if max(filled, default=0) < 2:
-        raise InputError(
-            "The file holds no table with commas, semicolons, tabs or bars between its columns."
+    try:
+        sheets = pd.read_excel(
+            path, None, header=None, dtype=object, engine="calamine", keep_default_na=False
         )
-    # A header may leave the index column unnamed; a title fills far fewer cells.
-    return next(k for k, count in enumerate(filled) if count >= max(2, 0.6 * max(filled)))
-
-
-def _refuse_ragged(text: str, separator: str, start: int, width: int) -> None:
-    """A row with too few or too many cells has its values under the wrong names."""
-    for number, cells in enumerate(islice(_records(text, separator), start, None), start + 1):
-        if len(cells) != width and any(map(str.strip, cells[width if len(cells) > width else 0 :])):
-            raise InputError(
-                f"Line {number} has {len(cells)} cells, starting with {cells[0][:30]!r}, but the "
-                f"header has {width}. Remove notes from the table, and quote values that contain "
-                "the separator."
-            )
-
-
-def _decimal_commas(name: str, values: pd.Series) -> pd.Series:
-    """Read 1,5 as 1.5, unless every value could as well be grouped thousands."""
-    text = values.dropna().astype(str).str.strip()
-    numbers = text[text.map(lambda cell: bool(re.search(r"\d", cell)))]
-    if not numbers.str.contains(",").any() or not numbers.str.fullmatch(_DECIMAL_COMMA).all():
-        return values
-    if numbers.str.fullmatch(_THOUSANDS).all():
-        example = numbers[numbers.str.contains(",")].iloc[0]
-        raise InputError(
-            f"In column {name!r}, the comma in {example!r} may mark decimals or thousands. "
-            "Save the numbers with a decimal point and no thousands separator."
-        )
-    return text.str.replace(",", ".").reindex(values.index)
-
-
-def _holds_data(position: int, unnamed: pd.Series) -> bool:
-    """Whether a column without a name is more than padding or a saved row index."""
-    return bool(unnamed.notna().any()) and not (position == 0 and unnamed.is_unique)
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise ValueError(f"it is not a whole workbook ({error})") from error
+    heads = {
+        name: [
+            [str(cell).strip() for cell in row] for row in cells.head(LINES_INSPECTED).to_numpy()
+        ]
+        for name, cells in sheets.items()
+    }
+    if sheet is None:
+        filled = [name for name, head in heads.items() if head]
+        fitting = [name for name in filled if any(set(known) <= set(row) for row in heads[name])]
+        if len(fitting or filled) != 1:
+            raise InputError(f"Choose a sheet with --sheet. {path} has {listed(sheets)}.")
+        sheet = (fitting or filled)[0]
+    if sheet not in sheets:
+        raise InputError(f"{path} has no sheet {sheet!r}. It has {listed(sheets)}.")
+    start = header_position(heads[sheet], known)
+    body = sheets[sheet].iloc[start + 1 :]
+    return named(body.mask(body == "").infer_objects(), heads[sheet][start])

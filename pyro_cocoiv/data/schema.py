@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ import pandas as pd
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.linalg import Array, Indices
+
+Table: TypeAlias = pd.DataFrame | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,17 @@ class Schema:
         """``d`` for any frame that has the covariates, matched by name."""
         require_columns(frame, self.names)
         return np.hstack([column.encode(frame[column.name]) for column in self.covariates])
+
+
+def as_frame(table: Table) -> pd.DataFrame:
+    """A DataFrame as it is, or an array with its columns named by field or by position."""
+    if isinstance(table, pd.DataFrame):
+        return table
+    if isinstance(table, np.ndarray) and (table.ndim == 2 or table.dtype.names):
+        return pd.DataFrame(table)
+    raise InputError(
+        f"The table must be a pandas DataFrame or a 2-D NumPy array, not {type(table).__name__}."
+    )
 
 
 def require_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:

@@ -3,18 +3,17 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.data.columns import Column, tidy_values
-from pyro_cocoiv.data.redundancy import redundant_columns, refuse_determined
-from pyro_cocoiv.data.schema import Schema, require_columns
+from pyro_cocoiv.data.covariates import describe_covariates, informative
+from pyro_cocoiv.data.grouping import Grouping
+from pyro_cocoiv.data.limits import MIN_CLUSTERS, MIN_ROWS, refuse_size
+from pyro_cocoiv.data.redundancy import refuse_determined
+from pyro_cocoiv.data.schema import Schema, Table, as_frame, require_columns
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.linalg import Array, Indices, standardized
-
-MIN_ROWS = 100
-MIN_CLUSTERS = 20
-MAX_FEATURES = 5_000
+from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.sample import Sample
 
 Names = Iterable[Hashable] | None
 
@@ -29,8 +28,8 @@ class Study:
         Encoded covariates (rows, features), treatment and outcome, as ``schema`` describes.
     index
         The user's labels for these rows.
-    clusters
-        A code from 0 up for each row, or None when rows are independent.
+    grouping, sample
+        The columns that give the study design, and that design.
     instruments, controls
         Positions in ``schema.covariates`` of the columns whose role the user declared.
     covariates
@@ -44,7 +43,8 @@ class Study:
     x: Array
     y: Array
     index: pd.Index
-    clusters: Indices | None
+    grouping: Grouping
+    sample: Sample
     instruments: frozenset[int]
     controls: frozenset[int]
     covariates: tuple[Hashable, ...]
@@ -56,59 +56,70 @@ class Study:
         """The number of rows used."""
         return len(self.x)
 
+    @property
+    def labels(self) -> pd.Index:
+        """``covariates`` as the index of a result table."""
+        return pd.Index(self.covariates, name="column", tupleize_cols=False)
+
+    def names(self, columns: Iterable[int]) -> tuple[Hashable, ...]:
+        """The names of the covariates at these positions, in the user's order."""
+        chosen = {self.schema.covariates[position].name for position in columns}
+        return tuple(name for name in self.covariates if name in chosen)
+
 
 def prepare(
-    frame: pd.DataFrame,
+    table: Table,
     treatment: Hashable,
     outcome: Hashable,
     covariates: Names = None,
+    *,
     instruments: Names = None,
     controls: Names = None,
     cluster: Hashable | None = None,
+    weights: Hashable | None = None,
+    absorb: Names = None,
     standardize: bool = True,
 ) -> Study:
     """Check and encode a table. The arguments are those of :meth:`CoCoIV.fit`."""
-    if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"The table must be a pandas DataFrame, not {type(frame).__name__}.")
-    instruments, controls = _names(instruments), _names(controls)
-    parts = {"the treatment": [treatment], "the outcome": [outcome]}
-    parts["the cluster"] = [] if cluster is None else [cluster]
-    reserved = [treatment, outcome, *parts["the cluster"]]
+    frame, instruments, controls = as_frame(table), _names(instruments), _names(controls)
+    _names([treatment, outcome, cluster, weights])
+    grouping = Grouping(cluster, weights, tuple(_names(absorb)))
+    reserved = [treatment, outcome, *grouping.names]
     if covariates is None:
         covariates = [name for name in frame.columns if name not in reserved]
     names = _names([*_names(covariates), *instruments, *controls])
+    refuse_size(len(frame), len(names))
     require_columns(frame, [*reserved, *names])
-    _refuse_overlap({**parts, "a covariate": names})
+    parts = {"the treatment": [treatment], "the outcome": [outcome], "a covariate": names}
+    _refuse_overlap({**parts, "part of the study design": grouping.names})
     _refuse_overlap({"an instrument": instruments, "a control": controls})
 
-    complete = np.ones(len(frame), dtype=bool)
-    for name in (treatment, outcome):
-        complete &= tidy_values(name, frame[name]).notna().to_numpy()
-    if complete.sum() < MIN_ROWS:
+    rows = _usable_rows(frame[[*reserved, *names]], treatment, outcome, grouping)
+    sample = grouping.sample(rows)
+    if sample.units < MIN_CLUSTERS:
         raise InputError(
-            f"Too few rows: {complete.sum()} have both {treatment!r} and {outcome!r}, "
-            f"and at least {MIN_ROWS} are needed."
+            f"Column {cluster!r} has {sample.units} clusters, and clustered errors need at least "
+            f"{MIN_CLUSTERS}."
         )
-    _refuse_width(len(names), int(complete.sum()))
-    for name in names if not complete.all() else ():
-        tidy_values(name, frame[name])  # So that an error gives the row's place in the whole table.
-    rows = frame.loc[complete, [*reserved, *names]]
     targets = _target("treatment", rows[treatment]), _target("outcome", rows[outcome])
-    columns = [Column.describe(name, rows[name]) for name in names]
+    columns, unused = describe_covariates(rows, names, declared=[*instruments, *controls])
     if not standardize:
         targets = targets[0].in_own_units(), targets[1].in_own_units()
         columns = [column.in_own_units() for column in columns]
     x, y = (column.encode(rows[column.name])[:, 0] for column in targets)
-    _refuse_width(sum(column.width for column in columns), len(rows))
-    schema, d, unused = _informative(columns, targets, rows, x, instruments, controls)
-    refuse_determined(schema, d, x, y)
+    schema, d, redundant = informative(columns, targets, rows, x, sample, [controls, instruments])
+    unused |= redundant
+    if instruments and all(name in unused for name in instruments):
+        raise InputError(f"The instrument {instruments[0]!r} is {unused[instruments[0]]}.")
+    refuse_determined(schema, d, x, y, sample)
     return Study(
         schema=schema,
         d=d,
         x=x,
         y=y,
         index=rows.index,
-        clusters=None if cluster is None else _cluster_codes(rows[cluster]),
+        grouping=grouping,
+        sample=sample,
         instruments=frozenset(j for j, name in enumerate(schema.names) if name in instruments),
         controls=frozenset(j for j, name in enumerate(schema.names) if name in controls),
         covariates=tuple(names),
@@ -120,7 +131,12 @@ def prepare(
 def _names(names: Names) -> list[Hashable]:
     if names is None:
         return []
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+    try:
+        return [names] if isinstance(names, str | int) else list(dict.fromkeys(names))
+    except TypeError as error:
+        raise InputError(
+            "Give columns by their names in the table, not by their values."
+        ) from error
 
 
 def _refuse_overlap(parts: Mapping[str, Sequence[Hashable]]) -> None:
@@ -131,18 +147,23 @@ def _refuse_overlap(parts: Mapping[str, Sequence[Hashable]]) -> None:
                 raise InputError(f"Column {name!r} cannot be both {seen[name]} and {part}.")
 
 
-def _refuse_width(features: int, rows: int) -> None:
-    if features == 0:
-        raise InputError("The table has no covariates to look for an instrument in.")
-    if features > MAX_FEATURES:
+def _usable_rows(
+    frame: pd.DataFrame, treatment: Hashable, outcome: Hashable, grouping: Grouping
+) -> pd.DataFrame:
+    """The rows that have a treatment, an outcome and a weight other than zero."""
+    usable = grouping.read_weights(frame) != 0
+    for name in (treatment, outcome):
+        usable &= tidy_values(name, frame[name]).notna().to_numpy()
+    if usable.sum() < MIN_ROWS:
         raise InputError(
-            f"The covariates make {features:,} features, and the limit is {MAX_FEATURES:,}."
+            f"Too few rows: {usable.sum()} have both {treatment!r} and {outcome!r}, "
+            f"and at least {MIN_ROWS} are needed."
         )
-    if rows < 2 * features:
-        raise InputError(
-            f"Too few rows: {rows:,} for {features:,} covariate features, and at least twice "
-            "as many rows as features are needed."
-        )
+    if usable.all():
+        return frame
+    for name in frame.columns.drop(grouping.names):
+        tidy_values(name, frame[name])  # So that an error gives the row's place in the whole table.
+    return frame[usable]
 
 
 def _target(label: str, values: pd.Series) -> Column:
@@ -155,49 +176,3 @@ def _target(label: str, values: pd.Series) -> Column:
             f"{column.levels[0]!r}. It must hold numbers, or exactly two labels."
         )
     return column
-
-
-def _informative(
-    columns: Sequence[Column],
-    targets: tuple[Column, Column],
-    rows: pd.DataFrame,
-    x: Array,
-    instruments: Sequence[Hashable],
-    controls: Sequence[Hashable],
-) -> tuple[Schema, Array, dict[Hashable, str]]:
-    """Set aside constant and redundant covariates, and put the rest in a canonical order."""
-    features = {column.name: column.encode(rows[column.name]) for column in columns}
-    unused = {name: "constant" for name, block in features.items() if not np.ptp(block, 0).any()}
-    varying = [column for column in columns if column.name not in unused]
-    if not varying:
-        raise InputError("Every covariate is constant.")
-
-    def strength(column: Column) -> tuple[float, str]:
-        correlations = standardized(features[column.name]).T @ standardized(x) / len(x)
-        return -round(float(np.abs(correlations).max()), 8), str(column.name)
-
-    def encoded(chosen: Sequence[Column]) -> tuple[Schema, Array]:
-        return Schema(tuple(chosen), *targets), np.hstack([features[c.name] for c in chosen])
-
-    # Ordering by content makes the result independent of the table's column order.
-    varying.sort(key=strength)
-    schema, d = encoded(varying)
-    rank = {**dict.fromkeys(controls, 0), **dict.fromkeys(instruments, 1)}
-    order = sorted(range(len(varying)), key=lambda j: rank.get(varying[j].name, 2))
-    for position in redundant_columns(schema, d, order):
-        unused[varying[position].name] = "a linear combination of other columns"
-    if instruments and all(name in unused for name in instruments):
-        raise InputError(f"The instrument {instruments[0]!r} is {unused[instruments[0]]}.")
-    return *encoded([column for column in varying if column.name not in unused]), unused
-
-
-def _cluster_codes(values: pd.Series) -> Indices:
-    codes, labels = pd.factorize(values)
-    if (codes < 0).any():
-        raise InputError(f"The cluster column {values.name!r} has missing values.")
-    if len(labels) < MIN_CLUSTERS:
-        raise InputError(
-            f"Column {values.name!r} has {len(labels)} clusters, and clustered errors need at "
-            f"least {MIN_CLUSTERS}."
-        )
-    return codes

@@ -13,14 +13,10 @@ from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.estimators.splines import Spline, fit_growth, place_knots
 from pyro_cocoiv.linalg import (
     Array,
-    Indices,
-    basis_with_intercept,
-    cluster_sums,
-    orthonormal,
-    residual,
     standardized,
     whitener,
 )
+from pyro_cocoiv.sample import Sample
 
 _MIN_VALUES = 10
 _KNOT_COUNTS = (3, 5, 8, 12, 18, 27, 40)
@@ -60,11 +56,11 @@ class Curvature:
         return self.spline.basis(x) @ self.coefficients
 
 
-def fit_curvature(x: Array, y: Array, terms: Array, clusters: Indices | None) -> Curvature | None:
+def fit_curvature(x: Array, y: Array, terms: Array, sample: Sample) -> Curvature | None:
     """Regress y on a spline in x and the covariates' terms. None if a line does as well by BIC."""
     if len(np.unique(x)) < _MIN_VALUES:
         return None
-    linear = basis_with_intercept(np.column_stack([x, terms]))
+    linear = np.column_stack([x, terms])
     knots = [place_knots(x, count) for count in _KNOT_COUNTS if count * _ROWS_PER_KNOT <= len(x)]
     options = [(np.ones(len(x)), [Spline(own) for own in knots])]
     deviation = np.abs(y - np.median(y))
@@ -72,20 +68,21 @@ def fit_curvature(x: Array, y: Array, terms: Array, clusters: Indices | None) ->
     if deviation.max() > _HEAVY_TAIL * typical > 0:
         growth = fit_growth(x, 1 + deviation / typical)
         splines = [Spline(own, growth) for own in knots]
-        size = splines[0].envelope(x)
-        options += [(np.hypot(1, error * size), splines) for error in _RELATIVE_ERRORS]
+        envelope = splines[0].envelope(x)
+        options += [(np.hypot(1, error * envelope), splines) for error in _RELATIVE_ERRORS]
 
     fits = []
     for noise, splines in options:
-        regression = _WeightedRegression(x, y, linear, noise)
+        regression = _WeightedRegression(x, y, linear, sample, noise)
         fits += [(regression.criterion(spline), regression, spline) for spline in splines]
     (_, regression, spline), (_, other, other_spline) = sorted(fits, key=lambda fit: fit[0])[:2]
     curvature = replace(regression.fit(spline), runner_up=other.fit(other_spline))
     gain = regression.criterion(None) - regression.criterion(spline)
     size = len(curvature.coefficients)
     # Dependent rows make the gain in fit look larger than it is.
-    variances = [(cluster_sums(curvature.influence, by) ** 2).sum(0) for by in (clusters, None)]
-    design_effect = max(1.0, float(np.mean(variances[0] / variances[1])))
+    clustered, separate = sample.sums(curvature.influence) ** 2, curvature.influence**2
+    design_effect = max(1.0, float(np.mean(clustered.sum(axis=0) / separate.sum(axis=0))))
+    design_effect *= np.mean(sample.root**4)
     return curvature if (gain + 2 * size) / design_effect > np.log(len(x)) * (size + 1) else None
 
 
@@ -95,19 +92,20 @@ def instruments_confirm(curvature: Curvature, problem: Problem) -> bool:
     Treat h(x) as a second endogenous regressor. Its coefficient is one if the bend is causal,
     and zero if not. Its instrument is the change in E[h(x)] that the instruments bring about.
     """
-    x, rest = problem.treatment, residual(problem.x, problem.z)
-    moved, unmoved = problem.x - rest, x - problem.x
+    x, sample = problem.treatment, problem.sample
+    moved, unmoved = problem.moved / sample.root, x - problem.x / sample.root
+    rest = x - unmoved - moved
     grid = np.linspace(x.min(), x.max(), 200)
     smoothed = np.mean([curvature(grid + v) for v in np.quantile(rest, _QUANTILES)], axis=0)
     shifts = np.quantile(moved, _QUANTILES)
     baseline = np.mean([np.interp(unmoved + shift, grid, smoothed) for shift in shifts], axis=0)
     change = np.interp(unmoved + moved, grid, smoothed) - baseline
 
-    controls = basis_with_intercept(np.column_stack([problem.controls, baseline]))
-    instruments = standardized(residual(np.column_stack([moved, change]), controls))
+    controls = sample.basis(np.column_stack([problem.controls, baseline]))
+    instruments = sample.partial(standardized(np.column_stack([moved, change])), controls)
     bend = curvature(x)
-    regressors = residual(standardized(np.column_stack([x, bend])), controls)
-    y = residual(curvature.straightened, controls) / bend.std()
+    regressors = sample.partial(standardized(np.column_stack([x, bend])), controls)
+    y = sample.partial(curvature.straightened, controls) / bend.std()
     weights = instruments @ np.linalg.pinv(regressors.T @ instruments)
     excess = weights.T @ y
     variance = problem.covariance(weights * (y - regressors @ excess)[:, None])[1, 1]
@@ -117,10 +115,11 @@ def instruments_confirm(curvature: Curvature, problem: Problem) -> bool:
 class _WeightedRegression:
     """y on splines and the linear part, when each row's error is proportional to ``noise``."""
 
-    def __init__(self, x: Array, y: Array, linear: Array, noise: Array) -> None:
+    def __init__(self, x: Array, y: Array, linear: Array, sample: Sample, noise: Array) -> None:
         self.x, self.y, self.noise = x, y, noise
-        self.adjusters = orthonormal(linear / noise[:, None])
-        self.target = residual(y / noise, self.adjusters)
+        self.sample = sample.reweighted(noise**-2)
+        self.adjusters = self.sample.basis(linear)
+        self.target = self.sample.partial(y, self.adjusters)
 
     def criterion(self, spline: Spline | None) -> float:
         """AIC, with None for a straight line. BIC would oversmooth, and bias the band."""
@@ -143,12 +142,11 @@ class _WeightedRegression:
 
     def _rescaled(self, values: Array) -> Array:
         """The linear part of ``values``, plus the rest over ``noise``."""
-        scaled = values / self.noise[:, None]
-        rest = residual(scaled, self.adjusters)
-        return (scaled - rest) * self.noise[:, None] + rest
+        rest = self.sample.partial(values, self.adjusters) / self.sample.root[:, None]
+        return values - rest * (1 - 1 / self.noise[:, None])
 
     def _whitened(self, spline: Spline) -> tuple[Array, Array]:
-        basis = residual(spline.basis(self.x) / self.noise[:, None], self.adjusters)
+        basis = self.sample.partial(spline.basis(self.x), self.adjusters)
         lengths = np.linalg.norm(basis, axis=0)
         weights = whitener((basis / lengths).T @ (basis / lengths), 1e-12) / lengths[:, None]
         return basis @ weights, weights

@@ -28,7 +28,7 @@ class Moments:
 
     def __init__(self, problem: Problem) -> None:
         z, rows = problem.z, len(problem.z)
-        self.count, self.units = z.shape[1], problem.units
+        self.count, self.units = z.shape[1], problem.sample.units
         # Work on a scale where the effect is of order one.
         self.unit = problem.y.std() / problem.x.std()
         targets = [values / values.std() for values in (problem.y, problem.x)]

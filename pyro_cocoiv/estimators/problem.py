@@ -8,81 +8,80 @@ from scipy import stats
 
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.intervals import Interval
-from pyro_cocoiv.linalg import (
-    Array,
-    Indices,
-    basis_with_intercept,
-    cluster_sums,
-    orthonormal,
-    residual,
-    standardized,
-)
+from pyro_cocoiv.linalg import Array, orthonormal, standardized
+from pyro_cocoiv.sample import Sample
 
 # An instrument that keeps less than this share of its variance is a copy of the others.
-_NEW_VARIANCE = 1e-6
+NEW_INSTRUMENT = 1e-6
 
 
 @dataclass(frozen=True)
 class Problem:
-    """An outcome and a treatment (rows,), instruments and controls (rows, any), and clusters.
+    """An outcome and a treatment (rows,), instruments and controls (rows, any), and the design.
 
-    An intercept is always added to the controls.
+    ``y``, ``x`` and ``z`` are weighted, and free of the controls and the intercept or fixed
+    effects. Least squares on them gives the same slopes and sandwich as the full regression.
     """
 
     outcome: Array
     treatment: Array
     instruments: Array
     controls: Array
-    clusters: Indices | None = None
+    sample: Sample
 
     @cached_property
     def basis(self) -> Array:
-        """An orthonormal basis of the controls and the intercept."""
-        return basis_with_intercept(self.controls)
+        """An orthonormal basis of the controls."""
+        return self.sample.basis(self.controls)
 
     @cached_property
     def y(self) -> Array:
         """The outcome, less what the controls explain."""
-        return residual(self.outcome, self.basis)
+        return self.partial(self.outcome)
 
     @cached_property
     def x(self) -> Array:
         """The treatment, less what the controls explain."""
-        return residual(self.treatment, self.basis)
+        return self.partial(self.treatment)
 
     @cached_property
     def z(self) -> Array:
         """An orthonormal basis of what the instruments add to the controls."""
-        z = orthonormal(residual(standardized(self.instruments), self.basis), _NEW_VARIANCE)
+        z = orthonormal(self.partial(standardized(self.instruments)), NEW_INSTRUMENT)
         if not z.shape[1]:
             raise InputError("The instruments are constant once the controls are held fixed.")
         return z
 
-    @property
-    def units(self) -> int:
-        """The number of independent rows or clusters."""
-        return len(self.outcome) if self.clusters is None else int(self.clusters.max()) + 1
+    @cached_property
+    def moved(self) -> Array:
+        """The part of ``x`` that the instruments explain."""
+        return self.z @ (self.z.T @ self.x) / len(self.x)
 
     @property
     def small_sample(self) -> float:
         """The factor by which residuals understate a sandwich variance."""
-        rows, fitted = self.basis.shape
-        return (rows - 1) / (rows - fitted - 1) * self.units / (self.units - 1)
+        sample = self.sample
+        dof = sample.rows - self.basis.shape[1] - sample.absorbed_dof - 1
+        return (sample.rows - 1) / dof * sample.units / (sample.units - 1)
 
     @property
     def critical_value(self) -> float:
-        """The two-sided 95% point of Student's t for this many units."""
-        return float(stats.t.isf(0.025, self.units - 1))
+        """The two-sided 95% point of Student's t for this many rows or clusters."""
+        return float(stats.t.isf(0.025, self.sample.units - 1))
+
+    def partial(self, values: Array) -> Array:
+        """Any columns, treated as ``x`` and ``y`` are."""
+        return self.sample.partial(values, self.basis)
 
     def covariance(self, influence: Array) -> Array:
         """The covariance of estimates whose errors are the sums of ``influence`` over rows."""
-        sums = cluster_sums(influence, self.clusters)
+        sums = self.sample.sums(influence)
         return self.small_sample * sums.T @ sums
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """An effect, its robust standard error and its 95% interval."""
+    """An effect, its standard error and its 95% interval."""
 
     value: float
     std_error: float
@@ -94,3 +93,7 @@ class Estimate:
         value, std_error = float(value), float(np.sqrt(variance))
         margin = problem.critical_value * std_error
         return cls(value, std_error, (value - margin, value + margin))
+
+    def shifted(self, offset: float, variance: float, problem: Problem) -> "Estimate":
+        """This estimate plus another quantity, whose error adds ``variance``."""
+        return Estimate.wald(self.value + offset, self.std_error**2 + variance, problem)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pyro_cocoiv.estimators.curvature import Curvature
-from pyro_cocoiv.estimators.linear import instrument_weights, two_stage_least_squares
+from pyro_cocoiv.estimators.linear import two_stage_least_squares
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.linalg import Array
 
@@ -23,23 +23,23 @@ class Response:
     """E[y] if every row were given the treatment x, with errors from both stages."""
 
     def __init__(self, problem: Problem, curvature: Curvature | None) -> None:
-        self.curvature, self._treatment = curvature, problem.treatment
-        rows = len(problem.treatment)
-        # How the straightened outcome moves with each coefficient of the bend.
-        bends = np.empty((rows, 0)) if curvature is None else curvature.exposure
-        bend = np.empty(0) if curvature is None else curvature.coefficients
-        bend_influence = np.empty((rows, 0)) if curvature is None else curvature.influence
-        self.straightened = straighten(problem, curvature)
-        self.slope = two_stage_least_squares(self.straightened)
+        self.curvature, self.problem = curvature, straighten(problem, curvature)
+        problem, sample = self.problem, problem.sample
+        self.slope = two_stage_least_squares(problem)
+        no_bend = np.empty((sample.rows, 0))
+        exposure = no_bend if curvature is None else curvature.exposure
+        bend_influence = no_bend if curvature is None else curvature.influence
+        bend = () if curvature is None else curvature.coefficients
         self._coefficients = np.array([self.slope.value, *bend])
 
-        weights = instrument_weights(self.straightened)
-        errors = self.straightened.y - self.slope.value * self.straightened.x
-        untreated = self.straightened.outcome - self.slope.value * problem.treatment
-        slope_influence = weights * errors - bend_influence @ (weights @ bends)
-        self._level, self._noise = untreated.mean(), errors.var()
-        level_influence = (untreated - self._level) / rows - bend_influence @ bends.mean(axis=0)
-        level_influence -= slope_influence * problem.treatment.mean()
+        weights = problem.moved / (problem.moved @ problem.x)
+        errors = problem.y - self.slope.value * problem.x
+        slope_influence = weights * errors - bend_influence @ ((weights * sample.root) @ exposure)
+        untreated = problem.outcome - self.slope.value * problem.treatment
+        self._level, self._noise = sample.mean(untreated), errors.var()
+        level_influence = sample.root**2 * (untreated - self._level) / sample.rows
+        level_influence -= bend_influence @ sample.mean(exposure)
+        level_influence -= slope_influence * sample.mean(problem.treatment)
         influence = np.column_stack([level_influence, slope_influence, bend_influence])
         self._covariance = problem.covariance(influence)
         runner_up = None if curvature is None else curvature.runner_up
@@ -49,28 +49,25 @@ class Response:
         """The mean slope at the observed treatments."""
         if self.curvature is None:
             return self.slope
-        slopes = self.curvature.spline.slopes(self._treatment)
-        loadings = np.array([1.0, *slopes.mean(axis=0)])
+        x = self.problem.treatment
+        slopes = self.curvature.spline.slopes(x)
+        loadings = np.array([1.0, *self.problem.sample.mean(slopes)])
         variance = loadings @ self._covariance[1:, 1:] @ loadings
         value = loadings @ self._coefficients
         if self._runner_up is not None:
             variance += (value - self._runner_up.average_derivative().value) ** 2
         # The slope at the two outermost rows is a guess, which matters if the curve is steep there.
-        ends = slopes[[self._treatment.argmin(), self._treatment.argmax()]]
-        variance += np.sum((ends @ self._coefficients[1:] / len(slopes) / 2) ** 2)
-        return Estimate.wald(value, variance, self.straightened)
+        ends = slopes[[x.argmin(), x.argmax()]]
+        variance += np.sum((ends @ self._coefficients[1:] / len(x) / 2) ** 2)
+        return Estimate.wald(value, variance, self.problem)
 
     def curve(self, grid: Array) -> tuple[Array, Array]:
         """The curve on ``grid``, and its standard error."""
-        basis = self._basis(grid)
-        loadings = np.column_stack([np.ones(len(grid)), basis])
+        bends = [] if self.curvature is None else [self.curvature.spline.basis(grid)]
+        loadings = np.column_stack([np.ones(len(grid)), grid, *bends])
         variance = ((loadings @ self._covariance) * loadings).sum(axis=1)
-        values = self._level + basis @ self._coefficients
+        values = self._level + loadings[:, 1:] @ self._coefficients
         if self._runner_up is not None:
             variance += (values - self._runner_up.curve(grid)[0]) ** 2
             variance += _BENT_CONFOUNDING**2 * self._noise
         return values, np.sqrt(variance)
-
-    def _basis(self, x: Array) -> Array:
-        bends = [] if self.curvature is None else [self.curvature.spline.basis(x)]
-        return np.column_stack([x, *bends])

@@ -4,6 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal
 
+import pandas as pd
+
 from pyro_cocoiv.estimators.diagnostics import ChiSquaredTest
 from pyro_cocoiv.estimators.intervals import Interval
 
@@ -49,6 +51,8 @@ class Effect:
     breakdown
         The smallest direct effect of the instruments on the outcome, per standard deviation of
         their combined index, that would bring zero into the interval.
+    probability
+        The posterior mass of the splits that agree on this effect. None if roles were not inferred.
     """
 
     verdict: Verdict
@@ -64,3 +68,12 @@ class Effect:
     weak: bool = False
     overidentification: ChiSquaredTest | None = None
     breakdown: float | None = None
+    probability: float | None = None
+
+    def to_frame(self) -> pd.DataFrame:
+        """The answer and then its rivals, one row each."""
+        rows = [(self.instruments, self.probability, self.estimate, *self.interval)]
+        others = [(r.columns, r.probability, r.estimate, *r.interval) for r in self.rivals]
+        columns = ["instruments", "probability", "estimate", "lower", "upper"]
+        index = ["answer", *(f"rival {number + 1}" for number in range(len(others)))]
+        return pd.DataFrame([*rows, *others], index=index, columns=columns)

@@ -1,15 +1,17 @@
 """The columns that go to an IV estimator, for the study's rows and for new ones."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from pyro_cocoiv.data.matching import match_rows
 from pyro_cocoiv.design import Design
 from pyro_cocoiv.estimators.diagnostics import Moments
 from pyro_cocoiv.estimators.problem import Problem
-from pyro_cocoiv.linalg import Array, Indices, standardized
+from pyro_cocoiv.linalg import Array, standardized
 from pyro_cocoiv.training.crossfit import Networks
 from pyro_cocoiv.training.sampling import predictions
 
@@ -48,12 +50,13 @@ class Instruments:
         """The estimation problem with these instruments."""
         study = self.design.study
         instruments, controls = self._columns(using, self.learned, self._pooled, self._controls)
-        return Problem(study.y, study.x, instruments, controls, study.clusters)
+        return Problem(study.y, study.x, instruments, controls, study.sample)
 
-    def table(self, d: Array, index: pd.Index) -> pd.DataFrame:
+    def table(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The instruments with the controls partialled out. Study rows get out-of-fold values."""
         study, using = self.design.study, "terms" if self.weak else "both"
-        source = match_rows(d, index, study.d, study.index)
+        d = study.schema.encode(frame)
+        source = match_rows(d, frame.index, study.d, study.index)
         learned, pooled, new = self.learned[source], self._pooled[source], d[source < 0]
         if len(new):
             folds = range(len(self.networks.pairs))
@@ -63,12 +66,16 @@ class Instruments:
         instruments, controls = self._columns(using, learned, pooled, self.design.control_terms(d))
 
         fitted, given = self._columns(using, self.learned, self._pooled, self._controls)
-        slopes = np.linalg.lstsq(standardized(given), fitted - fitted.mean(axis=0), rcond=1e-5)[0]
-        scaled = (controls - given.mean(axis=0)) / given.std(axis=0).clip(min=1e-12)
+        sample = study.sample
+        slopes = np.linalg.lstsq(sample.within(standardized(given)), sample.within(fitted), 1e-5)[0]
+        slopes /= np.where(np.ptp(given, axis=0) > 0, given.std(axis=0), np.inf)[:, None]
+        values = instruments - controls @ slopes - sample.mean(fitted - given @ slopes)
+        if study.grouping.absorb:
+            # The fixed effects are those of this frame, which may have groups of its own.
+            values = replace(study.grouping, cluster=None).sample(frame).demeaned(values)
         names = [f"terms_{number + 1}" for number in range(pooled.shape[1])]
         names = names if self.weak else ["z_prediction", "z_contrast", *names]
-        values = instruments - fitted.mean(axis=0) - scaled @ slopes
-        return pd.DataFrame(values, index=index, columns=names)
+        return pd.DataFrame(values, index=frame.index, columns=names)
 
     @staticmethod
     def _columns(using: str, learned: Array, pooled: Array, controls: Array) -> tuple[Array, Array]:
@@ -76,23 +83,3 @@ class Instruments:
             return pooled, controls
         instruments = learned[:, :2] if using == "z" else np.hstack([learned[:, :2], pooled])
         return instruments, np.hstack([controls, learned[:, 2:]])
-
-
-def match_rows(d: Array, index: pd.Index, known_d: Array, known_index: pd.Index) -> Indices:
-    """For each row, the position of the same row among the known ones, or −1.
-
-    Rows match by their covariates. Labels, and then order, choose among identical rows.
-    """
-    tables = []
-    for values, labels in ((d, index), (known_d, known_index)):
-        content = pd.util.hash_pandas_object(pd.DataFrame(values.round(9) + 0.0), index=False)
-        label = pd.util.hash_pandas_object(labels.to_flat_index().astype(str), index=False)
-        tables.append(pd.DataFrame({"content": content.to_numpy(), "label": label.to_numpy()}))
-    source = np.full(len(d), -1)
-    for keys in (["content", "label"], ["content"]):
-        wanted, known = (
-            table[keys].assign(turn=table.groupby(keys).cumcount()) for table in tables
-        )
-        found = pd.MultiIndex.from_frame(known).get_indexer(pd.MultiIndex.from_frame(wanted))
-        source = np.where(source < 0, found, source)
-    return source

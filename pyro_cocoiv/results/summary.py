@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from pyro_cocoiv.data.columns import Column
+from pyro_cocoiv.data.columns import Column, label
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.estimators.intervals import Interval
@@ -32,19 +32,32 @@ class Findings:
     study: Study
     effect: Effect
     roles: pd.DataFrame
-    ols: pd.DataFrame
+    comparisons: pd.DataFrame
     curved: bool
+
+    @property
+    def title(self) -> str:
+        """The question."""
+        return f"Effect of {self.study.schema.treatment.name} on {self.study.schema.outcome.name}"
+
+    @property
+    def verdict(self) -> str:
+        """The verdict, its reason and what to do about it."""
+        effect = self.effect
+        text = f"Verdict: {effect.verdict.replace('_', ' ')}. {effect.reason}"
+        if effect.verdict in ("ambiguous", "no_instrument") and not self.study.instruments:
+            text += (
+                " If you know the role of some columns, declare them as instruments or controls."
+            )
+        return text
 
     def text(self) -> Summary:
         """The findings for a person to read."""
-        schema, effect = self.study.schema, self.effect
-        title = f"Effect of {schema.treatment.name} on {schema.outcome.name}"
-        verdict = f"Verdict: {effect.verdict.replace('_', ' ')}. {effect.reason} {self._advice()}"
         sections = [
-            [title, "=" * len(title), _wrapped(verdict)],
-            _aligned(list(self._numbers())),
-            self._rivals(),
-            self._roles(),
+            [self.title, "=" * len(self.title), _wrapped(self.verdict)],
+            _aligned(list(self.numbers())),
+            _aligned(self.rivals()),
+            [*_aligned(self.shown_roles()), *filter(None, [self.hidden_roles()])],
             ["Data", *(_wrapped(note, "- ") for note in self.notes())],
             ["The answer assumes that", *(_wrapped(line, "- ") for line in self.assumptions())],
         ]
@@ -60,7 +73,7 @@ class Findings:
                 "instrument_probability": self.roles["instrument_probability"].to_dict(),
                 "role": self.roles["role"].to_dict(),
                 "curved": self.curved,
-                "ols": self.ols.to_dict("index"),
+                "comparisons": self.comparisons.to_dict("index"),
                 "rows_used": self.study.rows,
                 "rows_dropped": self.study.rows_dropped,
                 "notes": list(self.notes()),
@@ -71,9 +84,16 @@ class Findings:
     def notes(self) -> Iterator[str]:
         """What was done to the table."""
         study, schema = self.study, self.study.schema
-        clusters = "" if study.clusters is None else f" in {study.clusters.max() + 1:,} clusters"
-        dropped = f"; {study.rows_dropped:,} without the treatment or outcome were dropped"
-        yield f"{study.rows:,} rows{clusters} were used{dropped if study.rows_dropped else ''}."
+        grouping = study.grouping
+        clusters = "" if grouping.cluster is None else f" in {study.sample.units:,} clusters"
+        yield f"{study.rows:,} rows{clusters} were used."
+        if study.rows_dropped:
+            zero = "" if grouping.weights is None else ", or weight zero"
+            yield f"{study.rows_dropped:,} rows were dropped: no treatment or outcome{zero}."
+        if grouping.weights is not None:
+            yield f"Rows are weighted by {grouping.weights}."
+        if grouping.absorb:
+            yield f"Fixed effects of {listed(grouping.absorb)} are absorbed."
         for column in (schema.treatment, schema.outcome):
             if column.kind == "binary":
                 yield _contrast(column, "treated" if column is schema.treatment else "the event")
@@ -86,7 +106,7 @@ class Findings:
     def assumptions(self) -> Iterator[str]:
         """What the data cannot check."""
         if self.effect.verdict == "unchecked":
-            yield "the learned Z is a valid instrument. Nothing in the published objective ensures it."
+            yield "the learned Z is a valid instrument, which nothing in this method ensures."
         elif self.study.instruments:
             yield (
                 "the declared instruments reach the outcome only through the treatment, and are "
@@ -101,12 +121,8 @@ class Findings:
             "it is an average over those whose treatment the instruments move."
         )
 
-    def _advice(self) -> str:
-        if self.effect.verdict in ("ambiguous", "no_instrument") and not self.study.instruments:
-            return "If you know the role of some columns, declare them as instruments or controls."
-        return ""
-
-    def _numbers(self) -> Iterator[tuple[str, ...]]:
+    def numbers(self) -> Iterator[tuple[str, ...]]:
+        """The estimate, its diagnostics and the comparisons, as labelled lines."""
         effect = self.effect
         if effect.estimate is not None:
             kind = "average derivative of a curved response; " if self.curved else ""
@@ -126,10 +142,11 @@ class Findings:
             )
         if effect.breakdown:
             yield "Direct effect to reach 0", f"{effect.breakdown:.3g} per SD of the instrument"
-        for name, row in self.ols.iterrows():
-            yield f"OLS, {name}", f"{row['estimate']:.4g}  {_span((row['lower'], row['upper']))}"
+        for name, row in self.comparisons.iterrows():
+            yield str(name), f"{row['estimate']:.4g}  {_span((row['lower'], row['upper']))}"
 
-    def _rivals(self) -> list[str]:
+    def rivals(self) -> list[tuple[str, ...]]:
+        """The rival explanations under a header, or nothing."""
         rows = [
             (
                 listed(rival.columns),
@@ -138,9 +155,10 @@ class Findings:
             )
             for rival in self.effect.rivals
         ]
-        return _aligned([("Rival instruments", "Probability", "Effect"), *rows]) if rows else []
+        return [("Rival instruments", "Probability", "Effect"), *rows] if rows else []
 
-    def _roles(self) -> list[str]:
+    def shown_roles(self) -> list[tuple[str, ...]]:
+        """The likeliest instruments under a header, or nothing if no roles were inferred."""
         if self.effect.verdict == "unchecked":
             return []
         table = self.roles.sort_values("instrument_probability", ascending=False, kind="stable")
@@ -148,15 +166,16 @@ class Findings:
             (str(name), f"{probability:.2f}", role + (" (declared)" if declared else ""))
             for name, probability, role, declared in table.head(_MAX_COLUMNS_SHOWN).itertuples()
         ]
-        hidden = len(table) - len(rows)
-        more = [f"{hidden} more are in fit.roles and in the JSON output."] if hidden else []
-        return [*_aligned([("Column", "P(instrument)", "Used as"), *rows]), *more]
+        return [("Column", "P(instrument)", "Used as"), *rows]
+
+    def hidden_roles(self) -> str:
+        """Where to find the columns that :meth:`shown_roles` has no room for."""
+        hidden = len(self.roles) - _MAX_COLUMNS_SHOWN if self.shown_roles() else 0
+        return f"{hidden} more are in fit.roles and in the JSON output." if hidden > 0 else ""
 
 
 def _contrast(column: Column, meaning: str) -> str:
-    low, high = (
-        f"{level:g}" if isinstance(level, float) else repr(level) for level in column.levels
-    )
+    low, high = map(label, column.levels)
     return f"{column.name} = {high} counts as {meaning}, against {low}."
 
 

@@ -1,6 +1,6 @@
 """Put the estimate, the role posterior and the diagnostics together into one honest answer."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import hypot, inf, isfinite, sqrt
@@ -14,7 +14,6 @@ from pyro_cocoiv.estimators.linear import two_stage_least_squares
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.estimators.response import Response, straighten
 from pyro_cocoiv.identification import Identification
-from pyro_cocoiv.linalg import residual
 from pyro_cocoiv.results.effect import Effect, Rival
 from pyro_cocoiv.results.instruments import Instruments, Using
 from pyro_cocoiv.roles.posterior import Explanation, RolePosterior
@@ -24,6 +23,7 @@ _CONTRADICTED = 0.001
 _SPANNED = 0.02
 _MAX_DRIFT = 3.0
 _MAX_TERM_RIVALS = 6
+_STRONG_TERM = 10
 _EVERYTHING = (-inf, inf)
 
 
@@ -58,7 +58,7 @@ def unchecked(problem: Problem, estimate: Estimate, schema: Schema) -> Effect:
 
 def instrument_spread(problem: Problem, schema: Schema) -> float:
     """How far one standard deviation of the combined instrument moves the treatment."""
-    return float((problem.x - residual(problem.x, problem.z)).std() * schema.treatment.scale)
+    return float(np.sqrt(np.mean(problem.moved**2)) * schema.treatment.scale)
 
 
 class Assessment:
@@ -68,7 +68,7 @@ class Assessment:
         self.found, self.instruments, self.study = found, instruments, instruments.design.study
         self.problem = instruments.problem("terms" if instruments.weak else using)
         self.response = Response(self.problem, found.curvature)
-        self.terms = straighten(instruments.design.problem(self.study.y), found.curvature)
+        self.terms = straighten(instruments.design.problem(), found.curvature)
         self.moments = Moments(self.terms)
         self.overidentification = self.moments.overidentification()
 
@@ -81,11 +81,14 @@ class Assessment:
         """The verdict on an estimate from these instruments."""
         conditional = self._conditional_set(estimate)
         doubts, rivals, spans = self._failed_tests(hull(conditional))
-        pieces = conditional
+        pieces, probability = conditional, None
         if not self.study.instruments:
             roles = self.found.roles
             leading, *others = roles.explanations
-            pieces = _widened(conditional, estimate.value, leading)
+            pieces, probability = (
+                _widened(conditional, estimate.value, leading),
+                leading.probability,
+            )
             rivals += [self._rival(other) for other in others]
             if leading.probability < IDENTIFIED:
                 doubts.insert(0, _undecided(roles))
@@ -104,7 +107,7 @@ class Assessment:
             estimate=estimate.value * unit,
             interval=interval,
             confidence_set=tuple(scaled(piece, unit) for piece in pieces),
-            instruments=self._names(self.found.split),
+            instruments=self.study.names(self.found.split),
             std_error=estimate.std_error * unit,
             conditional_interval=scaled(hull(conditional), unit),
             rivals=tuple(
@@ -113,6 +116,7 @@ class Assessment:
             ),
             first_stage_f=self.instruments.strength,
             weak=self.instruments.weak,
+            probability=probability,
             overidentification=self.overidentification,
             breakdown=_breakdown(interval, instrument_spread(self.problem, schema)),
         )
@@ -153,19 +157,19 @@ class Assessment:
     def _term_by_term(self) -> list[Rival]:
         """The lowest and highest effects from a single strong direction of an instrument term."""
         design, rivals = self.instruments.design, []
-        problem = replace(self.terms, controls=self.terms.basis)
         for term in (term for term in design.terms if term.columns & design.split):
-            for column in residual(term.recipe(self.study.d), self.terms.basis).T:
-                strength = (column @ self.terms.x) ** 2 / (column @ column + 1e-12)
-                if strength > 10 * self.terms.x.var():
-                    alone = two_stage_least_squares(replace(problem, instruments=column[:, None]))
-                    rivals.append(self._from_estimate(term.columns, alone))
+            values = term.recipe(self.study.d)
+            for column, novel in zip(values.T, self.terms.partial(values).T, strict=True):
+                strength = (novel @ self.terms.x) ** 2 / (novel @ novel + 1e-12)
+                if strength > _STRONG_TERM * self.terms.x.var():
+                    alone = replace(self.terms, instruments=column[:, None])
+                    rivals.append(self._from_estimate(term.columns, two_stage_least_squares(alone)))
         rivals.sort(key=lambda rival: rival.estimate)
         del rivals[_MAX_TERM_RIVALS // 2 : -_MAX_TERM_RIVALS // 2]
         return rivals
 
     def _support(self) -> str:
-        names = listed(self._names(self.found.split))
+        names = listed(self.study.names(self.found.split))
         if self.study.instruments:
             test = self.overidentification
             if test is None:
@@ -173,7 +177,7 @@ class Assessment:
                     f"You declared {names}, and with one term there is nothing to test it against."
                 )
             if test.p_value < 0.05:
-                return f"You declared {names}. The data cast some doubt on that (p = {test.p_value:.2g})."
+                return f"You declared {names}. Their terms agree poorly (p = {test.p_value:.2g})."
             return f"You declared {names}, and the data do not contradict that."
         leading = self.found.roles.explanations[0]
         if leading.sources > 1:
@@ -184,21 +188,19 @@ class Assessment:
         )
 
     def _rival(self, explanation: Explanation) -> Rival:
-        names, interval = self._names(explanation.instruments), self._shifted(explanation.interval)
+        names, interval = (
+            self.study.names(explanation.instruments),
+            self._shifted(explanation.interval),
+        )
         return Rival(names, explanation.probability, explanation.estimate + self._bend, interval)
 
     def _from_estimate(self, columns: frozenset[int], slope: Estimate) -> Rival:
         return Rival(
-            self._names(columns), None, slope.value + self._bend, self._shifted(slope.interval)
+            self.study.names(columns), None, slope.value + self._bend, self._shifted(slope.interval)
         )
 
     def _shifted(self, slopes: Interval) -> Interval:
         return slopes[0] + self._bend, slopes[1] + self._bend
-
-    def _names(self, columns: frozenset[int]) -> tuple[Hashable, ...]:
-        names = self.study.schema.names
-        chosen = {names[position] for position in columns}
-        return tuple(name for name in self.study.covariates if name in chosen)
 
 
 def _undecided(roles: RolePosterior) -> str:

@@ -11,9 +11,7 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.linalg import (
     Array,
     Indices,
-    basis_with_intercept,
     orthonormal,
-    residual,
     standardized,
 )
 
@@ -53,16 +51,18 @@ def find_dependence(study: Study) -> Dependence:
     free = [j for j in range(len(study.schema.covariates)) if j not in study.controls]
     if not free:
         return Dependence(np.empty((0, 0)), np.empty(0, dtype=np.intp), ())
-    given = basis_with_intercept(study.d[:, study.schema.features(study.controls)])
+    sample = study.sample
+    given = sample.basis(study.d[:, study.schema.features(study.controls)])
     scores, shapes = [], []
     for column in free:
-        own = residual(_normal_scores(study, column), given)
+        own = sample.partial(_normal_scores(study, column), given)
         scores.append(orthonormal(own))
         if study.schema.covariates[column].kind == "continuous":
             # A column and its square are uncorrelated, yet one cannot vouch for the other.
-            own = np.column_stack([own, np.abs(own[:, 0])])
-        shapes.append(orthonormal(residual(own, given)))
-    groups = _split(_links(shapes), np.arange(len(free)))
+            own = np.column_stack([own, sample.partial(np.abs(own[:, 0]) / sample.root, given)])
+        shapes.append(orthonormal(own))
+    effective_rows = (study.rows - sample.absorbed_dof + 1) / np.mean(sample.root**4)
+    groups = _split(_links(shapes, effective_rows), np.arange(len(free)))
     blocks = sorted(tuple(free[j] for j in sorted(group)) for group in groups)
     joined = np.hstack(scores)
     # A monotone transform of another column has the same scores; the ridge keeps that finite.
@@ -78,7 +78,7 @@ def _normal_scores(study: Study, column: int) -> Array:
     return standardized(features)
 
 
-def _links(shapes: Sequence[Array]) -> Array:
+def _links(shapes: Sequence[Array], effective_rows: float) -> Array:
     """The summed squared correlations of each pair of columns, or zero where that is chance."""
     joined, count = np.hstack(shapes), len(shapes)
     rows, widths = len(joined), np.array([block.shape[1] for block in shapes])
@@ -86,7 +86,7 @@ def _links(shapes: Sequence[Array]) -> Array:
     shared = membership.T @ (joined.T @ joined / rows) ** 2 @ membership
     dof, position = np.unique(np.outer(widths, widths).clip(min=1), return_inverse=True)
     critical = stats.chi2.isf(_FALSE_LINK_RATE / max(1, count * (count - 1) // 2), dof)
-    noise = critical[position].reshape(shared.shape) / rows
+    noise = critical[position].reshape(shared.shape) / effective_rows
     links = np.where(shared > np.maximum(noise, _MIN_CORRELATION**2), shared, 0.0)
     np.fill_diagonal(links, 0.0)
     return links

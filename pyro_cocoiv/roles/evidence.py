@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.linalg import Array, Indices, Mask
 from pyro_cocoiv.roles.reduced_form import ReducedForm
 
 # Scale mixtures, as (values, prior weights).
@@ -50,7 +50,7 @@ class Evidence:
             self._cache[key] = self._log_likelihood(valid[self._owner])
         return self._cache[key]
 
-    def _log_likelihood(self, valid: Array) -> Array:
+    def _log_likelihood(self, valid: Mask) -> Array:
         size, bias = len(valid), self.bias
         # Noise in the first stage enters in proportion to the bias. The covariance is exact at
         # each side's own best bias, and is rescaled from there for the instruments.
@@ -86,7 +86,7 @@ class Evidence:
         return total - valid.sum() * np.log(stretch)
 
     @staticmethod
-    def _plausible(gram: Array, log_weight: Array, loadings: Array) -> Array:
+    def _plausible(gram: Array, log_weight: Array, loadings: Array) -> Mask:
         """The generic scales that matter somewhere on a coarse grid; the rest only cost time."""
         coarse = loadings[:, :: max(1, loadings.shape[1] // 24)]
         projected = gram @ coarse
@@ -95,7 +95,7 @@ class Evidence:
         fit += log_weight[:, None] - 0.5 * np.log(precision)
         return (fit > fit.max(axis=0) - 10).any(axis=1)
 
-    def _own_bias(self, side: Array) -> float:
+    def _own_bias(self, side: Mask) -> float:
         """The bias that best explains one side's terms alone, drawn to zero if they are weak."""
         chosen = np.flatnonzero(side)
         treatment = self._treatment[chosen]
@@ -103,7 +103,7 @@ class Evidence:
         return float(-weights @ self._outcome[chosen] / (weights @ treatment + 1))
 
 
-def _generic_prior(linear: Array, widths: Array) -> tuple[Array, Array]:
+def _generic_prior(linear: Mask, widths: Indices) -> tuple[Array, Array]:
     """The variance of each direct effect under each generic scale, and the scales' log weights."""
     shares = _NONLINEAR_SHARE if linear.any() and not linear.all() else _NONLINEAR_SHARE[:1]
     spread = np.where(linear, 1.0, shares[:, None] ** 2) / widths

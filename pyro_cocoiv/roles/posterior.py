@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.linalg import Array, Mask
 from pyro_cocoiv.roles.blocks import Dependence
 from pyro_cocoiv.roles.reduced_form import reduced_form
 from pyro_cocoiv.roles.search import Joint, Search
@@ -141,7 +141,7 @@ def _explanations(search: Search, joint: Joint) -> tuple[Explanation, ...]:
     return tuple(e for e in explanations[:_MAX_EXPLANATIONS] if e.probability >= _NEGLIGIBLE)
 
 
-def _likeliest_split(joint: Joint, biases: Array) -> Split:
+def _likeliest_split(joint: Joint, biases: Mask) -> Split:
     """Each group's likeliest split at these biases, with at least one instrument overall."""
     total = joint.some[biases].sum()
     best, margins = [], []

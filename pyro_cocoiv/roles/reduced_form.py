@@ -16,8 +16,7 @@ from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.linalg import (
     Array,
     Indices,
-    basis_with_intercept,
-    cluster_sums,
+    new_directions,
     orthonormal,
     residual,
     side_by_side,
@@ -92,18 +91,18 @@ class ReducedForm:
 
 
 def reduced_form(study: Study, terms: Sequence[Term], y: Array) -> ReducedForm:
-    """Regress the treatment and ``y`` on the terms."""
+    """Regress the treatment and ``y`` on the terms, of which the linear ones come first."""
     blocks = _distinct_blocks(study, terms)
     design = np.hstack(blocks)
     rows, width = design.shape
     weights = whitener(design.T @ design / rows)
     inverse = weights @ weights.T / rows
-    targets = np.column_stack([study.x - study.x.mean(), y - y.mean()])
+    targets = study.sample.within(np.column_stack([study.x, y]))
     coefficients = inverse @ (design.T @ targets)
     v, error = (targets - design @ coefficients).T
     slope = float(v @ error / (v @ v))
     error = error - slope * v
-    dof = rows - width - 1
+    dof = rows - width - study.sample.absorbed_dof
     sigma_v, sigma_error = np.sqrt(v @ v / dof), np.sqrt(error @ error / dof)
     noise = np.array([sigma_v, sigma_error]) / targets.std(axis=0)
     if noise.min() < 1e-7:
@@ -111,8 +110,8 @@ def reduced_form(study: Study, terms: Sequence[Term], y: Array) -> ReducedForm:
         raise InputError(f"The other columns determine {exact.name!r} exactly, with no noise.")
 
     influence = design @ inverse
-    scores = np.hstack([influence * (e / e.std())[:, None] for e in (error, v)])
-    scores = cluster_sums(scores, study.clusters)
+    scores = np.hstack([influence * e[:, None] for e in (error / error.std(), v / v.std())])
+    scores = study.sample.sums(scores)
     return ReducedForm(
         terms=tuple(terms),
         term=np.repeat(np.arange(len(terms)), [block.shape[1] for block in blocks]),
@@ -132,22 +131,31 @@ def _distinct_blocks(study: Study, terms: Sequence[Term]) -> list[Array]:
     Removing other covariates' terms too would move a control's direct effect onto an instrument.
     They only decide which directions are dropped as duplicates.
     """
-    blocks: list[Array] = []
-    linear = [term.recipe(study.d) for term in terms if term.linear]
-    span = basis_with_intercept(np.hstack(linear))
-    for term in terms:
-        if term.linear:
-            blocks.append(linear[len(blocks)])
-            continue
+    sample = study.sample
+    blocks = _distinct_linear_blocks(study, [term for term in terms if term.linear])
+    span = orthonormal(np.hstack(blocks))
+    for term in terms[len(blocks) :]:
         parents = [b for b, t in zip(blocks, terms, strict=False) if t.columns <= term.columns]
-        own = residual(
-            term.recipe(study.d), basis_with_intercept(side_by_side(parents, study.rows))
-        )
-        own = orthonormal(own, NEW_VARIANCE)
+        simpler = orthonormal(side_by_side(parents, study.rows))
+        own = orthonormal(sample.partial(term.recipe(study.d), simpler), NEW_VARIANCE)
         novel = residual(own, span)
         directions = whitener(novel.T @ novel / study.rows, 100 * NEW_VARIANCE)
         blocks.append(own @ (directions / np.linalg.norm(directions, axis=0)))
         span = np.hstack([span, novel @ directions])
+    return blocks
+
+
+def _distinct_linear_blocks(study: Study, terms: Sequence[Term]) -> list[Array]:
+    """Columns can overlap in part, as nested categories and shared gaps do. Controls keep it."""
+    blocks = [term.recipe(study.d) for term in terms]
+    joined = study.sample.within(np.hstack(blocks))
+    edges = np.cumsum([block.shape[1] for block in blocks])[:-1]
+    places = np.split(np.arange(joined.shape[1]), edges)
+    order = sorted(range(len(terms)), key=lambda i: not terms[i].columns <= study.controls)
+    kept = new_directions(joined.T @ joined / study.rows, [places[i] for i in order])
+    for position, directions in zip(order, kept, strict=True):
+        block = joined[:, places[position]]
+        blocks[position] = block if directions.shape[1] == block.shape[1] else block @ directions
     return blocks
 
 

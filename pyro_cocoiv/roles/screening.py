@@ -10,10 +10,8 @@ from scipy import stats
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.linalg import (
     Array,
-    basis_with_intercept,
     orthonormal,
     residual,
-    score_statistic,
     side_by_side,
     standardized,
 )
@@ -73,9 +71,9 @@ class _Screen:
 
     def __init__(self, study: Study, y: Array, terms: Sequence[Term]) -> None:
         self.study = study
-        self.basis = basis_with_intercept(evaluate(terms, study.d))
+        self.basis = study.sample.basis(evaluate(terms, study.d))
         targets = standardized(np.column_stack([study.x, y]))
-        self.errors = orthonormal(residual(targets, self.basis), 1e-14)
+        self.errors = orthonormal(self._novel(targets), 1e-14)
 
     def admit(self, candidates: Sequence[Term], tests: int) -> list[Term]:
         """Forward selection at a Bonferroni level, strongest first, as far as the rows allow.
@@ -88,15 +86,15 @@ class _Screen:
         for start in range(0, len(candidates), _BATCH):
             blocks = [term.recipe(self.study.d) for term in candidates[start : start + _BATCH]]
             edges = np.cumsum([block.shape[1] for block in blocks])[:-1]
-            novel = np.hsplit(residual(np.hstack(blocks), self.basis), edges)
+            novel = np.hsplit(self._novel(np.hstack(blocks)), edges)
             log_p += [self._log_p(orthonormal(block, NEW_VARIANCE)) for block in novel]
         admitted: list[Term] = []
         for position in np.argsort(log_p, kind="stable"):
             if log_p[position] > level or len(admitted) == _MAX_TERMS:
                 break
             term = candidates[position]
-            block = orthonormal(residual(term.recipe(self.study.d), self.basis), NEW_VARIANCE)
-            width = self.basis.shape[1] + block.shape[1]
+            block = orthonormal(self._novel(term.recipe(self.study.d)), NEW_VARIANCE)
+            width = 1 + self.basis.shape[1] + block.shape[1]
             if width * _ROWS_PER_FEATURE <= self.study.rows and self._log_p(block) < level:
                 admitted.append(term)
                 self.basis = np.hstack([self.basis, block])
@@ -113,17 +111,21 @@ class _Screen:
         if len(values) <= _FEW_COLUMNS:
             return pairs
         joined = np.hstack(list(values.values()))
-        squares = sum(((joined * error[:, None]).T @ joined) ** 2 for error in self.errors.T)
+        errors = self.errors.T * self.study.sample.root
+        squares = sum(((joined * error[:, None]).T @ joined) ** 2 for error in errors)
         starts = np.cumsum([0, *widths.values()])[:-1]
         strength = np.maximum.reduceat(np.maximum.reduceat(squares, starts, 0), starts, 1)
         place = {j: position for position, j in enumerate(values)}
         pairs.sort(key=lambda pair: -strength[place[pair[0]], place[pair[1]]])
         return pairs[: 2 * _MAX_TERMS]
 
+    def _novel(self, values: Array) -> Array:
+        return self.study.sample.partial(values, self.basis)
+
     def _log_p(self, novel: Array) -> float:
         if not novel.shape[1] or not self.errors.shape[1]:
             return 0.0
         scores = np.hstack([novel * error[:, None] for error in self.errors.T])
-        statistic, rank = score_statistic(scores, self.study.clusters)
+        statistic, rank = self.study.sample.score_statistic(scores)
         # The tail underflows for very strong terms; the statistic then keeps them in order.
         return max(float(stats.chi2.logsf(statistic, rank)), -statistic)

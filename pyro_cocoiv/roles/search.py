@@ -224,7 +224,7 @@ def _starts(group: Group, form: ReducedForm) -> Iterator[Split]:
     candidates = frozenset().union(*(source.candidates for source in group.sources))
     columns, places = [], []
     for position, term in enumerate(form.terms):
-        if term.linear and term.columns <= candidates:
+        if term.linear and term.columns <= candidates and position in form.term:
             columns.append(min(term.columns))
             own = form.positions([position])
             places.append(own[np.abs(form.treatment[own]).argmax()])

@@ -62,7 +62,7 @@ class Polynomial:
     def __call__(self, d: Array) -> Array:
         ranks = np.interp(d[:, self.feature], self.values, self.ranks)
         unit_variance = np.sqrt(2 * np.arange(1, self.degree + 1) + 1)
-        return legvander(ranks, self.degree)[:, 1:] * unit_variance
+        return np.multiply(legvander(ranks, self.degree)[:, 1:], unit_variance, dtype=np.float64)
 
 
 @dataclass(frozen=True)

@@ -72,17 +72,23 @@ def sample_sites(trace: Trace) -> Iterator[tuple[str, Any]]:
             yield name, site
 
 
+def values_of(trace: Trace) -> dict[str, Tensor]:
+    """The value at each of a trace's sample sites."""
+    return {name: site["value"] for name, site in sample_sites(trace)}
+
+
 def log_ratios(model_trace: Trace, guide_trace: Trace) -> Iterator[tuple[str, Tensor, Any]]:
     """Unscaled log p − log q by site, each with the site's scale.
 
     Sites that depend on an enumerated one are summed over it together, and share one name.
     """
-    ratios, scales = {}, {}
-    enumerated: dict[str, Tensor] = {}
-    for name, site in sample_sites(model_trace):
+    ratios: Terms = {}
+    enumerated: Terms = {}
+    scales, sites = {}, dict(sample_sites(model_trace))
+    for name, site in sites.items():
         log_prob, scales[name] = _log_prob(site), site["scale"]
         (enumerated if log_prob.dim() > 1 else ratios)[name] = log_prob
-    tied = [name for name in enumerated if "enumerate" not in model_trace.nodes[name]["infer"]]
+    tied = [name for name in enumerated if "enumerate" not in sites[name]["infer"]]
     label = "+".join(tied or enumerated)
     if enumerated:
         joint = sum(enumerated.values(), torch.zeros(()))
@@ -111,7 +117,8 @@ def negative_elbo(model: Model, guide: Guide, batch: Batch) -> Terms:
 def stock_elbo(model: Model, guide: Guide, batch: Batch) -> Terms:
     """The same objective by Pyro's own estimator, for guides that cannot be reparameterised."""
     elbo = TraceEnum_ELBO(max_plate_nesting=1, strict_enumeration_warning=False)
-    loss = elbo.differentiable_loss(model.forward, guide.forward, *batch)
+    estimate = elbo.differentiable_loss if torch.is_grad_enabled() else elbo.loss
+    loss = torch.as_tensor(estimate(model.forward, guide.forward, *batch), device=batch.d.device)
     return {"elbo": loss / (batch.total or len(batch.d))}
 
 

@@ -9,13 +9,15 @@ from typing import Any
 
 import pyro
 import torch
+from pyro import poutine
 from pyro.infer import SVI
 from pyro.optim import PyroOptim
 from torch import Tensor, nn
 
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
-from pyro_cocoiv.training.elbo import Batch, Objective, Terms
+from pyro_cocoiv.training.batches import Stacked
+from pyro_cocoiv.training.elbo import Batch, Objective, Terms, values_of
 
 _MAX_GRADIENT_NORM = 10.0
 
@@ -29,6 +31,11 @@ class Pair(nn.Module):
 
     def forward(self, objective: Objective, batch: Batch) -> Terms:
         return objective(self.model, self.guide, batch)
+
+    def draw(self, d: Tensor) -> tuple[Tensor, Tensor]:
+        """One posterior draw of (z, c) for each row."""
+        values = values_of(poutine.trace(self.guide.forward).get_trace(d))
+        return values["z"], values["c"]
 
 
 class Ensemble:
@@ -44,7 +51,7 @@ class Ensemble:
         self._sizes = [shape.numel() for shape in self._shapes.values()]
         self.vectorized = False
 
-    def try_vectorizing(self, objective: Objective, batch: Batch) -> None:
+    def try_vectorizing(self, objective: Objective, batch: Stacked) -> None:
         """Use ``vmap`` if the pairs differ in their weights alone and the model allows it."""
         first, *others = (_fixed(pair) for pair in self.pairs)
         self.vectorized = bool(others) and all(
@@ -57,8 +64,8 @@ class Ensemble:
             # vmap refuses branches on data and running statistics. The loop takes anything.
             self.vectorized = False
 
-    def terms(self, objective: Objective, batch: Batch) -> Terms:
-        """Each pair's loss terms. Every tensor in ``batch`` has a leading axis of pairs."""
+    def terms(self, objective: Objective, batch: Stacked) -> Terms:
+        """Each pair's loss terms."""
 
         def one(pair: Pair, weights: Tensor, d: Tensor, x: Tensor, y: Tensor) -> Terms:
             pieces = zip(self._shapes.items(), weights.split(self._sizes), strict=True)
@@ -111,7 +118,7 @@ class Stepper:
         self.svi = SVI(pair.model, pair.guide, optimizer, self._loss, self._loss_and_grads)
         self._seen: list[Terms] = []
 
-    def step(self, batch: Batch, learning_rate: float) -> None:
+    def step(self, batch: Stacked, learning_rate: float) -> None:
         """One step for every pair."""
         self.optimizer.inner.param_groups[0]["lr"] = learning_rate
         self.svi.step(batch)
@@ -121,14 +128,14 @@ class Stepper:
         seen, self._seen = self._seen, []
         return {name: torch.stack([terms[name] for terms in seen]).mean(0) for name in seen[0]}
 
-    def _loss(self, model: Model, guide: Guide, batch: Batch) -> Tensor:
+    def _loss(self, model: Model, guide: Guide, batch: Stacked) -> Tensor:
         # SVI optimises the parameters that it sees declared during a step.
         pyro.param("weights", self.ensemble.weights)
         terms = self.ensemble.terms(self.objective, batch)
         self._seen.append({name: term.detach() for name, term in terms.items()})
         return torch.stack(list(terms.values())).sum()
 
-    def _loss_and_grads(self, model: Model, guide: Guide, batch: Batch) -> float:
+    def _loss_and_grads(self, model: Model, guide: Guide, batch: Stacked) -> float:
         self._loss(model, guide, batch).backward()
         # Reading the loss would make the host wait for the device; it is read once an epoch.
         return 0.0

@@ -1,60 +1,24 @@
 """Pretraining, mixture initialisation and SVI, with a schedule and early stopping."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 import torch
-from pyro import poutine
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from pyro_cocoiv.errors import TrainingError
-from pyro_cocoiv.linalg import Indices
 from pyro_cocoiv.settings import Settings
-from pyro_cocoiv.training.elbo import AtMeans, Batch, Objective, Terms, reconstruction
+from pyro_cocoiv.training.batches import Batches, Rows
+from pyro_cocoiv.training.checkpoint import Checkpoint
+from pyro_cocoiv.training.elbo import AtMeans, Terms, reconstruction
 from pyro_cocoiv.training.ensemble import Ensemble, Optimizer, Pair, Stepper
 from pyro_cocoiv.training.sites import choose_objective
 
 _WARM_UP = 0.15
 _INITIALISATION_ROWS = 5000
-
-
-@dataclass(frozen=True)
-class Rows:
-    """The rows that each pair trains on, and those that it holds out to decide when to stop."""
-
-    training: Sequence[Indices]
-    stopping: Sequence[Indices] | None = None
-
-
-def train(
-    pairs: Sequence[Pair], data: Sequence[Tensor], rows: Rows, progress: bool
-) -> pd.DataFrame:
-    """Train the pairs in place on (d, treatment, outcome), and return the history.
-
-    Call it inside :func:`isolated`. With held-out rows, each pair ends at its best epoch.
-    """
-    settings = pairs[0].model.spec.settings
-    batches = _Batches(data, rows.training, settings)
-    example = batches.take([own[: batches.size] for own in rows.training])
-    objective = choose_objective(
-        pairs[0].model, pairs[0].guide, Batch(*(t[0] for t in example[:3]))
-    )
-    ensemble = Ensemble(pairs)
-    ensemble.try_vectorizing(objective, example)
-    epochs = settings.pretrain_epochs + settings.epochs
-    with tqdm(total=epochs, desc="Training", unit="epoch", disable=not progress) as bar:
-        _pretrain(ensemble, batches, settings, bar)
-        for pair, own in zip(pairs, rows.training, strict=True):
-            _initialize(pair, data[0][own[:_INITIALISATION_ROWS]])
-        held_out = None if rows.stopping is None else batches.take(rows.stopping)
-        history = _optimize(ensemble, objective, batches, held_out, bar)
-    ensemble.release()
-    for pair in pairs:
-        pair.eval()
-    return history
 
 
 def learning_rate(settings: Settings, epoch: float) -> float:
@@ -67,105 +31,124 @@ def learning_rate(settings: Settings, epoch: float) -> float:
     return settings.learning_rate * (1 + math.cos(math.pi * (done - _WARM_UP) / (1 - _WARM_UP))) / 2
 
 
-class _Batches:
-    """Shuffled minibatches of equal size for every pair, stacked on a leading axis."""
+class Training:
+    """Trains some pairs in place. Use it inside :func:`isolated`.
 
-    def __init__(self, data: Sequence[Tensor], rows: Sequence[Indices], settings: Settings) -> None:
-        self.data = data
-        self.rows = [torch.as_tensor(own, device=data[0].device) for own in rows]
-        self.total = min(map(len, rows))
-        self.size = min(settings.batch_size, self.total)
-        self.steps = settings.epoch_steps or math.ceil(self.total / self.size)
-        # A correlation over a few leftover rows is noise, so only the paper's epochs keep them.
-        self._smallest = 1 if settings.epoch_steps is None else self.size
-        self._stream = self._shuffled()
+    ``data`` is d (rows, features), then the treatment and the outcome (pairs, rows). With rows
+    held out for stopping, each pair ends at its best epoch.
+    """
 
-    def take(self, rows: Sequence[Indices]) -> Batch:
-        size = min(map(len, rows))
-        index = torch.stack([torch.as_tensor(own[:size]) for own in rows])
-        return self._gather(index.to(self.data[0].device))
+    def __init__(self, pairs: Sequence[Pair], data: Sequence[Tensor], rows: Rows) -> None:
+        self.pairs, self.settings = pairs, pairs[0].model.spec.settings
+        self.batches = Batches(data, rows, self.settings)
+        self.held_out = None if rows.stopping is None else self.batches.take(rows.stopping)
+        example = self.batches.take([own[: self.batches.size] for own in rows.training])
+        self.objective = choose_objective(pairs[0].model, pairs[0].guide, example.of_pair(0))
+        self.ensemble = Ensemble(pairs)
+        self.ensemble.try_vectorizing(self.objective, example)
+        self.weights = self.ensemble.weights.detach()
+        self.optimizer = self._optimizer(self.settings.weight_decay)
+        self.best_weights = self.weights.clone()
+        self.best = torch.full_like(self.weights[:, 0], math.inf)
+        self.waited = torch.zeros_like(self.best)
+        self.records: list[dict[str, list[float]]] = []
 
-    def epoch(self) -> Iterator[Batch]:
-        return (self._gather(next(self._stream)) for _ in range(self.steps))
+    def run(self, progress: bool, checkpoint: Checkpoint | None) -> pd.DataFrame:
+        """Train to the end, from the checkpoint if it has a state, and return the history."""
+        settings, saved = self.settings, checkpoint.restore() if checkpoint else None
+        total = settings.pretrain_epochs + settings.epochs
+        with tqdm(total=total, desc="Training", unit="epoch", disable=not progress) as bar:
+            if saved is None:
+                self._pretrain(bar)
+            else:
+                self._resume(saved)
+                bar.update(settings.pretrain_epochs + len(self.records))
+            while not self._finished():
+                self._epoch()
+                if checkpoint:
+                    checkpoint.save(self._state, last=self._finished())
+                bar.set_postfix(loss=f"{self.records[-1]['loss'][0]:.3f}", refresh=False)
+                bar.update()
+        if self.held_out is not None:
+            self.weights.copy_(self.best_weights)
+        self.ensemble.release()
+        self._set_training(False)
+        epochs = {number: pd.DataFrame(terms) for number, terms in enumerate(self.records, 1)}
+        return pd.concat(epochs, names=["epoch", "fold"]).swaplevel().sort_index()
 
-    def _gather(self, index: Tensor) -> Batch:
-        d, treatment, outcome = (values[index] for values in self.data)
-        return Batch(d, treatment, outcome, self.total)
+    def _pretrain(self, bar: tqdm) -> None:
+        settings = self.settings
+        stepper = Stepper(self.ensemble, self._optimizer(0.0), reconstruction)
+        rate = 2 * settings.learning_rate if settings.published else settings.learning_rate / 4
+        for _ in range(settings.pretrain_epochs):
+            for batch in self.batches.epoch():
+                stepper.step(batch, rate)
+            _require_finite(stepper.mean_terms(), "pretraining")
+            bar.update()
+        for pair, rows in zip(self.pairs, self.batches.rows.training, strict=True):
+            with torch.no_grad():
+                with AtMeans():
+                    z, c = pair.draw(self.batches.d[rows[:_INITIALISATION_ROWS]])
+                _require_finite({"z": z, "c": c}, "pretraining")
+                pair.model.initialize(z, c)
 
-    def _shuffled(self) -> Iterator[Tensor]:
-        while True:
-            orders = [own[torch.randperm(len(own))[: self.total]] for own in self.rows]
-            chunks = torch.stack(orders).split(self.size, dim=1)
-            yield from (chunk for chunk in chunks if chunk.shape[1] >= self._smallest)
-
-
-def _pretrain(ensemble: Ensemble, batches: _Batches, settings: Settings, bar: tqdm) -> None:
-    stepper = Stepper(
-        ensemble, Optimizer(ensemble.weights, 0.0, settings.published), reconstruction
-    )
-    rate = 2 * settings.learning_rate if settings.published else settings.learning_rate / 4
-    for _ in range(settings.pretrain_epochs):
-        for batch in batches.epoch():
-            stepper.step(batch, rate)
-        _require_finite(stepper.mean_terms(), "pretraining")
-        bar.update()
-
-
-@torch.no_grad()
-def _initialize(pair: Pair, d: Tensor) -> None:
-    with AtMeans():
-        sites = poutine.trace(pair.guide.forward).get_trace(d).nodes
-    codes = {name: sites[name]["value"] for name in ("z", "c")}
-    _require_finite(codes, "pretraining")
-    pair.model.initialize(**codes)
-
-
-def _optimize(
-    ensemble: Ensemble, objective: Objective, batches: _Batches, held_out: Batch | None, bar: tqdm
-) -> pd.DataFrame:
-    settings = ensemble.pairs[0].model.spec.settings
-    optimizer = Optimizer(ensemble.weights, settings.weight_decay, settings.published)
-    stepper = Stepper(ensemble, optimizer, objective)
-    weights = ensemble.weights.detach()
-    best_weights, best = weights.clone(), torch.full_like(weights[:, 0], math.inf)
-    waited = torch.zeros_like(best)
-    records = []
-    for epoch in range(settings.epochs):
-        for step, batch in enumerate(batches.epoch()):
-            stepper.step(batch, learning_rate(settings, epoch + step / batches.steps))
+    def _epoch(self) -> None:
+        epoch, stepper = len(self.records), Stepper(self.ensemble, self.optimizer, self.objective)
+        for step, batch in enumerate(self.batches.epoch()):
+            stepper.step(batch, learning_rate(self.settings, epoch + step / self.batches.steps))
         terms = stepper.mean_terms()
         score = terms["loss"] = torch.stack(list(terms.values())).sum(0)
-        if held_out is not None:
-            score = terms["held_out"] = _held_out_loss(ensemble, objective, held_out)
-        _require_finite({**terms, "weights": weights}, f"epoch {epoch + 1}")
-        records.append(pd.DataFrame({name: values.tolist() for name, values in terms.items()}))
+        if self.held_out is not None:
+            score = terms["held_out"] = self._held_out_loss()
+        _require_finite({**terms, "weights": self.weights}, f"epoch {epoch + 1}")
+        self.records.append({name: values.tolist() for name, values in terms.items()})
         # A pair that has run out of patience stays stopped, whatever the others do.
-        improved = (score < best) & (waited < settings.patience)
-        best, waited = torch.where(improved, score, best), torch.where(improved, 0, waited + 1)
-        best_weights[improved] = weights[improved]
-        bar.update()
-        bar.set_postfix(loss=f"{terms['loss'].mean():.3f}", refresh=False)
-        if (waited >= settings.patience).all():
-            break
-    if held_out is not None:
-        weights.copy_(best_weights)
-    history = pd.concat(records, keys=range(1, len(records) + 1), names=["epoch", "fold"])
-    return history.swaplevel().sort_index()
+        improved = (score < self.best) & (self.waited < self.settings.patience)
+        self.best = torch.where(improved, score, self.best)
+        self.waited = torch.where(improved, 0, self.waited + 1)
+        self.best_weights[improved] = self.weights[improved]
 
+    @torch.no_grad()
+    def _held_out_loss(self) -> Tensor:
+        """The treatment terms at the posterior means, since those networks make the instruments."""
+        assert self.held_out is not None
+        self._set_training(False)
+        with AtMeans():
+            terms = self.ensemble.terms(self.objective, self.held_out)
+        self._set_training(True)
+        chosen = [term for name, term in terms.items() if name.startswith("treatment_from")]
+        if not chosen or not self.settings.prediction_weight:
+            chosen = list(terms.values())
+        return torch.stack(chosen).sum(0)
 
-@torch.no_grad()
-def _held_out_loss(ensemble: Ensemble, objective: Objective, batch: Batch) -> Tensor:
-    """The treatment terms at the posterior means, since those networks make the instruments."""
-    for pair in ensemble.pairs:
-        pair.eval()
-    with AtMeans():
-        terms = ensemble.terms(objective, batch)
-    for pair in ensemble.pairs:
-        pair.train()
-    chosen = [term for name, term in terms.items() if name.startswith("treatment_from")]
-    if not chosen or not ensemble.pairs[0].model.spec.settings.prediction_weight:
-        chosen = list(terms.values())
-    return torch.stack(chosen).sum(0)
+    def _finished(self) -> bool:
+        out_of_patience = bool((self.waited >= self.settings.patience).all())
+        return out_of_patience or len(self.records) == self.settings.epochs
+
+    def _optimizer(self, weight_decay: float) -> Optimizer:
+        return Optimizer(self.ensemble.weights, weight_decay, self.settings.published)
+
+    def _set_training(self, mode: bool) -> None:
+        for pair in self.pairs:
+            pair.train(mode)
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "pairs": [pair.state_dict() for pair in self.pairs],
+            "optimizer": self.optimizer.inner.state_dict(),
+            "stopping": [self.best_weights, self.best, self.waited],
+            "records": self.records,
+            "pending": [chunk.clone() for chunk in self.batches.pending],
+        }
+
+    def _resume(self, state: dict[str, Any]) -> None:
+        device = self.weights.device
+        for pair, weights in zip(self.pairs, state["pairs"], strict=True):
+            pair.load_state_dict(weights)
+        self.optimizer.inner.load_state_dict(state["optimizer"])
+        self.best_weights, self.best, self.waited = (t.to(device) for t in state["stopping"])
+        self.records = state["records"]
+        self.batches.pending.extend(chunk.to(device) for chunk in state["pending"])
 
 
 def _require_finite(values: Terms, when: str) -> None:

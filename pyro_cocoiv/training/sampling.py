@@ -8,13 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from pyro import poutine
 from torch import Tensor
 
 from pyro_cocoiv.linalg import Array
 from pyro_cocoiv.training.crossfit import Networks
 from pyro_cocoiv.training.elbo import AtMeans
-from pyro_cocoiv.training.ensemble import Pair
 from pyro_cocoiv.training.isolation import isolated
 
 _CHUNK = 8192
@@ -26,12 +24,6 @@ def chunks(rows: int) -> Iterator[slice]:
     return (slice(start, start + _CHUNK) for start in range(0, rows, _CHUNK))
 
 
-def draw_latents(pair: Pair, d: Tensor) -> tuple[Tensor, Tensor]:
-    """One draw of (z, c) for each row."""
-    sites = poutine.trace(pair.guide.forward).get_trace(d).nodes
-    return sites["z"]["value"], sites["c"]["value"]
-
-
 @torch.no_grad()
 def posterior_z(networks: Networks, d: Array, draws: int | None = None) -> Array:
     """The first network's posterior mean of z (rows, z_dim), or draws (draws, rows, z_dim)."""
@@ -40,13 +32,13 @@ def posterior_z(networks: Networks, d: Array, draws: int | None = None) -> Array
         for rows in chunks(len(d)):
             chunk = networks.tensor(d[rows])
             if draws is not None:
-                pieces.append(torch.stack([draw_latents(pair, chunk)[0] for _ in range(draws)]))
+                pieces.append(torch.stack([pair.draw(chunk)[0] for _ in range(draws)]))
                 continue
             # A guide with no closed-form mean still draws, so average over its draws.
             with AtMeans():
-                means = [draw_latents(pair, chunk)[0] for _ in range(2)]
+                means = [pair.draw(chunk)[0] for _ in range(2)]
                 while not torch.equal(*means[:2]) and len(means) < networks.spec.settings.draws:
-                    means.append(draw_latents(pair, chunk)[0])
+                    means.append(pair.draw(chunk)[0])
             pieces.append(torch.stack(means).mean(0))
     return torch.cat(pieces, dim=-2).double().cpu().numpy()
 
@@ -69,11 +61,11 @@ def predictions(networks: Networks, number: int, d: Array, study_d: Array) -> Ar
     """
     pair, draws = networks.pairs[number], networks.spec.settings.draws
     from_z, from_zc = pair.model.treatment_from_z_dist, pair.model.treatment_from_zc_dist
-    reference = study_d[np.flatnonzero(networks.fold != number)]
-    reference = reference[:: len(reference) // _REFERENCE_ROWS + 1]
+    seen = networks.training_rows(number)
+    reference = study_d[seen[:: len(seen) // _REFERENCE_ROWS + 1]]
     pieces = []
     with isolated(networks.seed + number, networks.device):
-        others = draw_latents(pair, networks.tensor(reference))[0]
+        others = pair.draw(networks.tensor(reference))[0]
         # Subtracting z′'s own, known, main effect removes most of the Monte Carlo noise.
         main_effect = from_z(others).mean - from_z(others).mean.mean()
 
@@ -85,7 +77,7 @@ def predictions(networks: Networks, number: int, d: Array, study_d: Array) -> Ar
             chunk = networks.tensor(d[rows])
             total = chunk.new_zeros(len(chunk), 3)
             for _ in range(draws):
-                z, c = draw_latents(pair, chunk)
+                z, c = pair.draw(chunk)
                 # Two separate baselines: shared noise would tie the instrument to the control.
                 total += torch.stack(
                     [from_z(z).mean, from_zc(z, c).mean - baseline(c), baseline(c)], dim=1

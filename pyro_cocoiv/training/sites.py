@@ -31,7 +31,8 @@ def choose_objective(model: Model, guide: Guide, batch: Batch) -> Objective:
         if shapes[0] != shapes[1]:
             wanted, found = (f"batch {tuple(b)} and event {tuple(e)}" for b, e in shapes)
             raise InputError(
-                f"{owner}: site {name!r} has shapes {wanted} in the model, but {found} in the guide."
+                f"{owner}: site {name!r} has shapes {wanted} in the model, "
+                f"but {found} in the guide."
             )
     for name, site in in_model.items():
         shape = tuple(site["fn"].log_prob(site["value"]).shape)

@@ -1,6 +1,7 @@
 import gzip
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from pyro_cocoiv import InputError, read_table
@@ -43,7 +44,7 @@ def test_gzip_and_the_label_none(tmp_path):
     ("content", "message"),
     [
         (b"", "holds no table"),
-        ("a,b,c\n1,é,3\n".encode("cp1252"), "not UTF-8"),
+        ("a,b,c\n1,é,3\n".encode("cp1252"), "not utf-8 text"),
         (b"a,b,c\n1,2,3\n1,2,5,3\n", "Line 3 has 4 cells"),
         (b"a,b,c\n1,2,3\nSource: a survey\n", "Line 3 has 1 cells"),
         (b"a;b;c\n1,234;2;3\n12,500;2;3\n", "may mark decimals or thousands"),
@@ -56,3 +57,53 @@ def test_unreadable_files_name_the_cause(tmp_path, content, message):
         path.write_bytes(content)
     with pytest.raises(InputError, match=message):
         read_table(path)
+
+
+def write_workbook(table, path):
+    with pd.ExcelWriter(path) as writer:
+        pd.DataFrame([["Notes on the survey"]]).to_excel(writer, sheet_name="About")
+        table.to_excel(writer, sheet_name="Data", index=False, startrow=3, startcol=1)
+        writer.sheets["Data"]["A1"] = "Survey, wave 2"
+
+
+WRITERS = {
+    "table.parquet": lambda table, path: table.to_parquet(path),
+    "table.dta": lambda table, path: table.to_stata(path, write_index=False),
+    "labelled.DTA": lambda table, path: table.astype({"region": "category"}).to_stata(
+        path, write_index=False, value_labels={"offer": {0: "withheld", 1: "made"}}
+    ),
+    "table.xlsx": write_workbook,
+    "table.tsv.gz": lambda table, path: table.to_csv(path, sep="\t", index=False),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_study(mixed_table, tmp_path, name):
+    path = tmp_path / name
+    WRITERS[name](mixed_table, path)
+    study, expected = (
+        prepare(read_table(path, ["x", "y"]), "x", "y"),
+        prepare(mixed_table, "x", "y"),
+    )
+    assert study.covariates == expected.covariates
+    np.testing.assert_allclose(study.d, expected.d, atol=1e-12)
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(InputError, match="Cannot read"):
+        read_table(path)
+
+
+def test_options_settle_what_a_file_leaves_open(mixed_table, tmp_path):
+    write_workbook(mixed_table, tmp_path / "two.xlsx")
+    with pytest.raises(InputError, match=r"Choose a sheet.*About, Data"):
+        read_table(tmp_path / "two.xlsx")
+    assert len(read_table(tmp_path / "two.xlsx", sheet="Data")) == len(mixed_table)
+    (tmp_path / "old.csv").write_text("année,b,c\n1930,2,3\n", encoding="utf-16")
+    table = read_table(tmp_path / "old.csv", encoding="utf-16", categorical=["année"])
+    assert list(table["année"].cat.categories) == [1930]
+
+
+def test_a_row_of_totals_is_refused(mixed_table, tmp_path):
+    totals = mixed_table[["x", "y", "income"]].sum().to_frame().T
+    pd.concat([mixed_table, totals]).to_csv(tmp_path / "table.csv", index=False)
+    with pytest.raises(InputError, match="totals"):
+        read_table(tmp_path / "table.csv")

@@ -4,7 +4,7 @@ import pytest
 from linearmodels.iv import IV2SLS
 
 from pyro_cocoiv import CoCoIV, datasets
-from pyro_cocoiv.results.instruments import match_rows
+from pyro_cocoiv.data.matching import match_rows
 
 
 def slope_without_controls(frame, instruments):

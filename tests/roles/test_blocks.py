@@ -82,4 +82,6 @@ def test_hundreds_of_weak_candidates(quick):
     fit = quick().fit(truth.frame, "x", "y")
     effect = fit.effect()
     assert len(set(effect.instruments) & set(truth.instruments)) > 120
-    assert effect.interval[0] < 3 < effect.interval[1] < fit.ols["estimate"]["adjusted"]
+    assert (
+        effect.interval[0] < 3 < effect.interval[1] < fit.comparisons["estimate"]["OLS, adjusted"]
+    )

@@ -8,7 +8,7 @@ import torch
 
 from pyro_cocoiv import CoCoIV, Guide, InputError, Model, Settings, Spec, TrainingError, datasets
 from pyro_cocoiv.data.study import prepare
-from pyro_cocoiv.folds import assign_folds
+from pyro_cocoiv.sample import Sample
 from pyro_cocoiv.settings import PAPER
 from pyro_cocoiv.training.crossfit import fit_networks
 from pyro_cocoiv.training.elbo import Batch, negative_elbo
@@ -46,7 +46,7 @@ def test_no_rows_z_comes_from_a_network_trained_on_it(strong, number):
 
 def test_clusters_stay_whole():
     clusters = np.random.default_rng(0).integers(50, size=1000)
-    fold = pd.Series(assign_folds(1000, clusters, 3, seed=0))
+    fold = pd.Series(Sample(1000, clusters).folds(3, seed=0))
     assert (fold.groupby(clusters).nunique() == 1).all()
     assert set(fold) == {0, 1, 2}
 

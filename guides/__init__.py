@@ -1,0 +1,1 @@
+"""Other posteriors. Each file is one short subclass that uses the public API alone."""

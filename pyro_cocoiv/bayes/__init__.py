@@ -1,0 +1,1 @@
+"""The Bayesian workflow: predictive draws, checks, scores and the ArviZ export."""

@@ -1,0 +1,127 @@
+"""Fit several models or guides over seeds, and score them on the same held-out rows."""
+
+import time
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from tqdm.auto import tqdm
+
+from pyro_cocoiv.cocoiv import CoCoIV
+from pyro_cocoiv.data.grouping import Grouping
+from pyro_cocoiv.data.schema import Table, as_frame
+from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.guide import Guide
+from pyro_cocoiv.model import Model
+
+Row = dict[str, Any]
+
+_HELD_OUT_PARTS = 5
+_LAST_COLUMNS = ["seconds", "failure"]
+
+
+@dataclass(frozen=True)
+class _Question:
+    training: pd.DataFrame
+    held_out: pd.DataFrame
+    arguments: Mapping[str, Any]
+    truth: float | None
+
+
+def compare(
+    frame: Table,
+    treatment: Hashable,
+    outcome: Hashable,
+    *,
+    models: Sequence[type[Model]] | None = None,
+    guides: Sequence[type[Guide]] | None = None,
+    seeds: Sequence[int] = (0,),
+    estimator: CoCoIV | None = None,
+    truth: float | None = None,
+    jobs: int | None = -1,
+    **arguments: Any,
+) -> pd.DataFrame:
+    """One row for each model, guide and seed. A fifth of the rows is held out from all of them.
+
+    Parameters
+    ----------
+    estimator
+        Supplies the settings, and the model or guide that is not being varied.
+    truth
+        The true effect, if known, for the ``error`` column.
+    jobs
+        joblib's ``n_jobs``.
+    **arguments
+        Passed to :meth:`CoCoIV.fit`.
+
+    Returns
+    -------
+    DataFrame
+        The held-out :meth:`Fit.score`, the learned instruments' ``first_stage_f``, the effect
+        and the fit's ``seconds``. A fit that failed has its message under ``failure``.
+    """
+    frame, estimator = as_frame(frame), estimator or CoCoIV()
+    arguments |= {"treatment": treatment, "outcome": outcome}
+    prepare(frame, **arguments)  # Bad input is one error, not a table of failures.
+    held_out = Grouping(arguments.get("cluster")).sample(frame).folds(_HELD_OUT_PARTS, seed=0) == 0
+    question = _Question(frame[~held_out], frame[held_out], arguments, truth)
+    grid = list(product(models or [estimator.model], guides or [estimator.guide], seeds))
+    if not grid:
+        raise InputError("seeds is empty, so there is nothing to compare.")
+    base = {**estimator.get_params(), "progress": False}
+    variants = [CoCoIV(**{**base, "model": m, "guide": g, "seed": s}) for m, g, s in grid]
+    finished = _run_all(variants, question, jobs)
+    rows = dict(tqdm(finished, "Comparing", len(grid), disable=not estimator.progress))
+    table = pd.DataFrame(
+        {"model": model.__name__, "guide": guide.__name__, "seed": seed, **rows[number]}
+        for number, (model, guide, seed) in enumerate(grid)
+    )
+    return table[[*table.columns.drop(_LAST_COLUMNS), *_LAST_COLUMNS]]
+
+
+def _run_all(
+    variants: Sequence[CoCoIV], question: _Question, jobs: int | None
+) -> Iterator[tuple[int, Row]]:
+    """Results as they finish. If a process dies, the rest run one by one to find the cause."""
+    batches, done = [list(range(len(variants)))], set()
+    while batches:
+        numbers = batches.pop()
+        calls = (delayed(_run)(number, variants[number], question) for number in numbers)
+        try:
+            for number, row in Parallel(jobs, return_as="generator_unordered")(calls):
+                done.add(number)
+                yield number, row
+        except BrokenProcessPool:
+            if len(numbers) == 1:
+                yield numbers[0], {"seconds": np.nan, "failure": "Its process died."}
+            else:
+                batches += [[number] for number in numbers if number not in done]
+
+
+def _run(number: int, estimator: CoCoIV, question: _Question) -> tuple[int, Row]:
+    row: Row = {"seconds": np.nan, "failure": None}
+    try:
+        start = time.perf_counter()
+        fit = estimator.fit(question.training, **question.arguments)
+        row["seconds"] = time.perf_counter() - start
+        effect = fit.effect()
+        estimate = np.nan if effect.estimate is None else effect.estimate
+        row |= {
+            "verdict": effect.verdict,
+            "estimate": estimate,
+            "lower": effect.interval[0],
+            "upper": effect.interval[1],
+            "error": np.nan if question.truth is None else abs(estimate - question.truth),
+            "first_stage_f": np.nan if effect.estimate is None else fit.learned_strength,
+        }
+        row |= fit.score(question.held_out).to_dict()
+    except Exception as error:
+        # A user's model can fail in any way, and must not take the other fits with it.
+        row["failure"] = f"{type(error).__name__}: {error}"
+    return number, row

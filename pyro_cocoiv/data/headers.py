@@ -1,0 +1,49 @@
+"""Find the header among a file's first rows, and put its names on the rows below."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from pyro_cocoiv.errors import InputError
+
+LINES_INSPECTED = 60
+
+
+def header_position(head: Sequence[Sequence[str]], known: Sequence[str]) -> int:
+    """The first row that holds all the ``known`` names, or else the first that is mostly full."""
+    for position, cells in enumerate(head):
+        if known and set(known) <= set(cells):
+            return position
+    filled = [sum(map(bool, cells)) for cells in head]
+    if max(filled, default=0) < 2:
+        raise InputError(
+            "The file holds no table. In text, columns need commas, semicolons, tabs or bars "
+            "between them."
+        )
+    # A header may leave the index column unnamed; a title fills far fewer cells.
+    return next(k for k, count in enumerate(filled) if count >= max(2, 0.6 * max(filled)))
+
+
+def named(body: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """The rows under their names, without padding. ``body``'s columns are 0, 1, ..."""
+    body = body.dropna(how="all")
+    kept = [k for k, name in enumerate(names) if name or _holds_data(k, body[k])]
+    labels = [names[k] or f"column {k + 1}" for k in kept]
+    frame = body[kept].set_axis(labels, axis="columns").reset_index(drop=True)
+    _refuse_totals(frame)
+    return frame
+
+
+def _holds_data(position: int, unnamed: pd.Series) -> bool:
+    """Whether a column without a name is more than padding or a saved row index."""
+    return bool(unnamed.notna().any()) and not (position == 0 and unnamed.is_unique)
+
+
+def _refuse_totals(frame: pd.DataFrame) -> None:
+    """A row of sums would be read as one enormous observation."""
+    numbers = frame.select_dtypes("number").astype(float)
+    if len(numbers) > 10 and numbers.shape[1] > 1:
+        last, sums = numbers.iloc[-1], numbers.iloc[:-1].sum()
+        agrees = ((last - sums).abs() <= 1e-3 * sums.abs()) & (last != 0)
+        if agrees.sum() >= max(2, last.count() / 2):
+            raise InputError("The last row holds the totals of the rows above it. Remove it.")

@@ -1,0 +1,23 @@
+"""The sizes that the method can handle. A table past them is refused before any work is done."""
+
+from pyro_cocoiv.errors import InputError
+
+MIN_ROWS = 100
+MIN_CLUSTERS = 20
+MAX_ROWS = 5_000_000
+MAX_FEATURES = 5_000
+MAX_CELLS = 200_000_000
+MAX_LEVELS = 500
+
+
+def refuse_size(rows: int, features: int) -> None:
+    """Refuse a table with too many rows or features, or with no covariates."""
+    if features == 0:
+        raise InputError("The table has no covariates to look for an instrument in.")
+    for count, limit, what in (
+        (rows, MAX_ROWS, "rows"),
+        (features, MAX_FEATURES, "covariate features"),
+        (rows * features, MAX_CELLS, "rows times covariate features"),
+    ):
+        if count > limit:
+            raise InputError(f"The table has {count:,} {what}, and the limit is {limit:,}.")

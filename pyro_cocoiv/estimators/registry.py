@@ -1,0 +1,102 @@
+"""The six estimators by name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.estimators import linear, orthogonal, series
+from pyro_cocoiv.estimators.intervals import Interval
+from pyro_cocoiv.estimators.problem import Estimate, Problem
+from pyro_cocoiv.estimators.series import SeriesCurve
+from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.sample import Sample
+
+
+def _kernel_iv(problem: Problem, seed: int) -> SeriesCurve:
+    from pyro_cocoiv.estimators.kernel import kernel_iv
+
+    return kernel_iv(problem, seed)
+
+
+SLOPES: dict[str, Callable[[Problem, int], Estimate]] = {
+    "2sls": lambda problem, seed: linear.two_stage_least_squares(problem),
+    "gmm": lambda problem, seed: linear.gmm(problem),
+    "dml": orthogonal.dml,
+    "ortho": orthogonal.ortho,
+}
+CURVES: dict[str, Callable[[Problem, int], SeriesCurve]] = {
+    "poly2sls": lambda problem, seed: series.poly2sls(problem),
+    "kernel_iv": _kernel_iv,
+}
+NAMES = (*SLOPES, *CURVES)
+
+
+@dataclass(frozen=True)
+class Result:
+    """An effect with its 95% interval. ``curve(grid)`` gives values and standard errors."""
+
+    estimate: float
+    std_error: float
+    interval: Interval
+    curve: Callable[[Array], tuple[Array, Array]] | None
+
+
+def require_known(name: str) -> None:
+    """Refuse a name that is not an estimator's."""
+    if name not in NAMES:
+        raise InputError(f"estimator must be one of {', '.join(NAMES)}, not {name!r}.")
+
+
+def estimate(
+    estimator: str,
+    *,
+    outcome: ArrayLike,
+    treatment: ArrayLike,
+    instruments: ArrayLike,
+    controls: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    seed: int = 0,
+) -> Result:
+    """Run one estimator on arrays, with an intercept. Rows are matched by position."""
+    require_known(estimator)
+    y = _matrix("outcome", outcome, None, single=True)[:, 0]
+    x = _matrix("treatment", treatment, len(y), single=True)[:, 0]
+    z = _matrix("instruments", instruments, len(y))
+    given = z[:, :0] if controls is None else _matrix("controls", controls, len(y))
+    codes = None
+    if clusters is not None:
+        codes = pd.factorize(np.asarray(clusters).ravel())[0]
+        if len(codes) != len(y) or codes.min() < 0 or codes.max() < 1:
+            raise InputError("clusters needs a label for each row, and more than one label.")
+    scaled = None
+    if weights is not None:
+        scaled = _matrix("weights", weights, len(y), single=True)[:, 0]
+        if scaled.min() <= 0:
+            raise InputError("weights must be positive.")
+        scaled = scaled / scaled.mean()
+    problem = Problem(y, x, z, given, Sample(len(y), codes, scaled))
+    if problem.x.var() <= 1e-12 * x.var():
+        raise InputError("The treatment is constant once the controls are held fixed.")
+    if estimator in SLOPES:
+        found, curve = SLOPES[estimator](problem, seed), None
+    else:
+        fitted = CURVES[estimator](problem, seed)
+        found, curve = fitted.average_derivative(), fitted.curve
+    return Result(found.value, found.std_error, found.interval, curve)
+
+
+def _matrix(name: str, values: ArrayLike, rows: int | None, single: bool = False) -> Array:
+    matrix = np.array(values, dtype=float, ndmin=1)
+    matrix = matrix.reshape(len(matrix), -1)
+    if rows not in (None, len(matrix)) or (single and matrix.shape[1] != 1):
+        raise InputError(
+            f"{name} has shape {np.shape(values)}, which does not fit the other arrays."
+        )
+    if not np.isfinite(matrix).all():
+        raise InputError(f"{name} has missing or infinite values.")
+    return matrix

@@ -1,0 +1,73 @@
+"""Curves that are a weighted sum of features of the treatment, and Poly2SLS as one of them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pyro_cocoiv.estimators.problem import NEW_INSTRUMENT, Estimate, Problem
+from pyro_cocoiv.linalg import Array, orthonormal, standardized
+
+_STEP = 1e-4
+
+
+class SeriesCurve:
+    """h(x) = level + features(x) · θ, for any estimator with θ = operatorᵀ · y."""
+
+    def __init__(
+        self, problem: Problem, features: Callable[[Array], Array], operator: Array
+    ) -> None:
+        self.problem, self._features = problem, features
+        sample, observed = problem.sample, features(problem.treatment)
+        self._coefficients = operator.T @ problem.y
+        untreated = problem.outcome - observed @ self._coefficients
+        influence = operator * problem.partial(untreated)[:, None]
+        self._level = sample.mean(untreated)
+        level_influence = sample.root**2 * (untreated - self._level) / sample.rows
+        level_influence -= influence @ sample.mean(observed)
+        self._covariance = problem.covariance(np.column_stack([level_influence, influence]))
+        # A penalised estimator would not return its own fit. That gap stands for its bias.
+        gap = influence.sum(axis=0)
+        gap = np.array([-gap @ sample.mean(observed), *gap])
+        self._covariance += np.outer(gap, gap)
+
+    def average_derivative(self) -> Estimate:
+        """The mean slope at the observed treatments, or the step between two arms."""
+        x = self.problem.treatment
+        if len(np.unique(x)) == 2:
+            low, high = np.full_like(x, x.min()), np.full_like(x, x.max())
+        else:
+            low, high = x - _STEP * x.std(), x + _STEP * x.std()
+        slopes = (self._features(high) - self._features(low)) / (high - low)[:, None]
+        loadings = self.problem.sample.mean(slopes)
+        variance = loadings @ self._covariance[1:, 1:] @ loadings
+        return Estimate.wald(loadings @ self._coefficients, variance, self.problem)
+
+    def curve(self, grid: Array) -> tuple[Array, Array]:
+        """The curve on ``grid``, and its standard error."""
+        loadings = np.column_stack([np.ones(len(grid)), self._features(grid)])
+        variance = ((loadings @ self._covariance) * loadings).sum(axis=1)
+        return self._level + loadings[:, 1:] @ self._coefficients, np.sqrt(variance.clip(min=0))
+
+
+def poly2sls(problem: Problem, degree: int = 2) -> SeriesCurve:
+    """2SLS on powers of the treatment, each projected on a polynomial of the instruments.
+
+    Powers of the first-stage fit are not E[xᵏ | z], so they serve only as instruments. The
+    degree is lowered where the instruments or the treatment take too few values for it.
+    """
+    x, root = problem.treatment, problem.sample.root
+    center, scale = x.mean(), x.std()
+    moved = problem.moved / root / scale
+    unmoved = (x - center - problem.x / root) / scale
+    products = [moved**j * unmoved**k for j in range(1, degree + 1) for k in range(degree + 1 - j)]
+    # Without controls ``unmoved`` is constant, up to rounding that scaling would blow up.
+    products = products if problem.basis.shape[1] else [moved**j for j in range(1, degree + 1)]
+    extra = problem.partial(standardized(np.column_stack(products)))
+    instruments = orthonormal(np.hstack([problem.z, extra]), NEW_INSTRUMENT)
+    powers = np.arange(1, min(degree, instruments.shape[1], len(np.unique(x)) - 1) + 1)
+
+    def features(values: Array) -> Array:
+        return ((values[:, None] - center) / scale) ** powers
+
+    fitted = instruments @ (instruments.T @ problem.partial(features(x))) / len(x)
+    return SeriesCurve(problem, features, np.linalg.pinv(fitted).T.astype(float))

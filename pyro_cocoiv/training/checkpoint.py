@@ -1,0 +1,53 @@
+"""Keep a fit's progress on disk, so that an interrupted run ends as an unbroken one would."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.storage import archive
+from pyro_cocoiv.storage.files import FilePath
+
+SECONDS_BETWEEN_SAVES = 5.0
+
+
+class Checkpoint:
+    """The training state of one particular fit, which ``identity`` describes."""
+
+    def __init__(self, path: FilePath, identity: Iterable[object], device: torch.device) -> None:
+        self.path, self.device = Path(path), device
+        digest = hashlib.sha256(device.type.encode())
+        for part in identity:
+            digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+        self._fingerprint = digest.hexdigest()
+        self._saved_at = -np.inf
+
+    def restore(self) -> dict[str, Any] | None:
+        """The saved state, with the random generators set back to it. None if there is none."""
+        if not self.path.exists():
+            return None
+        content = archive.read(self.path, "checkpoint")
+        if content["fingerprint"] != self._fingerprint:
+            raise InputError(
+                f"The checkpoint {self.path} belongs to other data or settings. Delete it, or "
+                "give another path."
+            )
+        torch.set_rng_state(content["generators"][0])
+        for state in content["generators"][1:]:
+            torch.cuda.set_rng_state(state, self.device)
+        return content["state"]
+
+    def save(self, state: Callable[[], dict[str, Any]], last: bool) -> None:
+        """Write the state if it is the last, or if some seconds have passed."""
+        if not last and time.monotonic() - self._saved_at < SECONDS_BETWEEN_SAVES:
+            return
+        gpu = [torch.cuda.get_rng_state(self.device)] if self.device.type == "cuda" else []
+        generators = [torch.get_rng_state(), *gpu]
+        content = {"fingerprint": self._fingerprint, "generators": generators, "state": state()}
+        archive.write(self.path, "checkpoint", content)
+        self._saved_at = time.monotonic()

@@ -1,0 +1,56 @@
+from html.parser import HTMLParser
+
+import pytest
+
+from pyro_cocoiv import CoCoIV, datasets
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_is_self_contained_and_shows_names_as_typed(quick, mixed_table, tmp_path):
+    names = {"offer": "<script>alert(1)</script>", "income": "$x^2$", "y": "</title><b>&amp;"}
+    fit = quick().fit(mixed_table.rename(columns=names), "x", names["y"])
+    fit.report(tmp_path / "out.html")
+    whole = Page((tmp_path / "out.html").read_text())
+    assert len(whole.sources) == 4
+    assert all(source.startswith("data:image/png") for source in whole.sources)
+    for page in (whole, Page(fit._repr_html_())):
+        assert page.tags.isdisjoint({"script", "b"})
+        for text in (*names.values(), f"{fit.effect().estimate:.4g}", "Verdict: identified"):
+            assert text in page.text
+
+
+def test_the_call_on_the_page_repeats_the_run(quick, mixed_table, tmp_path):
+    import pyro_cocoiv
+
+    fit = quick(seed=5).fit(mixed_table, "x", "y", controls=["age"])
+    fit.report(tmp_path / "out.html")
+    call = Page((tmp_path / "out.html").read_text().split("<pre>")[1].split("</pre>")[0]).text
+    scope = {name: getattr(pyro_cocoiv, name) for name in pyro_cocoiv.__all__}
+    assert eval(call, {**scope, "frame": mixed_table}).effect() == fit.effect()
+
+
+@pytest.mark.parametrize("verdict", ["ambiguous", "no instrument", "unchecked"])
+def test_every_verdict_has_a_report(quick, tmp_path, verdict):
+    frame = (datasets.none if verdict == "no instrument" else datasets.one_vs_proxies)(
+        2000, seed=200
+    ).frame
+    paper = CoCoIV.paper(pretrain_epochs=0, epochs=1, progress=False)
+    (paper if verdict == "unchecked" else quick()).fit(frame, "x", "y").report(
+        tmp_path / "out.html"
+    )
+    text = Page((tmp_path / "out.html").read_text()).text
+    assert f"Verdict: {verdict}" in text
+    assert ("Rival explanations" in text) == (verdict == "ambiguous")
