@@ -102,9 +102,12 @@ def _demo(arguments: argparse.Namespace) -> "Fit":
 
 
 def _estimate(arguments: argparse.Namespace) -> "Fit":
+    single = [arguments.treatment, arguments.outcome, arguments.cluster, arguments.weights]
+    lists = [arguments.covariates, arguments.instruments, arguments.controls, arguments.absorb]
+    several = [name for names in lists for name in names or ()]
     frame = pyro_cocoiv.read_table(
         arguments.file,
-        header=[arguments.treatment, arguments.outcome],
+        header=[name for name in single + several if name],
         categorical=arguments.categorical or (),
         sheet=arguments.sheet,
         encoding=arguments.encoding,

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -9,12 +10,11 @@ from itertools import islice
 import pandas as pd
 
 from pyro_cocoiv.data.headers import LINES_INSPECTED, header_position, named
+from pyro_cocoiv.data.text import local_numbers
 from pyro_cocoiv.errors import InputError
 
 _SEPARATORS = "\t;|,"
 _CHARACTERS_INSPECTED = 120_000
-_DECIMAL_COMMA = r"[-+]?\d+(?:,\d+)?(?:[eE][-+]?\d+)?"
-_THOUSANDS = r"[-+]?[1-9]\d{0,2}(?:,\d{3})*|0"
 
 
 def read_delimited(text: str, known: Sequence[str]) -> pd.DataFrame:
@@ -27,6 +27,9 @@ def read_delimited(text: str, known: Sequence[str]) -> pd.DataFrame:
     start = header_position(head, known)
     names = head[start]
     _refuse_ragged(text, separator, start, len(names))
+    # Where commas may mark decimals, a point may group thousands, and pandas would not notice.
+    cells = (cell for record in head[start + 1 :] for cell in record)
+    continental = separator == ";" or any(re.fullmatch(r"-?[\d.]+,\d+", cell) for cell in cells)
     frame = pd.read_csv(
         io.StringIO(text),
         sep=separator,
@@ -38,9 +41,11 @@ def read_delimited(text: str, known: Sequence[str]) -> pd.DataFrame:
         keep_default_na=False,
         na_values=[""],
         low_memory=False,
+        dtype=str if continental else None,
     )
-    for position in frame.select_dtypes(exclude=["number", "bool"]):
-        frame[position] = _decimal_commas(names[position], frame[position])
+    for position in frame.columns if continental else ():
+        numbers = local_numbers(names[position], frame[position])
+        frame[position] = frame[position] if numbers is None else numbers
     return named(frame, names)
 
 
@@ -63,20 +68,3 @@ def _refuse_ragged(text: str, separator: str, start: int, width: int) -> None:
                 f"header has {width}. Remove notes from the table, and quote values that contain "
                 "the separator."
             )
-
-
-def _decimal_commas(name: str, values: pd.Series) -> pd.Series:
-    """Read 1,5 as 1.5, unless every value could as well be grouped thousands."""
-    text = values.dropna().astype(str).str.strip()
-    numbers = text[text.str.contains(r"\d")]
-    if not numbers.str.contains(",").any() or not numbers.str.fullmatch(_DECIMAL_COMMA).all():
-        return values
-    if numbers.str.fullmatch(_THOUSANDS).all():
-        example = numbers[numbers.str.contains(",")].iloc[0]
-        raise InputError(
-            f"In column {name!r}, the comma in {example!r} may mark decimals or thousands. "
-            "Save the numbers with a decimal point and no thousands separator."
-        )
-    text = text.str.replace(",", ".")
-    converted = pd.to_numeric(text, errors="coerce")
-    return (converted if converted.notna().all() else text).reindex(values.index)

@@ -9,11 +9,26 @@ from pyro_cocoiv.errors import InputError
 LINES_INSPECTED = 60
 
 
+def known_names(cells: Sequence[str], known: Sequence[str]) -> int:
+    """How many of the ``known`` names are among the cells, in any letter case."""
+    return len({cell.casefold() for cell in cells} & {name.casefold() for name in known})
+
+
+def respelt(frame: pd.DataFrame, known: Sequence[str]) -> pd.DataFrame:
+    """Give a column the ``known`` name that it alone matches but for letter case."""
+    renames = {}
+    for name in (name for name in known if name not in frame.columns):
+        alike = [column for column in frame.columns if str(column).casefold() == name.casefold()]
+        if len(alike) == 1 and alike[0] not in known:
+            renames[alike[0]] = name
+    return frame.rename(columns=renames)
+
+
 def header_position(head: Sequence[Sequence[str]], known: Sequence[str]) -> int:
-    """The first row that holds all the ``known`` names, or else the first that is mostly full."""
-    for position, cells in enumerate(head):
-        if known and set(known) <= set(cells):
-            return position
+    """The row that holds the most ``known`` names, or else the first that is mostly full."""
+    matches = [known_names(cells, known) for cells in head]
+    if max(matches, default=0) >= 2:
+        return matches.index(max(matches))
     filled = [sum(map(bool, cells)) for cells in head]
     if max(filled, default=0) < 2:
         raise InputError(

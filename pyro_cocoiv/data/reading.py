@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from pyro_cocoiv.data.delimited import read_delimited
-from pyro_cocoiv.data.headers import LINES_INSPECTED, header_position, named
+from pyro_cocoiv.data.headers import LINES_INSPECTED, header_position, known_names, named, respelt
 from pyro_cocoiv.data.schema import listed, require_columns
 from pyro_cocoiv.errors import InputError
 
@@ -36,6 +36,7 @@ def read_table(
     ----------
     header
         Names known to be in the header, which help to tell it from a title or to find its sheet.
+        They match in any letter case.
     categorical
         Numeric columns to treat as categories.
     sheet
@@ -65,6 +66,7 @@ def read_table(
     except (OSError, EOFError, LookupError, ValueError, csv.Error, zlib.error) as error:
         cause = getattr(error, "strerror", None) or str(error).strip()
         raise InputError(f"Cannot read {path}: {cause}") from error
+    frame = respelt(frame, [*header, *categorical])
     require_columns(frame, categorical)
     return frame.astype(dict.fromkeys(categorical, "category")) if categorical else frame
 
@@ -105,7 +107,9 @@ def _read_workbook(path: Path, known: Sequence[str], sheet: str | None) -> pd.Da
     }
     if sheet is None:
         filled = [name for name, head in heads.items() if head]
-        fitting = [name for name in filled if any(set(known) <= set(row) for row in heads[name])]
+        fitting = [
+            name for name in filled if any(known_names(row, known) > 1 for row in heads[name])
+        ]
         if len(fitting or filled) != 1:
             raise InputError(f"Choose a sheet with --sheet. {path} has {listed(sheets)}.")
         sheet = (fitting or filled)[0]

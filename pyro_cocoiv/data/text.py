@@ -1,4 +1,8 @@
-"""What a text column means: yes and no, numbers, dates or labels."""
+"""What a text column means: yes and no, numbers, dates or labels.
+
+A quantity is read only if every usual convention that fits the whole column agrees on it.
+Otherwise it is refused, because as a set of labels it would give a wrong answer in silence.
+"""
 
 from collections.abc import Hashable
 
@@ -8,38 +12,86 @@ from pyro_cocoiv.errors import InputError
 
 _GAPS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "."]
 _TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
-_DECORATED_NUMBER = r"[-+−(]?\s*[$€£¥₹]?\s*[-−]?[\d.,'’\s]*\d\s*[$€£¥₹%]?\)?-?"
-_ISO_DATE = r"\d{4}-\d\d-\d\d(?:[t ].*)?"
-_OTHER_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?: .*)?|.*[a-z]{3}.*\d,? \d{4}|\d+.[a-z]{3,9}.\d+"
+_CURRENCIES = "$€£¥₹"
+_NUMBER_LIKE = rf"[-+(]?\s*[{_CURRENCIES}]?\s*-?[\d.,'’\s]*\d\s*[{_CURRENCIES}%]?\)?-?"
+_DATE_LIKE = (
+    r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[t ].*)?|[a-z]{3,9} \d+,? \d{4}|\d+[- ][a-z]{3,9}[- ]\d+"
+)
+_DATE_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
 def text_values(name: Hashable, text: pd.Series) -> pd.Series:
     """Read a column of strings as float64 where it holds quantities, and as labels otherwise.
 
-    Surrounding spaces and letter case do not distinguish values. A quantity that cannot be read
-    for certain is refused, because as a set of labels it would give a wrong answer in silence.
+    Spaces, letter case, Unicode form and a closing full stop do not distinguish labels.
     """
-    folded = text.astype("string").str.strip().str.casefold()
-    folded = folded.mask(folded.isin(_GAPS))
-    present = folded.dropna()
-    if present.isin(_TRUTH).all():
-        return folded.map(_TRUTH).astype(float)
-    numbers = pd.to_numeric(present, errors="coerce")
-    if numbers.notna().all():
-        return numbers.astype(float).reindex(text.index)
-    if present.str.fullmatch(_ISO_DATE).all():
-        dates = pd.to_datetime(folded.str.upper(), format="ISO8601", utc=True, errors="coerce")
-        if dates.count() == len(present):
-            return (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
-    if present.str.fullmatch(_OTHER_DATE).mean() > 0.5:
+    present = _normalised(text)
+    words = present.str.removesuffix(".")
+    if words.isin(_TRUTH).all():
+        return words.map(_TRUTH).astype(float).reindex(text.index)
+    if (plain := pd.to_numeric(present, errors="coerce")).notna().all():
+        return plain.astype(float).reindex(text.index)
+    if present.str.fullmatch(_DATE_LIKE).mean() > 0.5:
+        return _days(name, present).reindex(text.index)
+    if (plain.notna() | present.str.fullmatch(_NUMBER_LIKE)).mean() <= 0.5:
+        return words.astype(object).reindex(text.index)
+    if (numbers := local_numbers(name, text)) is not None:
+        return numbers
+    readings = [plain, *(_numbers(present, *marks) for marks in (".,", ",."))]
+    row = int(max(readings, key=pd.Series.count).isna().idxmax())
+    raise InputError(
+        f"Column {name!r} holds numbers, but {text[row]!r} in data row {row + 1} is not a plain "
+        "number. Correct it or leave it empty; if these are labels, declare the column categorical."
+    )
+
+
+def local_numbers(name: Hashable, text: pd.Series) -> pd.Series | None:
+    """Numbers with either decimal mark, grouped thousands or one currency. None if they are not."""
+    present = _normalised(text)
+    readings = [_numbers(present, *marks) for marks in (".,", ",.")]
+    whole = [reading for reading in readings if reading.notna().all()]
+    if len(whole) == 2 and not whole[0].equals(whole[1]):
         raise InputError(
-            f"Column {name!r} holds dates such as {text[present.index[0]]!r}, which can be read "
-            "in more than one way. Write them as 2024-01-31, or leave the column out."
+            f"In column {name!r}, the mark in {present[whole[0] != whole[1]].iloc[0]!r} may "
+            "separate decimals or thousands. Save the numbers with no thousands separator, in a "
+            "comma-separated file with decimal points."
         )
-    if (numbers.notna() | present.str.fullmatch(_DECORATED_NUMBER)).mean() > 0.5:
-        row = int(numbers.index[numbers.isna()][0])
-        raise InputError(
-            f"Column {name!r} holds numbers, but {text[row]!r} in data row {row + 1} is not a "
-            "plain number. Use a decimal point, and no units, words or thousands separators."
-        )
-    return folded.astype(object).where(folded.notna())
+    return whole[0].reindex(text.index) if whole else None
+
+
+def _normalised(text: pd.Series) -> pd.Series:
+    """The values that are present, in one spelling."""
+    folded = text.dropna().astype(str).str.normalize("NFKC").str.strip().str.casefold()
+    return folded[~folded.isin(_GAPS)].str.replace("−", "-")
+
+
+def _numbers(present: pd.Series, decimal: str, group: str) -> pd.Series:
+    """Each value under one convention, or NaN where it does not fit."""
+    if currency := next(
+        (c for c in _CURRENCIES if present.str.contains(c, regex=False).any()), None
+    ):
+        present = present.str.replace(currency, "").str.strip()
+    whole = rf"(?:\d*|[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+)"
+    fits = present.str.fullmatch(rf"[-+]?{whole}(?:[{decimal}]\d*)?(?:e[-+]?\d+)?")
+    digits = present.str.replace(f"[{group} '’]", "", regex=True).str.replace(decimal, ".")
+    return pd.to_numeric(digits.where(fits), errors="coerce").astype(float)
+
+
+def _days(name: Hashable, present: pd.Series) -> pd.Series:
+    """Days since 1970."""
+    spaced = present.str.replace(r"[-/., ]+", " ", regex=True)
+    readings = [
+        pd.to_datetime(spaced, format=form, utc=True, errors="coerce") for form in _DATE_FORMATS
+    ]
+    readings.append(
+        pd.to_datetime(present.str.upper(), format="ISO8601", utc=True, errors="coerce")
+    )
+    days = [(dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1) for dates in readings]
+    whole = [reading for reading in days if reading.notna().all()]
+    if whole and all(reading.equals(whole[0]) for reading in whole):
+        return whole[0]
+    example = present[max(days, key=pd.Series.count).isna().idxmax()]
+    raise InputError(
+        f"Column {name!r} holds dates, but {example!r} cannot be read in just one way. Write them "
+        "as 2024-01-31, or leave the column out."
+    )

@@ -134,6 +134,8 @@ class Findings:
             yield "95% interval", " or ".join(map(_span, effect.confidence_set)) + method
             if effect.conditional_interval and effect.conditional_interval != effect.interval:
                 yield "  given these instruments", _span(effect.conditional_interval)
+            if effect.probability is not None:
+                yield "Posterior support", f"{effect.probability:.2f}"
             yield "First-stage F", f"{effect.first_stage_f:,.1f}{'  (weak)' if effect.weak else ''}"
         if test := effect.overidentification:
             yield (

@@ -158,7 +158,9 @@ class _Table:
     """One group's factor in the product, on the grid of (θ, bias)."""
 
     def __init__(self, group: Group, required: Split, log_odds: Array) -> None:
-        self.splits = [split for split in group.scores if required <= split]
+        # A declared instrument cannot vouch for the columns that it is correlated with.
+        settled = frozenset().union(*(source.columns for source in group.active(required)))
+        self.splits = [split for split in group.scores if split & settled == required]
         self._scores = np.array([group.scores[split] for split in self.splits])
         active = np.array([len(group.active(split)) for split in self.splits])
         self._by_count = [(count * log_odds, active == count) for count in np.unique(active)]

@@ -34,6 +34,16 @@ def test_saved_forms_give_the_same_study(mixed_table, tmp_path, form, header):
     np.testing.assert_allclose(study.y, expected.y, atol=1e-12)
 
 
+def test_known_names_match_in_any_letter_case(tmp_path):
+    (tmp_path / "table.csv").write_text("Wage,EDUC,age,Age\n1,2,3,4\n")
+    assert list(read_table(tmp_path / "table.csv", ["wage", "educ", "AGE"])) == [
+        "wage",
+        "educ",
+        "age",
+        "Age",
+    ]
+
+
 def test_gzip_and_the_label_none(tmp_path):
     path = tmp_path / "table.csv.gz"
     path.write_bytes(gzip.compress(b"a,b,c\n1,None,2\n3,Some,4\n"))
@@ -47,7 +57,8 @@ def test_gzip_and_the_label_none(tmp_path):
         ("a,b,c\n1,é,3\n".encode("cp1252"), "not utf-8 text"),
         (b"a,b,c\n1,2,3\n1,2,5,3\n", "Line 3 has 4 cells"),
         (b"a,b,c\n1,2,3\nSource: a survey\n", "Line 3 has 1 cells"),
-        (b"a;b;c\n1,234;2;3\n12,500;2;3\n", "may mark decimals or thousands"),
+        (b"a;b;c\n1,234;2;3\n12,500;2;3\n", "may separate decimals or thousands"),
+        (b"a;b;c\n1.234;2,5;3\n500;2;3\n", "may separate decimals or thousands"),
         (None, "No such file"),
     ],
 )

@@ -82,6 +82,7 @@ def test_cards_weak_instrument_gives_an_unbounded_set(quick):
     effect = fit.effect()
     assert (effect.weak, effect.verdict, effect.interval) == (True, "ambiguous", (-np.inf, np.inf))
     assert len(effect.confidence_set) == 2
+    assert fit.roles["instrument_probability"].drop("nearc2").max() < 0.2
     assert "Anderson-Rubin" in fit.summary()
     assert np.isinf(fit.response([10, 16])[["lower", "upper"]]).all(axis=None)
 
