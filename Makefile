@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint
+.PHONY: demo test lint cuda
 
 demo: $(INSTALLED)
 	$(BIN)/cocoiv demo
@@ -14,6 +14,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+cuda: $(INSTALLED)
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'no CUDA device'"
+	$(BIN)/python -m pytest -m gpu --junitxml=experiments/runs/cuda_tests.xml
+	$(BIN)/python -m experiments.speed --device cuda
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -158,7 +158,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         ]
 
     default, paper = (
-        run_grid(partial(score, mnist=options.mnist), grid, options.runs / name, options.jobs)
+        run_grid(
+            partial(score, mnist=options.mnist),
+            grid,
+            options.runs / name,
+            options.jobs,
+            options.scheduler,
+        )
         for name, score, grid in (
             ("default", score_default, jobs(options.draws, options.slow_draws)),
             ("paper", score_paper, jobs(options.paper_draws, min(options.paper_draws, 1))),

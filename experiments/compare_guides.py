@@ -52,6 +52,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         estimator=CoCoIV(epochs=options.epochs),
         truth=truth.effect,
         jobs=options.jobs,
+        scheduler=options.scheduler,
     )
     write_table(table.drop(columns="model").set_index(["guide", "seed"]), options.results, "guides")
     draw(table, options.results / "guides.png")

@@ -1,6 +1,6 @@
 """The estimator that users call."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import fields, replace
 from numbers import Integral
 from typing import Any
@@ -17,11 +17,11 @@ from pyro_cocoiv.results.fit import Fit
 from pyro_cocoiv.settings import PAPER, Settings
 from pyro_cocoiv.spec import Spec
 from pyro_cocoiv.storage.files import FilePath, require_writable
-from pyro_cocoiv.training.crossfit import fit_networks
+from pyro_cocoiv.training.crossfit import Run, fit_networks
 from pyro_cocoiv.training.isolation import resolve_device
 from pyro_cocoiv.training.sampling import out_of_fold_predictions, posterior_z
 
-_PARAMETERS = ("seed", "model", "guide", "device", "progress", "settings")
+_PARAMETERS = ("seed", "model", "guide", "device", "cuda_graph", "progress", "settings")
 
 
 class CoCoIV:
@@ -35,6 +35,8 @@ class CoCoIV:
         :class:`Model` and :class:`Guide`, or subclasses. Each fold gets its own instances.
     device
         ``"auto"`` takes CUDA where there is one.
+    cuda_graph
+        Capture each training step as a CUDA graph. Experimental: it has not been run on a card.
     progress
         Whether to show a progress bar on standard error.
     settings, **changes
@@ -53,12 +55,12 @@ class CoCoIV:
         model: type[Model] = Model,
         guide: type[Guide] = Guide,
         device: str | torch.device = "auto",
+        cuda_graph: bool = False,
         progress: bool = True,
         settings: Settings | None = None,
         **changes: Any,
     ) -> None:
-        if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
-            raise InputError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
+        _require_seed(seed)
         for name, given, base in (("model", model, Model), ("guide", guide, Guide)):
             if not (isinstance(given, type) and issubclass(given, base)):
                 raise InputError(f"{name} must be a subclass of {base.__name__}, not {given!r}.")
@@ -70,6 +72,7 @@ class CoCoIV:
         self.model: type[Model] = model
         self.guide: type[Guide] = guide
         self.device: str | torch.device = device
+        self.cuda_graph: bool = cuda_graph
         self.progress: bool = progress
         self.settings: Settings = replace(settings, **changes) if changes else settings
 
@@ -122,21 +125,45 @@ class CoCoIV:
         TrainingError
             If the loss stops being finite.
         """
-        settings, seed, device = self.settings, int(self.seed), resolve_device(self.device)
-        if checkpoint is not None:
-            require_writable(checkpoint)
-        study = prepare(
+        (fit,) = self.replicate(
             frame,
             treatment,
             outcome,
-            covariates,
+            seeds=[self.seed],
+            covariates=covariates,
             instruments=instruments,
             controls=controls,
             cluster=cluster,
             weights=weights,
             absorb=absorb,
-            standardize=settings.standardize,
+            checkpoint=checkpoint,
         )
+        return fit
+
+    def replicate(
+        self,
+        frame: Table,
+        treatment: Hashable,
+        outcome: Hashable,
+        *,
+        seeds: Iterable[int],
+        checkpoint: FilePath | None = None,
+        **columns: Any,
+    ) -> list[Fit]:
+        """One fit for each seed, all trained as a single batch. The rest is as in :meth:`fit`.
+
+        The batch shares one random stream. So the list of seeds repeats exactly, but a fit in it
+        is not the one that its seed alone would give.
+        """
+        settings, device = self.settings, resolve_device(self.device)
+        seeds = [_require_seed(seed) for seed in seeds]
+        if not seeds:
+            raise InputError("seeds is empty.")
+        if self.cuda_graph and device.type != "cuda":
+            raise InputError("cuda_graph=True needs a CUDA device.")
+        if checkpoint is not None:
+            require_writable(checkpoint)
+        study = prepare(frame, treatment, outcome, standardize=settings.standardize, **columns)
         if settings.published:
             if study.instruments:
                 raise InputError("The paper's method takes no declared instruments; CoCoIV() does.")
@@ -144,10 +171,10 @@ class CoCoIV:
         else:
             found = identify(study)
             spec = Spec.split(study.schema, settings, found.split)
-        classes = self.model, self.guide
-        networks = fit_networks(study, spec, classes, seed, device, self.progress, checkpoint)
+        run = Run(self.model, self.guide, device, self.progress, checkpoint, self.cuda_graph)
         learn = posterior_z if settings.published else out_of_fold_predictions
-        return Fit(study, found, networks, learn(networks, study.d))
+        trained = fit_networks(study, spec, run, seeds)
+        return [Fit(study, found, networks, learn(networks, study.d)) for networks in trained]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, as scikit-learn asks for them."""
@@ -160,3 +187,9 @@ class CoCoIV:
 
     def __repr__(self) -> str:
         return f"CoCoIV({', '.join(f'{k}={v!r}' for k, v in self.get_params().items())})"
+
+
+def _require_seed(seed: object) -> int:
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise InputError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
+    return int(seed)

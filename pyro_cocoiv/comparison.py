@@ -1,15 +1,14 @@
 """Fit several models or guides over seeds, and score them on the same held-out rows."""
 
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from tqdm.auto import tqdm
 
 from pyro_cocoiv.cocoiv import CoCoIV
@@ -19,10 +18,12 @@ from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
+from pyro_cocoiv.parallel import run_jobs
 
 Row = dict[str, Any]
 
 _HELD_OUT_PARTS = 5
+_DIED = {"seconds": np.nan, "failure": "Its process died."}
 _LAST_COLUMNS = ["seconds", "failure"]
 
 
@@ -45,6 +46,7 @@ def compare(
     estimator: CoCoIV | None = None,
     truth: float | None = None,
     jobs: int | None = -1,
+    scheduler: str | None = None,
     **arguments: Any,
 ) -> pd.DataFrame:
     """One row for each model, guide and seed. A fifth of the rows is held out from all of them.
@@ -57,6 +59,8 @@ def compare(
         The true effect, if known, for the ``error`` column.
     jobs
         joblib's ``n_jobs``.
+    scheduler
+        The address of a Dask scheduler, to run the fits on its workers.
     **arguments
         Passed to :meth:`CoCoIV.fit`.
 
@@ -76,35 +80,18 @@ def compare(
         raise InputError("seeds is empty, so there is nothing to compare.")
     base = {**estimator.get_params(), "progress": False}
     variants = [CoCoIV(**{**base, "model": m, "guide": g, "seed": s}) for m, g, s in grid]
-    finished = _run_all(variants, question, jobs)
+    finished = run_jobs(
+        [partial(_score, variant, question) for variant in variants], jobs, scheduler
+    )
     rows = dict(tqdm(finished, "Comparing", len(grid), disable=not estimator.progress))
     table = pd.DataFrame(
-        {"model": model.__name__, "guide": guide.__name__, "seed": seed, **rows[number]}
+        {"model": model.__name__, "guide": guide.__name__, "seed": seed, **(rows[number] or _DIED)}
         for number, (model, guide, seed) in enumerate(grid)
     )
     return table[[*table.columns.drop(_LAST_COLUMNS), *_LAST_COLUMNS]]
 
 
-def _run_all(
-    variants: Sequence[CoCoIV], question: _Question, jobs: int | None
-) -> Iterator[tuple[int, Row]]:
-    """Results as they finish. If a process dies, the rest run one by one to find the cause."""
-    batches, done = [list(range(len(variants)))], set()
-    while batches:
-        numbers = batches.pop()
-        calls = (delayed(_run)(number, variants[number], question) for number in numbers)
-        try:
-            for number, row in Parallel(jobs, return_as="generator_unordered")(calls):
-                done.add(number)
-                yield number, row
-        except BrokenProcessPool:
-            if len(numbers) == 1:
-                yield numbers[0], {"seconds": np.nan, "failure": "Its process died."}
-            else:
-                batches += [[number] for number in numbers if number not in done]
-
-
-def _run(number: int, estimator: CoCoIV, question: _Question) -> tuple[int, Row]:
+def _score(estimator: CoCoIV, question: _Question) -> Row:
     row: Row = {"seconds": np.nan, "failure": None}
     try:
         start = time.perf_counter()
@@ -124,4 +111,4 @@ def _run(number: int, estimator: CoCoIV, question: _Question) -> tuple[int, Row]
     except Exception as error:
         # A user's model can fail in any way, and must not take the other fits with it.
         row["failure"] = f"{type(error).__name__}: {error}"
-    return number, row
+    return row

@@ -42,6 +42,11 @@ def standardized(matrix: Array) -> Array:
     return centered / np.where(spread > 0, spread, 1.0)
 
 
+def unusual_rows(values: Array) -> int:
+    """How many rows differ from the median row."""
+    return int((values != np.median(values, axis=0)).any(axis=1).sum())
+
+
 def new_directions(gram: Array, groups: Sequence[Indices]) -> list[Array]:
     """For each group of columns, orthonormal combinations that earlier groups do not span."""
     # A Cholesky factor grown one group at a time; each row is a direction found so far.

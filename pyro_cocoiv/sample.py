@@ -1,5 +1,6 @@
 """How the rows were sampled: their clusters, their weights and the fixed effects to absorb."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,9 @@ from pyro_cocoiv.linalg import (
     standardized,
     whitener,
 )
+
+CHUNK_ROWS = 50_000
+_MANY_GROUPS = 10_000
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,11 @@ class Sample:
             dof += 0 if pairs is not None and len(np.unique(pairs)) == levels else levels - 1
         return dof
 
+    def chunks(self) -> list[slice]:
+        """Runs of rows to work through in turn. Absorbing needs all the rows at once."""
+        size = CHUNK_ROWS if self.absorbed is None else self.rows
+        return [slice(start, start + size) for start in range(0, self.rows, size)]
+
     def mean(self, values: Array) -> Any:
         """The weighted mean over rows."""
         if self.weights is None:
@@ -93,10 +102,16 @@ class Sample:
 
     def sums(self, scores: Array) -> Array:
         """Add up rows within clusters, so that the rows of the result are independent."""
+        return scores if self.clusters is None else self._membership @ scores
+
+    def outer(self, scores: Iterable[tuple[slice, Array]]) -> Array:
+        """Σ s·sᵀ over independent units, from chunks of the rows' scores."""
         if self.clusters is None:
-            return scores
-        entries = np.ones(self.rows), (self.clusters, np.arange(self.rows))
-        return sparse.csr_array(entries) @ scores
+            return np.sum([chunk.T @ chunk for _, chunk in scores], axis=0)
+        sums: Any = 0.0
+        for rows, chunk in scores:
+            sums = sums + self._membership[:, rows] @ chunk
+        return sums.T @ sums
 
     def score_statistic(self, scores: Array) -> tuple[float, int]:
         """The robust chi-squared statistic that ``scores`` have mean zero, and its rank."""
@@ -109,6 +124,14 @@ class Sample:
         """A random fold for each row. Clusters stay whole."""
         fold = np.random.default_rng(seed).permutation(self.units) % count
         return fold if self.clusters is None else fold[self.clusters]
+
+    def thinned(self, limit: int) -> Indices:
+        """About ``limit`` rows at random. Large tables of small groups lose whole groups."""
+        groups = self.clusters if self.absorbed is None else self.absorbed[:, 0]
+        if groups is None or groups.max() < _MANY_GROUPS:
+            groups = np.arange(self.rows)
+        draws = np.random.default_rng(0).random(groups.max() + 1)
+        return np.flatnonzero(draws[groups] < limit / self.rows)
 
     def subset(self, rows: Indices) -> "Sample":
         """The design of some of the rows."""
@@ -124,6 +147,10 @@ class Sample:
     def reweighted(self, factors: Array) -> "Sample":
         """The same design with each weight multiplied by a factor."""
         return replace(self, weights=self.root**2 * factors)
+
+    @cached_property
+    def _membership(self) -> sparse.csc_array:
+        return sparse.csc_array((np.ones(self.rows), (self.clusters, np.arange(self.rows))))
 
     @cached_property
     def _absorber(self) -> Any:

@@ -4,6 +4,7 @@ from pyro_cocoiv.errors import InputError
 
 MIN_ROWS = 100
 MIN_CLUSTERS = 20
+MIN_UNUSUAL_ROWS = 10
 MAX_ROWS = 5_000_000
 MAX_FEATURES = 5_000
 MAX_CELLS = 200_000_000

@@ -1,18 +1,18 @@
 """A table and the user's question about it, checked and encoded."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from pyro_cocoiv.data.columns import Column, tidy_values
 from pyro_cocoiv.data.covariates import describe_covariates, informative
 from pyro_cocoiv.data.grouping import Grouping
-from pyro_cocoiv.data.limits import MIN_CLUSTERS, MIN_ROWS, refuse_size
+from pyro_cocoiv.data.limits import MIN_CLUSTERS, MIN_ROWS, MIN_UNUSUAL_ROWS, refuse_size
 from pyro_cocoiv.data.redundancy import refuse_determined
 from pyro_cocoiv.data.schema import Schema, Table, as_frame, require_columns
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.linalg import Array, unusual_rows
 from pyro_cocoiv.sample import Sample
 
 Names = Iterable[Hashable] | None
@@ -61,6 +61,14 @@ class Study:
         """``covariates`` as the index of a result table."""
         return pd.Index(self.covariates, name="column", tupleize_cols=False)
 
+    def thinned(self, limit: int) -> "Study":
+        """This study, or a random part of it if it has more than ``limit`` rows."""
+        if self.rows <= limit:
+            return self
+        rows = self.sample.thinned(limit)
+        d, x, y, sample = self.d[rows], self.x[rows], self.y[rows], self.sample.subset(rows)
+        return replace(self, d=d, x=x, y=y, index=self.index[rows], sample=sample)
+
     def names(self, columns: Iterable[int]) -> tuple[Hashable, ...]:
         """The names of the covariates at these positions, in the user's order."""
         chosen = {self.schema.covariates[position].name for position in columns}
@@ -107,11 +115,15 @@ def prepare(
         targets = targets[0].in_own_units(), targets[1].in_own_units()
         columns = [column.in_own_units() for column in columns]
     x, y = (column.encode(rows[column.name])[:, 0] for column in targets)
+    _refuse_rare("treatment", treatment, x[:, None])
+    _refuse_rare("outcome", outcome, y[:, None])
     schema, d, redundant = informative(columns, targets, rows, x, sample, [controls, instruments])
     unused |= redundant
     if instruments and all(name in unused for name in instruments):
         raise InputError(f"The instrument {instruments[0]!r} is {unused[instruments[0]]}.")
     refuse_determined(schema, d, x, y, sample)
+    for name in (name for name in instruments if name not in unused):
+        _refuse_rare("instrument", name, d[:, schema.features([schema.names.index(name)])])
     return Study(
         schema=schema,
         d=d,
@@ -176,3 +188,12 @@ def _target(label: str, values: pd.Series) -> Column:
             f"{column.levels[0]!r}. It must hold numbers, or exactly two labels."
         )
     return column
+
+
+def _refuse_rare(label: str, name: Hashable, values: Array) -> None:
+    """Robust errors shrink to nothing when a few rows carry all the variation."""
+    if (count := unusual_rows(values)) < MIN_UNUSUAL_ROWS:
+        raise InputError(
+            f"The {label} {name!r} is constant but for {count} of its rows, and at least "
+            f"{MIN_UNUSUAL_ROWS} must differ."
+        )

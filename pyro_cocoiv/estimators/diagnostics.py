@@ -33,8 +33,14 @@ class Moments:
         self.unit = problem.y.std() / problem.x.std()
         targets = [values / values.std() for values in (problem.y, problem.x)]
         self.outcome, self.treatment = (z.T @ values / rows for values in targets)
-        scores = np.hstack([z * residual(values, z)[:, None] for values in targets]) / rows
-        covariance = problem.covariance(scores) * rows / (rows - self.count)
+        errors = [residual(values, z)[:, None] for values in targets]
+        scores = (
+            (own, np.hstack([z[own] * error[own] for error in errors]))
+            for own in problem.sample.chunks()
+        )
+        covariance = (
+            problem.sample.outer(scores) * problem.small_sample / rows / (rows - self.count)
+        )
         (self._yy, yx), (xy, self._xx) = (np.hsplit(half, 2) for half in np.vsplit(covariance, 2))
         self._cross = yx + xy
 

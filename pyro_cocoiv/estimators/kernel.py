@@ -52,7 +52,7 @@ def kernel_iv(problem: Problem, seed: int = 0, landmarks: int = 200) -> SeriesCu
         return Nystrom(points[[*chosen, points[:, 0].argmin(), points[:, 0].argmax()]])
 
     z = problem.z / sample.root[:, None]
-    if problem.basis.shape[1]:
+    if problem.span.rank:
         start = standardized(x - problem.x / sample.root)[:, None]
         smooth = feature_map(start)(start)[:, -_START_FEATURES:]
         problem = replace(problem, controls=np.hstack([problem.controls, smooth]))

@@ -5,12 +5,16 @@ from typing import Any
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.linalg import Array
 
+_FEW_INSTRUMENTS = 8
+
 
 def two_stage_least_squares(problem: Problem) -> Estimate:
     """2SLS with an intercept, and robust or clustered errors."""
     from linearmodels.iv import IV2SLS
 
-    return _fit(IV2SLS, problem, problem.z)
+    # Many instruments and their first-stage fit give the same answer, and the fit is one column.
+    few = problem.z.shape[1] <= _FEW_INSTRUMENTS
+    return _fit(IV2SLS, problem, problem.z if few else problem.moved[:, None] / problem.moved.std())
 
 
 def gmm(problem: Problem) -> Estimate:

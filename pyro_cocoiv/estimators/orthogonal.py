@@ -41,7 +41,7 @@ def _fit(estimator: Any, problem: Problem, seed: int, **options: Any) -> Any:
         sample.within(problem.outcome),
         sample.within(problem.treatment),
         Z=problem.z,
-        W=problem.basis if problem.basis.shape[1] else None,
+        W=problem.span.combine(problem.span.weights) if problem.span.rank else None,
         cache_values=True,
     )
 

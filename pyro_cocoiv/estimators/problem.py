@@ -8,8 +8,9 @@ from scipy import stats
 
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.intervals import Interval
-from pyro_cocoiv.linalg import Array, orthonormal, standardized
+from pyro_cocoiv.linalg import Array, whitener
 from pyro_cocoiv.sample import Sample
+from pyro_cocoiv.span import Span
 
 # An instrument that keeps less than this share of its variance is a copy of the others.
 NEW_INSTRUMENT = 1e-6
@@ -30,9 +31,9 @@ class Problem:
     sample: Sample
 
     @cached_property
-    def basis(self) -> Array:
-        """An orthonormal basis of the controls."""
-        return self.sample.basis(self.controls)
+    def span(self) -> Span:
+        """The controls, ready to be partialled out."""
+        return Span.of(self.sample, self.controls)
 
     @cached_property
     def y(self) -> Array:
@@ -44,13 +45,26 @@ class Problem:
         """The treatment, less what the controls explain."""
         return self.partial(self.treatment)
 
-    @cached_property
+    @property
     def z(self) -> Array:
         """An orthonormal basis of what the instruments add to the controls."""
-        z = orthonormal(self.partial(standardized(self.instruments)), NEW_INSTRUMENT)
-        if not z.shape[1]:
+        return self._whitened[0]
+
+    @property
+    def z_weights(self) -> Array:
+        """The combinations of ``instruments`` that, less the controls' part, make ``z``."""
+        return self._whitened[1]
+
+    @cached_property
+    def _whitened(self) -> tuple[Array, Array]:
+        own = Span.of(self.sample, self.instruments)
+        z = self.span.remove_from(own.combine(np.eye(len(own.scale))))
+        weights = whitener(z.T @ z / len(z), NEW_INSTRUMENT)
+        if not weights.shape[1]:
             raise InputError("The instruments are constant once the controls are held fixed.")
-        return z
+        for rows in self.sample.chunks():
+            z[rows, : weights.shape[1]] = z[rows] @ weights
+        return z[:, : weights.shape[1]], weights / own.scale[:, None]
 
     @cached_property
     def moved(self) -> Array:
@@ -61,7 +75,7 @@ class Problem:
     def small_sample(self) -> float:
         """The factor by which residuals understate a sandwich variance."""
         sample = self.sample
-        dof = sample.rows - self.basis.shape[1] - sample.absorbed_dof - 1
+        dof = sample.rows - self.span.rank - sample.absorbed_dof - 1
         return (sample.rows - 1) / dof * sample.units / (sample.units - 1)
 
     @property
@@ -71,7 +85,7 @@ class Problem:
 
     def partial(self, values: Array) -> Array:
         """Any columns, treated as ``x`` and ``y`` are."""
-        return self.sample.partial(values, self.basis)
+        return self.span.remove_from(self.sample.within(values))
 
     def covariance(self, influence: Array) -> Array:
         """The covariance of estimates whose errors are the sums of ``influence`` over rows."""

@@ -61,7 +61,7 @@ def poly2sls(problem: Problem, degree: int = 2) -> SeriesCurve:
     unmoved = (x - center - problem.x / root) / scale
     products = [moved**j * unmoved**k for j in range(1, degree + 1) for k in range(degree + 1 - j)]
     # Without controls ``unmoved`` is constant, up to rounding that scaling would blow up.
-    products = products if problem.basis.shape[1] else [moved**j for j in range(1, degree + 1)]
+    products = products if problem.span.rank else [moved**j for j in range(1, degree + 1)]
     extra = problem.partial(standardized(np.column_stack(products)))
     instruments = orthonormal(np.hstack([problem.z, extra]), NEW_INSTRUMENT)
     powers = np.arange(1, min(degree, instruments.shape[1], len(np.unique(x)) - 1) + 1)

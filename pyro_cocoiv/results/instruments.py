@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.data.matching import match_rows
-from pyro_cocoiv.design import Design
+from pyro_cocoiv.design import Design, pooled
 from pyro_cocoiv.estimators.diagnostics import Moments
 from pyro_cocoiv.estimators.problem import Problem
-from pyro_cocoiv.linalg import Array, standardized
+from pyro_cocoiv.linalg import Array
 from pyro_cocoiv.training.crossfit import Networks
 from pyro_cocoiv.training.sampling import predictions
 
@@ -29,8 +29,9 @@ class Instruments:
 
     def __init__(self, design: Design, networks: Networks, learned: Array) -> None:
         self.design, self.networks, self.learned = design, networks, learned
-        self._pooled, self._pooling = design.pooled(networks.seed)
-        self._controls = design.control_terms(design.study.d)
+        terms = design.problem()
+        self._pooled, self._pooling = pooled(terms, networks.seed)
+        self._terms, self._controls = terms.instruments, np.hstack([terms.controls, learned[:, 2:]])
 
     @cached_property
     def strength(self) -> float:
@@ -49,37 +50,42 @@ class Instruments:
     def problem(self, using: Using) -> Problem:
         """The estimation problem with these instruments."""
         study = self.design.study
-        instruments, controls = self._columns(using, self.learned, self._pooled, self._controls)
+        instruments = _chosen(using, self.learned, self._pooled)
+        controls = self._controls[:, :-1] if using == "terms" else self._controls
         return Problem(study.y, study.x, instruments, controls, study.sample)
+
+    def term_by_term(self) -> Problem:
+        """The problem with every fixed term as an instrument of its own."""
+        return replace(self.problem("terms"), instruments=self._terms)
 
     def table(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The instruments with the controls partialled out. Study rows get out-of-fold values."""
-        study, using = self.design.study, "terms" if self.weak else "both"
+        study = self.design.study
+        using: Using = "terms" if self.weak else "both"
         d = study.schema.encode(frame)
         source = match_rows(d, frame.index, study.d, study.index)
-        learned, pooled, new = self.learned[source], self._pooled[source], d[source < 0]
+        learned, terms, new = self.learned[source], self._pooled[source], d[source < 0]
         if len(new):
             folds = range(len(self.networks.pairs))
             each = [predictions(self.networks, fold, new, study.d) for fold in folds]
             learned[source < 0] = np.mean(each, axis=0)
-            pooled[source < 0] = self.design.instrument_terms(new) @ self._pooling
-        instruments, controls = self._columns(using, learned, pooled, self.design.control_terms(d))
+            terms[source < 0] = self.design.instrument_terms(new) @ self._pooling
 
-        fitted, given = self._columns(using, self.learned, self._pooled, self._controls)
-        sample = study.sample
-        slopes = np.linalg.lstsq(sample.within(standardized(given)), sample.within(fitted), 1e-5)[0]
-        slopes /= np.where(np.ptp(given, axis=0) > 0, given.std(axis=0), np.inf)[:, None]
-        values = instruments - controls @ slopes - sample.mean(fitted - given @ slopes)
+        fitted = self.problem(using)
+        span, given = fitted.span, study.sample.within(fitted.instruments)
+        slopes = span.slopes(given) / span.scale[:, None]
+        controls = np.hstack([self.design.control_terms(d), learned[:, 2:]])[:, : len(slopes)]
+        values = _chosen(using, learned, terms) - study.sample.mean(fitted.instruments)
+        values -= controls @ slopes - span.center @ slopes
         if study.grouping.absorb:
             # The fixed effects are those of this frame, which may have groups of its own.
             values = replace(study.grouping, cluster=None).sample(frame).demeaned(values)
-        names = [f"terms_{number + 1}" for number in range(pooled.shape[1])]
+        names = [f"terms_{number + 1}" for number in range(terms.shape[1])]
         names = names if self.weak else ["z_prediction", "z_contrast", *names]
         return pd.DataFrame(values, index=frame.index, columns=names)
 
-    @staticmethod
-    def _columns(using: str, learned: Array, pooled: Array, controls: Array) -> tuple[Array, Array]:
-        if using == "terms":
-            return pooled, controls
-        instruments = learned[:, :2] if using == "z" else np.hstack([learned[:, :2], pooled])
-        return instruments, np.hstack([controls, learned[:, 2:]])
+
+def _chosen(using: Using, learned: Array, terms: Array) -> Array:
+    return np.hstack(
+        {"z": [learned[:, :2]], "terms": [terms], "both": [learned[:, :2], terms]}[using]
+    )

@@ -68,7 +68,7 @@ class Assessment:
         self.found, self.instruments, self.study = found, instruments, instruments.design.study
         self.problem = instruments.problem("terms" if instruments.weak else using)
         self.response = Response(self.problem, found.curvature)
-        self.terms = straighten(instruments.design.problem(), found.curvature)
+        self.terms = straighten(instruments.term_by_term(), found.curvature)
         self.moments = Moments(self.terms)
         self.overidentification = self.moments.overidentification()
 

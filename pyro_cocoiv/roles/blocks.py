@@ -13,6 +13,7 @@ from pyro_cocoiv.linalg import (
     Indices,
     orthonormal,
     standardized,
+    unusual_rows,
 )
 
 WIDE = 40
@@ -94,8 +95,7 @@ def _links(shapes: Sequence[Array], effective_rows: float) -> Array:
 
 def _varies_enough(study: Study, block: Sequence[int]) -> bool:
     """A block that is constant but for a few rows cannot be tested, so it stays a control."""
-    values = study.d[:, study.schema.features(block[:WIDE])]
-    unusual = (values != np.median(values, axis=0)).any(axis=1).sum()
+    unusual = unusual_rows(study.d[:, study.schema.features(block[:WIDE])])
     return unusual >= _MIN_UNUSUAL_ROWS or not study.instruments.isdisjoint(block)
 
 

@@ -70,11 +70,9 @@ class RolePosterior:
     relevant: bool
 
 
-def infer_roles(
-    study: Study, dependence: Dependence, terms: Sequence[Term], y: Array
-) -> RolePosterior:
-    """The posterior over splits, for an outcome ``y`` that is linear in the treatment."""
-    search = Search(reduced_form(study, terms, y), dependence, study.instruments)
+def infer_roles(study: Study, dependence: Dependence, terms: Sequence[Term]) -> RolePosterior:
+    """The posterior over splits, for an outcome that is linear in the treatment."""
+    search = Search(reduced_form(study, terms), dependence, study.instruments)
     joint = _doubt_entangled(search, search.joint())
     probability = np.zeros(len(study.schema.covariates))
     for splits, table in (search.joint(study.instruments) if study.instruments else joint).splits:

@@ -17,13 +17,12 @@ from pyro_cocoiv.linalg import (
     Array,
     Indices,
     new_directions,
-    orthonormal,
-    residual,
     side_by_side,
     whitener,
 )
-from pyro_cocoiv.roles.screening import NEW_VARIANCE
+from pyro_cocoiv.roles.screening import NEW_VARIANCE, evaluate
 from pyro_cocoiv.roles.terms import Term
+from pyro_cocoiv.span import Span
 
 # Prior variances of a first-stage coefficient, as multiples of its sampling variance.
 _SIGNAL = np.array([0.0, 2.0, 8.0, 32.0, 128.0, 1e3, 1e4, 1e5, 1e6])
@@ -90,73 +89,79 @@ class ReducedForm:
         return float(slopes @ np.linalg.solve(self.covariance(positions)[size:, size:], slopes))
 
 
-def reduced_form(study: Study, terms: Sequence[Term], y: Array) -> ReducedForm:
-    """Regress the treatment and ``y`` on the terms, of which the linear ones come first."""
-    blocks = _distinct_blocks(study, terms)
-    design = np.hstack(blocks)
-    rows, width = design.shape
-    weights = whitener(design.T @ design / rows)
-    inverse = weights @ weights.T / rows
-    targets = study.sample.within(np.column_stack([study.x, y]))
-    coefficients = inverse @ (design.T @ targets)
-    v, error = (targets - design @ coefficients).T
+def reduced_form(study: Study, terms: Sequence[Term]) -> ReducedForm:
+    """Regress the treatment and the outcome on the terms, of which the linear ones come first."""
+    sample, rows = study.sample, study.rows
+    span = Span(sample, lambda own: evaluate(terms, study.d[own]))
+    widths = [term.recipe(study.d[:1]).shape[1] for term in terms]
+    mapping, sizes = _distinct_directions(span, widths, terms, study.controls)
+    weights = whitener(mapping.T @ span.gram @ mapping)
+    inverse, width = weights @ weights.T / rows, sum(sizes)
+    targets = sample.within(np.column_stack([study.x, study.y]))
+    products = np.sum([chunk.T @ targets[own] for own, chunk in span.chunks()], axis=0)
+    coefficients = inverse @ (mapping.T @ products)
+    v, error = (targets - span.combine(mapping @ coefficients)).T
     slope = float(v @ error / (v @ v))
     error = error - slope * v
-    dof = rows - width - study.sample.absorbed_dof
+    dof = rows - width - sample.absorbed_dof
     sigma_v, sigma_error = np.sqrt(v @ v / dof), np.sqrt(error @ error / dof)
     noise = np.array([sigma_v, sigma_error]) / targets.std(axis=0)
     if noise.min() < 1e-7:
         exact = (study.schema.treatment, study.schema.outcome)[noise.argmin()]
         raise InputError(f"The other columns determine {exact.name!r} exactly, with no noise.")
 
-    influence = design @ inverse
-    scores = np.hstack([influence * e[:, None] for e in (error / error.std(), v / v.std())])
-    scores = study.sample.sums(scores)
+    errors = error / error.std(), v / v.std()
+    influences = ((own, chunk @ (mapping @ inverse)) for own, chunk in span.chunks())
+    scores = ((own, np.hstack([part * e[own, None] for e in errors])) for own, part in influences)
     return ReducedForm(
         terms=tuple(terms),
-        term=np.repeat(np.arange(len(terms)), [block.shape[1] for block in blocks]),
+        term=np.repeat(np.arange(len(terms)), sizes),
         treatment=coefficients[:, 0] / sigma_v,
         outcome=(coefficients[:, 1] - slope * coefficients[:, 0]) / sigma_error,
         classical=inverse,
-        robust=scores.T @ scores,
-        units=len(scores),
+        robust=sample.outer(scores),
+        units=sample.units,
         slope=slope,
         scale=float(sigma_error / sigma_v),
     )
 
 
-def _distinct_blocks(study: Study, terms: Sequence[Term]) -> list[Array]:
+def _distinct_directions(
+    span: Span, widths: Sequence[int], terms: Sequence[Term], controls: frozenset[int]
+) -> tuple[Array, list[int]]:
     """Each term's columns, less what simpler terms in the same covariates already span.
 
     Removing other covariates' terms too would move a control's direct effect onto an instrument.
-    They only decide which directions are dropped as duplicates.
+    They only decide which directions are dropped as duplicates. Returns the combinations of the
+    span's columns, and how many belong to each term.
     """
-    sample = study.sample
-    blocks = _distinct_linear_blocks(study, [term for term in terms if term.linear])
-    span = orthonormal(np.hstack(blocks))
-    for term in terms[len(blocks) :]:
-        parents = [b for b, t in zip(blocks, terms, strict=False) if t.columns <= term.columns]
-        simpler = orthonormal(side_by_side(parents, study.rows))
-        own = orthonormal(sample.partial(term.recipe(study.d), simpler), NEW_VARIANCE)
-        novel = residual(own, span)
-        directions = whitener(novel.T @ novel / study.rows, 100 * NEW_VARIANCE)
-        blocks.append(own @ (directions / np.linalg.norm(directions, axis=0)))
-        span = np.hstack([span, novel @ directions])
-    return blocks
+    gram = span.gram
+    raw = np.hsplit(np.diag(np.where(np.isinf(span.scale), 0, span.scale)), np.cumsum(widths)[:-1])
 
+    def without(block: Array, others: Sequence[Array]) -> Array:
+        basis = side_by_side(others, len(gram))
+        basis = basis @ whitener(basis.T @ gram @ basis)
+        return block - basis @ (basis.T @ gram @ block)
 
-def _distinct_linear_blocks(study: Study, terms: Sequence[Term]) -> list[Array]:
-    """Columns can overlap in part, as nested categories and shared gaps do. Controls keep it."""
-    blocks = [term.recipe(study.d) for term in terms]
-    joined = study.sample.within(np.hstack(blocks))
-    edges = np.cumsum([block.shape[1] for block in blocks])[:-1]
-    places = np.split(np.arange(joined.shape[1]), edges)
-    order = sorted(range(len(terms)), key=lambda i: not terms[i].columns <= study.controls)
-    kept = new_directions(joined.T @ joined / study.rows, [places[i] for i in order])
+    # Linear terms can overlap in part, as nested categories and shared gaps do. Controls keep it.
+    blocks = [block for block, term in zip(raw, terms, strict=True) if term.linear]
+    joined = np.hstack(blocks)
+    places = np.split(np.arange(joined.shape[1]), np.cumsum(widths[: len(blocks)])[:-1])
+    order = sorted(range(len(blocks)), key=lambda i: not terms[i].columns <= controls)
+    kept = new_directions(joined.T @ gram @ joined, [places[i] for i in order])
     for position, directions in zip(order, kept, strict=True):
-        block = joined[:, places[position]]
-        blocks[position] = block if directions.shape[1] == block.shape[1] else block @ directions
-    return blocks
+        if directions.shape[1] < widths[position]:
+            blocks[position] = blocks[position] @ directions
+
+    for block, term in list(zip(raw, terms, strict=True))[len(blocks) :]:
+        own = without(
+            block, [b for b, t in zip(blocks, terms, strict=False) if t.columns <= term.columns]
+        )
+        own = own @ whitener(own.T @ gram @ own, NEW_VARIANCE)
+        novel = without(own, blocks)
+        directions = whitener(novel.T @ gram @ novel, 100 * NEW_VARIANCE)
+        blocks.append(own @ (directions / np.linalg.norm(directions, axis=0)))
+    return np.hstack(blocks), [block.shape[1] for block in blocks]
 
 
 def first_stage_signal(statistics: Array, dof: Array) -> tuple[Array, Array]:

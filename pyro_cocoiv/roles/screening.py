@@ -26,12 +26,14 @@ _MAX_PAIR_WIDTH = 30
 _FALSE_TERM_RATE = 0.02
 _MAX_TERMS = 25
 _ROWS_PER_FEATURE = 10
-_BATCH = 64
+_BATCH = 16
+# Shapes are chosen on at most about this many rows. Their coefficients come from all of them.
+SCREENING_ROWS = 100_000
 # A term that the others explain this well adds noise, not shape.
 NEW_VARIANCE = 1e-4
 
 
-def select_terms(study: Study, dependence: Dependence, y: Array) -> list[Term]:
+def select_terms(study: Study, dependence: Dependence) -> list[Term]:
     """Linear terms, then smooth terms, then pairs, each tested given those before."""
     d, schema = study.d, study.schema
     wide = [frozenset(block) for block in dependence.blocks if len(block) > WIDE]
@@ -48,7 +50,7 @@ def select_terms(study: Study, dependence: Dependence, y: Array) -> list[Term]:
     candidates = [Term(frozenset([j]), recipe, False) for j, recipe in smooth.items()]
     # Principal components can hide one invalid column, so each also stands for selection.
     candidates += [Term(b, Linear.fitted(d, schema.features([j])), False) for b in wide for j in b]
-    screen = _Screen(study, y, terms)
+    screen = _Screen(study.thinned(SCREENING_ROWS), terms)
     terms += screen.admit(candidates, tests=len(candidates))
 
     degree = _PAIR_DEGREE if len(narrow) <= _FEW_COLUMNS else 1
@@ -69,10 +71,10 @@ def evaluate(terms: Sequence[Term], d: Array) -> Array:
 class _Screen:
     """Robust score tests of new terms against what the present ones leave of x and y."""
 
-    def __init__(self, study: Study, y: Array, terms: Sequence[Term]) -> None:
+    def __init__(self, study: Study, terms: Sequence[Term]) -> None:
         self.study = study
         self.basis = study.sample.basis(evaluate(terms, study.d))
-        targets = standardized(np.column_stack([study.x, y]))
+        targets = standardized(np.column_stack([study.x, study.y]))
         self.errors = orthonormal(self._novel(targets), 1e-14)
 
     def admit(self, candidates: Sequence[Term], tests: int) -> list[Term]:

@@ -56,77 +56,46 @@ class Networks:
 
     def tensor(self, values: Array) -> Tensor:
         """An array as the networks take it."""
-        return as_tensor(values, self.device)
+        return _as_tensor(values, self.device)
 
 
-def as_tensor(values: Array, device: torch.device) -> Tensor:
-    """A copy in torch's default precision. Standardising has already been done in float64."""
-    return torch.tensor(values, dtype=torch.get_default_dtype(), device=device)
+@dataclass(frozen=True)
+class Run:
+    """What to train, and where."""
+
+    model: type[Model]
+    guide: type[Guide]
+    device: torch.device
+    progress: bool = False
+    checkpoint: FilePath | None = None
+    cuda_graph: bool = False
 
 
-def fit_networks(
-    study: Study,
-    spec: Spec,
-    classes: tuple[type[Model], type[Guide]],
-    seed: int,
-    device: torch.device,
-    progress: bool,
-    checkpoint: FilePath | None = None,
-) -> Networks:
-    """Build and train a model and guide for each fold."""
-    if spec.settings.published:
-        fold, rows = (
-            np.zeros(study.rows, dtype=np.intp),
-            Rows([np.arange(study.rows)], None, study.sample.weights),
+def fit_networks(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> list[Networks]:
+    """Train every fold of every seed as one batch."""
+    count = 1 if spec.settings.published else spec.settings.folds
+    if study.sample.units < count:
+        raise InputError(f"folds={count} is more than the {study.sample.units} rows or clusters.")
+    folds = [study.sample.folds(count, seed) for seed in seeds]
+    seen = [_seen_by(fold, number, count) for fold in folds for number in range(count)]
+    rows = Rows(seen, None, study.sample.weights)
+    if not spec.settings.published:
+        rows = _hold_out_for_stopping(study.sample, seen, seeds)
+    data = [_as_tensor(values, run.device) for values in (study.d, *_targets(study, seen))]
+    with isolated(seeds[0], run.device), torch.enable_grad():
+        pairs = [Pair(run.model(spec), run.guide(spec)).to(run.device) for _ in seen]
+        training = Training(pairs, data, rows, run.cuda_graph)
+        history = training.run(run.progress, _checkpoint(study, spec, run, seeds))
+    networks = []
+    for position, (seed, fold) in enumerate(zip(seeds, folds, strict=True)):
+        own = range(position * count, (position + 1) * count)
+        own_history = pd.concat(
+            [history[number] for number in own], keys=range(count), names=["fold"]
         )
-    else:
-        fold = study.sample.folds(spec.settings.folds, seed)
-        rows = _rows_outside(study, fold, spec.settings.folds, seed)
-    data = [as_tensor(v, device) for v in (study.d, *_targets(study, fold, len(rows.training)))]
-    model, guide = classes
-    sample, names = study.sample, [cls.qualified_name() for cls in classes]
-    identity = study.d, study.x, study.y, fold, sample.weights, sample.absorbed, spec, names, seed
-    saved = None if checkpoint is None else Checkpoint(checkpoint, identity, device)
-    with isolated(seed, device), torch.enable_grad():
-        pairs = [Pair(model(spec), guide(spec)).to(device) for _ in rows.training]
-        history = Training(pairs, data, rows).run(progress, saved)
-    return Networks(spec, pairs, fold, history, seed, device.type)
-
-
-def _seen_by(fold: Indices, number: int, pairs: int) -> Indices:
-    return np.flatnonzero(fold != number) if pairs > 1 else np.arange(len(fold))
-
-
-def _rows_outside(study: Study, fold: Indices, folds: int, seed: int) -> Rows:
-    if fold.max() + 1 < folds:
-        raise InputError(f"folds={folds} is more than the {fold.max() + 1} rows or clusters.")
-    rng = np.random.default_rng(seed)
-    training, stopping = [], []
-    for number in range(folds):
-        outside = rng.permutation(np.flatnonzero(fold != number))
-        parts = max(_STOPPING_SHARE, len(outside) // _MAX_STOPPING_ROWS)
-        held_out = study.sample.subset(outside).folds(parts, seed) == 0
-        training.append(outside[~held_out])
-        stopping.append(_by_weight(outside[held_out], study.sample.weights, rng))
-    return Rows(training, stopping, study.sample.weights)
-
-
-def _by_weight(rows: Indices, weights: Array | None, rng: np.random.Generator) -> Indices:
-    if weights is None:
-        return rows
-    return rng.choice(rows, len(rows), p=weights[rows] / weights[rows].sum())
-
-
-def _targets(study: Study, fold: Indices, pairs: int) -> list[Array]:
-    """The treatment and outcome (pairs, rows), net of effects absorbed without the pair's fold."""
-    targets = []
-    for column, values in ((study.schema.treatment, study.x), (study.schema.outcome, study.y)):
-        copies = np.tile(values, (pairs, 1))
-        for number in range(pairs) if study.sample.absorbed is not None else ():
-            seen = _seen_by(fold, number, pairs)
-            copies[number, seen] -= fixed_effects(column, values[seen], study.sample.subset(seen))
-        targets.append(copies)
-    return targets
+        networks.append(
+            Networks(spec, pairs[own.start : own.stop], fold, own_history, seed, run.device.type)
+        )
+    return networks
 
 
 def fixed_effects(column: Column, values: Array, sample: Sample) -> Array:
@@ -134,3 +103,48 @@ def fixed_effects(column: Column, values: Array, sample: Sample) -> Array:
     if sample.absorbed is None or column.kind == "binary":
         return np.zeros(len(values))
     return values - sample.mean(values) - sample.demeaned(values)
+
+
+def _as_tensor(values: Array, device: torch.device) -> Tensor:
+    """A copy in torch's default precision. Standardising has already been done in float64."""
+    return torch.tensor(values, dtype=torch.get_default_dtype(), device=device)
+
+
+def _seen_by(fold: Indices, number: int, pairs: int) -> Indices:
+    return np.flatnonzero(fold != number) if pairs > 1 else np.arange(len(fold))
+
+
+def _hold_out_for_stopping(sample: Sample, seen: Sequence[Indices], seeds: Sequence[int]) -> Rows:
+    training, stopping, count = [], [], len(seen) // len(seeds)
+    for position, seed in enumerate(seeds):
+        rng = np.random.default_rng(seed)
+        for rows in map(rng.permutation, seen[position * count : (position + 1) * count]):
+            parts = max(_STOPPING_SHARE, len(rows) // _MAX_STOPPING_ROWS)
+            held_out = sample.subset(rows).folds(parts, seed) == 0
+            training.append(rows[~held_out])
+            chosen = rows[held_out]
+            if sample.weights is not None:
+                weights = sample.weights[chosen]
+                chosen = rng.choice(chosen, len(chosen), p=weights / weights.sum())
+            stopping.append(chosen)
+    return Rows(training, stopping, sample.weights)
+
+
+def _targets(study: Study, seen: Sequence[Indices]) -> list[Array]:
+    """The treatment and outcome (pairs, rows), net of effects absorbed on each pair's own rows."""
+    targets = []
+    for column, values in ((study.schema.treatment, study.x), (study.schema.outcome, study.y)):
+        copies = np.tile(values, (len(seen), 1))
+        for copy, rows in zip(copies, seen, strict=True):
+            copy[rows] -= fixed_effects(column, values[rows], study.sample.subset(rows))
+        targets.append(copies)
+    return targets
+
+
+def _checkpoint(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> Checkpoint | None:
+    if run.checkpoint is None:
+        return None
+    sample = study.sample
+    data = study.d, study.x, study.y, sample.clusters, sample.weights, sample.absorbed
+    recipe = spec, run.model.qualified_name(), run.guide.qualified_name(), seeds, run.cuda_graph
+    return Checkpoint(run.checkpoint, (*data, *recipe), run.device)

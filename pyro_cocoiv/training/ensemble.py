@@ -5,21 +5,15 @@ row of one matrix, and one traced run under ``vmap`` serves all the copies.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
-import pyro
 import torch
 from pyro import poutine
-from pyro.infer import SVI
-from pyro.optim import PyroOptim
 from torch import Tensor, nn
 
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.training.batches import Stacked
 from pyro_cocoiv.training.elbo import Batch, Objective, Terms, values_of
-
-_MAX_GRADIENT_NORM = 10.0
 
 
 class Pair(nn.Module):
@@ -91,51 +85,3 @@ def _trainable(pair: Pair) -> dict[str, nn.Parameter]:
 
 def _fixed(pair: Pair) -> list[Tensor]:
     return [*pair.buffers(), *(value for value in pair.parameters() if not value.requires_grad)]
-
-
-class Optimizer(PyroOptim):
-    """One fused Adam for an ensemble. Pyro's own makes an optimiser for every tensor."""
-
-    def __init__(self, weights: Tensor, weight_decay: float, published: bool) -> None:
-        kind = torch.optim.Adam if published else torch.optim.AdamW
-        self.inner = kind([weights], weight_decay=weight_decay, fused=True)
-        self.clip = not published
-
-    def __call__(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        for weights in params if self.clip else ():
-            # Row by row, so that one fold's gradient never changes another's step.
-            norms = weights.grad.norm(dim=1, keepdim=True)
-            weights.grad.mul_((_MAX_GRADIENT_NORM / norms).clamp(max=1.0))
-        self.inner.step()
-
-
-class Stepper:
-    """Takes SVI steps on an ensemble, and adds up the terms that it has seen."""
-
-    def __init__(self, ensemble: Ensemble, optimizer: Optimizer, objective: Objective) -> None:
-        self.ensemble, self.optimizer, self.objective = ensemble, optimizer, objective
-        pair = ensemble.pairs[0]
-        self.svi = SVI(pair.model, pair.guide, optimizer, self._loss, self._loss_and_grads)
-        self._seen: list[Terms] = []
-
-    def step(self, batch: Stacked, learning_rate: float) -> None:
-        """One step for every pair."""
-        self.optimizer.inner.param_groups[0]["lr"] = learning_rate
-        self.svi.step(batch)
-
-    def mean_terms(self) -> Terms:
-        """Each pair's mean terms since the last call."""
-        seen, self._seen = self._seen, []
-        return {name: torch.stack([terms[name] for terms in seen]).mean(0) for name in seen[0]}
-
-    def _loss(self, model: Model, guide: Guide, batch: Stacked) -> Tensor:
-        # SVI optimises the parameters that it sees declared during a step.
-        pyro.param("weights", self.ensemble.weights)
-        terms = self.ensemble.terms(self.objective, batch)
-        self._seen.append({name: term.detach() for name, term in terms.items()})
-        return torch.stack(list(terms.values())).sum()
-
-    def _loss_and_grads(self, model: Model, guide: Guide, batch: Stacked) -> float:
-        self._loss(model, guide, batch).backward()
-        # Reading the loss would make the host wait for the device; it is read once an epoch.
-        return 0.0

@@ -1,5 +1,6 @@
 """Keep a fit's use of Pyro's and torch's global state to itself."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,6 +8,9 @@ import pyro
 import torch
 
 from pyro_cocoiv.errors import InputError
+
+# Pyro's handler stack and torch's generators belong to the process, so threads take turns.
+_TURN = threading.RLock()
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -27,19 +31,26 @@ def resolve_device(device: str | torch.device) -> torch.device:
 @contextmanager
 def isolated(seed: int, device: torch.device) -> Iterator[None]:
     """Run with seeded generators, an empty parameter store and no validation; then restore."""
+    devices = [device] if device.type == "cuda" else []
+    with (
+        _TURN,
+        torch.random.fork_rng(devices),
+        pyro.get_param_store().scope(),
+        _without_validation(),
+    ):
+        torch.default_generator.manual_seed(seed)
+        for gpu in devices:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def _without_validation() -> Iterator[None]:
     # Pyro's own switch overwrites torch's, which the user may have set apart from it.
     torch_validates = torch.distributions.Distribution._validate_args
-    devices = [device] if device.type == "cuda" else []
     try:
-        with (
-            torch.random.fork_rng(devices),
-            pyro.get_param_store().scope(),
-            pyro.validation_enabled(False),
-        ):
-            torch.default_generator.manual_seed(seed)
-            for gpu in devices:
-                with torch.cuda.device(gpu):
-                    torch.cuda.manual_seed(seed)
+        with pyro.validation_enabled(False):
             yield
     finally:
         torch.distributions.Distribution.set_default_validate_args(torch_validates)

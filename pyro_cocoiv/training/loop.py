@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -13,9 +14,10 @@ from pyro_cocoiv.errors import TrainingError
 from pyro_cocoiv.settings import Settings
 from pyro_cocoiv.training.batches import Batches, Rows
 from pyro_cocoiv.training.checkpoint import Checkpoint
-from pyro_cocoiv.training.elbo import AtMeans, Terms, reconstruction
-from pyro_cocoiv.training.ensemble import Ensemble, Optimizer, Pair, Stepper
+from pyro_cocoiv.training.elbo import AtMeans, Objective, Terms, reconstruction
+from pyro_cocoiv.training.ensemble import Ensemble, Pair
 from pyro_cocoiv.training.sites import choose_objective
+from pyro_cocoiv.training.stepping import GraphedStepper, Optimizer, Stepper
 
 _WARM_UP = 0.15
 _INITIALISATION_ROWS = 5000
@@ -35,10 +37,12 @@ class Training:
     """Trains some pairs in place. Use it inside :func:`isolated`.
 
     ``data`` is d (rows, features), then the treatment and the outcome (pairs, rows). With rows
-    held out for stopping, each pair ends at its best epoch.
+    held out for stopping, each pair ends at its best epoch; without, at the one where it stopped.
     """
 
-    def __init__(self, pairs: Sequence[Pair], data: Sequence[Tensor], rows: Rows) -> None:
+    def __init__(
+        self, pairs: Sequence[Pair], data: Sequence[Tensor], rows: Rows, graphed: bool
+    ) -> None:
         self.pairs, self.settings = pairs, pairs[0].model.spec.settings
         self.batches = Batches(data, rows, self.settings)
         self.held_out = None if rows.stopping is None else self.batches.take(rows.stopping)
@@ -47,14 +51,15 @@ class Training:
         self.ensemble = Ensemble(pairs)
         self.ensemble.try_vectorizing(self.objective, example)
         self.weights = self.ensemble.weights.detach()
-        self.optimizer = self._optimizer(self.settings.weight_decay)
-        self.best_weights = self.weights.clone()
+        self.graphed = graphed
+        self.stepper = self._stepper(self.objective, self.settings.weight_decay)
+        self.kept = self.weights.clone()
         self.best = torch.full_like(self.weights[:, 0], math.inf)
         self.waited = torch.zeros_like(self.best)
         self.records: list[dict[str, list[float]]] = []
 
-    def run(self, progress: bool, checkpoint: Checkpoint | None) -> pd.DataFrame:
-        """Train to the end, from the checkpoint if it has a state, and return the history."""
+    def run(self, progress: bool, checkpoint: Checkpoint | None) -> list[pd.DataFrame]:
+        """Train to the end, from any saved state, and return each pair's history."""
         settings, saved = self.settings, checkpoint.restore() if checkpoint else None
         total = settings.pretrain_epochs + settings.epochs
         with tqdm(total=total, desc="Training", unit="epoch", disable=not progress) as bar:
@@ -67,18 +72,16 @@ class Training:
                 self._epoch()
                 if checkpoint:
                     checkpoint.save(self._state, last=self._finished())
-                bar.set_postfix(loss=f"{self.records[-1]['loss'][0]:.3f}", refresh=False)
+                bar.set_postfix(loss=f"{np.nanmean(self.records[-1]['loss']):.3f}", refresh=False)
                 bar.update()
-        if self.held_out is not None:
-            self.weights.copy_(self.best_weights)
+        self.weights.copy_(self.kept)
         self.ensemble.release()
         self._set_training(False)
-        epochs = {number: pd.DataFrame(terms) for number, terms in enumerate(self.records, 1)}
-        return pd.concat(epochs, names=["epoch", "fold"]).swaplevel().sort_index()
+        return [self._history(number) for number in range(len(self.pairs))]
 
     def _pretrain(self, bar: tqdm) -> None:
         settings = self.settings
-        stepper = Stepper(self.ensemble, self._optimizer(0.0), reconstruction)
+        stepper = self._stepper(reconstruction, weight_decay=0.0)
         rate = 2 * settings.learning_rate if settings.published else settings.learning_rate / 4
         for _ in range(settings.pretrain_epochs):
             for batch in self.batches.epoch():
@@ -93,7 +96,7 @@ class Training:
                 pair.model.initialize(z, c)
 
     def _epoch(self) -> None:
-        epoch, stepper = len(self.records), Stepper(self.ensemble, self.optimizer, self.objective)
+        epoch, stepper = len(self.records), self.stepper
         for step, batch in enumerate(self.batches.epoch()):
             stepper.step(batch, learning_rate(self.settings, epoch + step / self.batches.steps))
         terms = stepper.mean_terms()
@@ -101,12 +104,18 @@ class Training:
         if self.held_out is not None:
             score = terms["held_out"] = self._held_out_loss()
         _require_finite({**terms, "weights": self.weights}, f"epoch {epoch + 1}")
-        self.records.append({name: values.tolist() for name, values in terms.items()})
         # A pair that has run out of patience stays stopped, whatever the others do.
-        improved = (score < self.best) & (self.waited < self.settings.patience)
+        running = self.waited < self.settings.patience
+        improved = running & (score < self.best)
+        self.records.append({k: v.where(running, math.nan).tolist() for k, v in terms.items()})
         self.best = torch.where(improved, score, self.best)
         self.waited = torch.where(improved, 0, self.waited + 1)
-        self.best_weights[improved] = self.weights[improved]
+        keep = running if self.held_out is None else improved
+        self.kept[keep] = self.weights[keep]
+
+    def _history(self, number: int) -> pd.DataFrame:
+        rows = [{name: values[number] for name, values in terms.items()} for terms in self.records]
+        return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="epoch")).dropna()
 
     @torch.no_grad()
     def _held_out_loss(self) -> Tensor:
@@ -125,8 +134,10 @@ class Training:
         out_of_patience = bool((self.waited >= self.settings.patience).all())
         return out_of_patience or len(self.records) == self.settings.epochs
 
-    def _optimizer(self, weight_decay: float) -> Optimizer:
-        return Optimizer(self.ensemble.weights, weight_decay, self.settings.published)
+    def _stepper(self, objective: Objective, weight_decay: float) -> Stepper:
+        weights, published = self.ensemble.weights, self.settings.published
+        optimizer = Optimizer(weights, weight_decay, published, self.graphed)
+        return (GraphedStepper if self.graphed else Stepper)(self.ensemble, optimizer, objective)
 
     def _set_training(self, mode: bool) -> None:
         for pair in self.pairs:
@@ -135,8 +146,8 @@ class Training:
     def _state(self) -> dict[str, Any]:
         return {
             "pairs": [pair.state_dict() for pair in self.pairs],
-            "optimizer": self.optimizer.inner.state_dict(),
-            "stopping": [self.best_weights, self.best, self.waited],
+            "optimizer": self.stepper.optimizer.inner.state_dict(),
+            "stopping": [self.kept, self.best, self.waited],
             "records": self.records,
             "pending": [chunk.clone() for chunk in self.batches.pending],
         }
@@ -145,8 +156,8 @@ class Training:
         device = self.weights.device
         for pair, weights in zip(self.pairs, state["pairs"], strict=True):
             pair.load_state_dict(weights)
-        self.optimizer.inner.load_state_dict(state["optimizer"])
-        self.best_weights, self.best, self.waited = (t.to(device) for t in state["stopping"])
+        self.stepper.optimizer.inner.load_state_dict(state["optimizer"])
+        self.kept, self.best, self.waited = (t.to(device) for t in state["stopping"])
         self.records = state["records"]
         self.batches.pending.extend(chunk.to(device) for chunk in state["pending"])
 

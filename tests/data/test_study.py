@@ -27,6 +27,8 @@ BAD_TABLES = {
     "outcome 'y' is determined exactly by (rest, income|income, rest)": lambda t: t.assign(
         rest=t["y"] - t["income"]
     ),
+    "outcome 'y' is determined exactly by level,": lambda t: t.assign(level=np.exp(t["y"])),
+    "treatment 'x' is constant but for 3": lambda t: t.assign(x=t.index < 3),
     "is the treatment 'x' in other units": lambda t: t.assign(y=3 * t["x"] + 1),
     "'unknown' in data row 3 is not a plain number": lambda t: t.assign(
         income=t["income"].astype(object).mask(t.index == 2, "unknown")

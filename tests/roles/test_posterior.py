@@ -20,12 +20,12 @@ from pyro_cocoiv.roles.screening import select_terms
 def ingredients(frame, **declared):
     study = prepare(frame, "x", "y", **declared)
     dependence = find_dependence(study)
-    return study, dependence, select_terms(study, dependence, study.y), study.y
+    return study, dependence, select_terms(study, dependence)
 
 
 def test_the_product_over_groups_equals_a_sum_over_every_split():
-    study, dependence, terms, y = ingredients(datasets.strong(500, seed=204).frame)
-    scored = search.Search(reduced_form(study, terms, y), dependence, frozenset())
+    study, dependence, terms = ingredients(datasets.strong(500, seed=204).frame)
+    scored = search.Search(reduced_form(study, terms), dependence, frozenset())
     sources = [source for group in scored.groups for source in group.sources]
     log_weights = {}
     for choice in product(*(source.splits() for source in sources)):
@@ -44,7 +44,7 @@ def test_the_product_over_groups_equals_a_sum_over_every_split():
         sum(np.exp(weight - total) for split, weight in log_weights.items() if column in split)
         for column in range(10)
     ]
-    roles = infer_roles(study, dependence, terms, y)
+    roles = infer_roles(study, dependence, terms)
     assert len(sources) > 2
     np.testing.assert_allclose(roles.instrument_probability, expected, atol=1e-6)
     assert roles.no_instrument == pytest.approx(np.exp(log_weights[frozenset()] - total))
@@ -61,8 +61,8 @@ def test_search_finds_what_enumeration_finds(monkeypatch):
 @pytest.mark.parametrize("instruments", [{0}, {0, 1, 2}, set()])
 def test_evidence_equals_a_direct_gaussian_mixture(instruments):
     truth = datasets.proxies(2000, seed=206)
-    study, _, terms, y = ingredients(truth.frame, covariates=truth.controls[:3])
-    form = reduced_form(study, terms[:3], y)
+    study, _, terms = ingredients(truth.frame, covariates=truth.controls[:3])
+    form = reduced_form(study, terms[:3])
     g, p, covariance = form.outcome, form.treatment, form.covariance(np.arange(3))
     valid = np.isin(np.arange(3), list(instruments))
     probe = evidence.Evidence(form, [0, 1, 2], np.ones(3), np.zeros(1))

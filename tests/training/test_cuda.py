@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pyro_cocoiv import CoCoIV
+from pyro_cocoiv import CoCoIV, load
 
 pytestmark = [
     pytest.mark.gpu,
@@ -27,3 +27,23 @@ def test_the_papers_method_trains_on_cuda(strong):
     estimator = CoCoIV.paper(device="cuda", pretrain_epochs=2, epochs=4, progress=False)
     loss = estimator.fit(strong.frame, "x", "y").history["loss"]
     assert loss.iloc[-1] < loss.iloc[0]
+
+
+def test_a_cuda_fit_loads_on_the_cpu(quick, mixed_table, tmp_path):
+    fit = quick(device="cuda").fit(mixed_table, "x", "y")
+    fit.save(tmp_path / "fit")
+    loaded = load(tmp_path / "fit")
+    assert not next(loaded.guides[0].parameters()).is_cuda
+    assert loaded.effect() == fit.effect()
+
+
+def test_a_captured_step_trains_like_an_ordinary_one(quick, strong):
+    plain, graphed = (
+        quick(epochs=6, device="cuda", cuda_graph=flag).fit(strong.frame, "x", "y")
+        for flag in (False, True)
+    )
+    final = [fit.history["loss"].groupby("fold").last().mean() for fit in (plain, graphed)]
+    assert final[1] == pytest.approx(final[0], rel=0.05)
+    assert graphed.effect().estimate == pytest.approx(
+        plain.effect().estimate, abs=plain.effect().std_error
+    )

@@ -10,7 +10,7 @@ from pyro_cocoiv import CoCoIV, Guide, InputError, Model, Settings, Spec, Traini
 from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.sample import Sample
 from pyro_cocoiv.settings import PAPER
-from pyro_cocoiv.training.crossfit import fit_networks
+from pyro_cocoiv.training.crossfit import Run, fit_networks
 from pyro_cocoiv.training.elbo import Batch, negative_elbo
 from pyro_cocoiv.training.ensemble import Ensemble, Pair
 from pyro_cocoiv.training.isolation import resolve_device
@@ -22,7 +22,7 @@ SHORT = Settings(epochs=3, epoch_steps=5, draws=2)
 
 def networks_for(study):
     spec = Spec.split(study.schema, SHORT, frozenset([0, 1]))
-    return fit_networks(study, spec, (Model, Guide), 0, torch.device("cpu"), progress=False)
+    return fit_networks(study, spec, Run(Model, Guide, torch.device("cpu")), [0])[0]
 
 
 def weights(module):

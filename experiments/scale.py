@@ -1,0 +1,81 @@
+"""Time and peak memory of whole analyses, each in a fresh process. Run it on an idle machine.
+
+Memory includes Python, the imports and the table itself.
+"""
+
+import argparse
+import resource
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import pyro_cocoiv
+from experiments.runner import RESULTS, Record, write_table
+from pyro_cocoiv import datasets
+
+_COLUMNS = 50
+
+
+def pensions() -> pd.DataFrame:
+    """The demo's table."""
+    return datasets.load_401k().rename(columns={"p401k": "x", "pira": "y"})
+
+
+def continuous(rows: int) -> pd.DataFrame:
+    """The ``proxies`` design, padded with columns of noise."""
+    frame = datasets.proxies(rows, seed=2000).frame
+    noise = np.random.default_rng(0).normal(size=(rows, _COLUMNS + 2 - frame.shape[1]))
+    return frame.join(pd.DataFrame(noise, copy=False).add_prefix("noise"))
+
+
+def genotypes(rows: int) -> pd.DataFrame:
+    """The ``snps`` design, in which most columns are instruments."""
+    return datasets.snps(rows, seed=2000, variants=_COLUMNS, invalid=20).frame
+
+
+def images(folder: Path) -> pd.DataFrame:
+    """The ``mnist`` design."""
+    return datasets.mnist(*datasets.load_mnist(folder), seed=2000).frame
+
+
+def measure(table: Callable[[], pd.DataFrame]) -> Record:
+    """Import torch, fit and summarise."""
+    frame, start = table(), time.perf_counter()
+    findings = pyro_cocoiv.CoCoIV(progress=False, device="cpu").fit(frame, "x", "y").to_dict()
+    unit = 1 if sys.platform == "darwin" else 1024
+    return {
+        "rows": len(frame),
+        "columns": frame.shape[1] - 2,
+        "seconds": time.perf_counter() - start,
+        "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9,
+        **{key: findings[key] for key in ("verdict", "estimate", "std_error")},
+    }
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--mnist", type=Path, help="a folder of MNIST files; adds that design")
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    options = parser.parse_args(argv)
+    tables: list[tuple[str, Callable[[], pd.DataFrame]]] = [("401k", pensions)]
+    tables += [
+        (f.__name__, partial(f, rows)) for f in (continuous, genotypes) for rows in options.rows
+    ]
+    tables += [("images", partial(images, options.mnist))] if options.mnist else []
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        records = [
+            {"table": name, **pool.submit(measure, table).result()} for name, table in tables
+        ]
+    write_table(pd.DataFrame(records).set_index("table"), options.results, "scale")
+
+
+if __name__ == "__main__":
+    main()

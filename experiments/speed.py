@@ -1,0 +1,132 @@
+"""Time the library against the paper's recipe in plain PyTorch. Run it on an idle machine."""
+
+import argparse
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from experiments import plain_torch
+from experiments.runner import RESULTS, write_table
+from pyro_cocoiv import CoCoIV, Guide, Model, Spec, datasets
+from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.settings import PAPER
+from pyro_cocoiv.training.batches import Stacked
+from pyro_cocoiv.training.elbo import negative_elbo
+from pyro_cocoiv.training.ensemble import Ensemble, Pair
+from pyro_cocoiv.training.isolation import isolated
+from pyro_cocoiv.training.stepping import Optimizer, Stepper
+
+_TRAINING_ROWS = 3500
+_REPLICATIONS = 20
+
+Task = Callable[[], object]
+
+
+def median_seconds(tasks: dict[str, Task], repeats: int) -> pd.Series:
+    """Tasks take turns, so that a change in the machine's load falls on them all."""
+    rounds = []
+    for _ in range(repeats):
+        times = {}
+        for name, task in tasks.items():
+            start = time.perf_counter()
+            task()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            times[name] = time.perf_counter() - start
+        rounds.append(times)
+    return pd.DataFrame(rounds).median()
+
+
+def fit_tasks(frame: pd.DataFrame, epochs: tuple[int, int], device: str) -> dict[str, Task]:
+    """Whole fits. The first is the yardstick."""
+    training = frame.head(_TRAINING_ROWS)
+
+    def paper(**options: bool) -> CoCoIV:
+        fixed = {"pretrain_epochs": epochs[0], "epochs": epochs[1], "patience": epochs[1]}
+        return CoCoIV.paper(device=device, progress=False, **fixed, **options)
+
+    tasks: dict[str, Task] = {
+        "plain PyTorch fit": lambda: plain_torch.fit(*_tensors(training), epochs, device),
+        "paper() fit": lambda: paper().fit(training, "x", "y"),
+        "default analysis": lambda: (
+            CoCoIV(device=device, progress=False).fit(frame, "x", "y").effect()
+        ),
+    }
+    if device != "cpu":
+        seeds = range(_REPLICATIONS)
+        tasks[f"{_REPLICATIONS} paper() fits"] = lambda: paper().replicate(
+            training, "x", "y", seeds=seeds
+        )
+        tasks[f"{_REPLICATIONS} paper() fits, graphed"] = lambda: paper(cuda_graph=True).replicate(
+            training, "x", "y", seeds=seeds
+        )
+    return tasks
+
+
+def step_seconds(frame: pd.DataFrame, device: str, repeats: int) -> pd.Series:
+    """One step on one batch, with the same loss and fused Adam on both sides."""
+    d, x, y = (values[: PAPER.batch_size].to(device) for values in _tensors(frame))
+    spec = Spec.shared(prepare(frame, "x", "y", standardize=False).schema, PAPER)
+    with isolated(0, torch.device(device)):
+        plain = plain_torch.PlainCoCoIV(d.shape[1]).to(device)
+        adam = torch.optim.Adam(plain.parameters(), weight_decay=PAPER.weight_decay, fused=True)
+        ensemble = Ensemble([Pair(Model(spec), Guide(spec)).to(device)])
+        optimizer = Optimizer(ensemble.weights, PAPER.weight_decay, published=True, graphed=False)
+        stepper, batch = (
+            Stepper(ensemble, optimizer, negative_elbo),
+            Stacked(d[None], x[None], y[None], len(d)),
+        )
+        tasks: dict[str, Task] = {
+            "plain PyTorch step": lambda: plain_torch.descend(adam, plain(d, x, y)),
+            "Pyro step": lambda: stepper.step(batch, PAPER.learning_rate),
+        }
+        return median_seconds(tasks, repeats)
+
+
+def _tensors(frame: pd.DataFrame) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    parts = frame.drop(columns=["x", "y"]), frame["x"], frame["y"]
+    d, x, y = (torch.tensor(part.to_numpy(np.float32)) for part in parts)
+    return d, x, y
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--epochs", type=int, nargs=2, default=(30, 40), metavar=("PRE", "MAIN"))
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    options = parser.parse_args(argv)
+    frame = datasets.paper(seed=2000).frame
+    with isolated(0, torch.device(options.device)):
+        # The first call pays for imports.
+        CoCoIV(epochs=1, epoch_steps=1, progress=False, device=options.device).fit(
+            frame, "x", "y"
+        ).effect()
+        fits = median_seconds(
+            fit_tasks(frame, tuple(options.epochs), options.device), options.repeats
+        )
+    steps = step_seconds(frame, options.device, 50 * options.repeats)
+    command = [sys.executable, "-m", "pyro_cocoiv", "--help"]
+    starting = median_seconds({"cocoiv --help": lambda: subprocess.check_output(command)}, 5)
+    table = pd.DataFrame(
+        {
+            "seconds": pd.concat([fits, steps, starting]),
+            "times_plain": pd.concat([fits / fits.iloc[0], steps / steps.iloc[0]]),
+        }
+    )
+    table["machine"] = (
+        torch.cuda.get_device_name()
+        if options.device == "cuda"
+        else f"{torch.get_num_threads()} CPU threads"
+    )
+    write_table(table.rename_axis("task"), options.results, f"speed_{options.device}")
+
+
+if __name__ == "__main__":
+    main()

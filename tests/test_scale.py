@@ -1,0 +1,88 @@
+"""Chunks, thinning and batches must not change the answer."""
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from pyro_cocoiv import CoCoIV, datasets, identification, sample
+from pyro_cocoiv.roles import screening
+from pyro_cocoiv.training.stepping import Stepper
+
+
+@pytest.mark.parametrize("design", [{}, {"cluster": "group", "weights": "w"}])
+def test_small_chunks_give_the_same_answer(quick, strong, monkeypatch, design):
+    rng = np.random.default_rng(0)
+    frame = strong.frame.assign(group=rng.integers(300, size=2000), w=rng.uniform(0.5, 2, 2000))
+    whole = quick().fit(frame, "x", "y", **design)
+    expected = whole.effect(), whole.instruments(frame), whole.comparisons
+    monkeypatch.setattr(sample, "CHUNK_ROWS", 333)
+    chunked = quick().fit(frame, "x", "y", **design)
+    assert len(chunked.study.sample.chunks()) == 7
+    np.testing.assert_allclose(
+        *(fit.roles["instrument_probability"] for fit in (whole, chunked)), atol=1e-8
+    )
+    for name in ("interval", "first_stage_f"):
+        assert getattr(chunked.effect(), name) == pytest.approx(getattr(expected[0], name))
+    np.testing.assert_allclose(chunked.instruments(frame), expected[1], atol=1e-8)
+    np.testing.assert_allclose(chunked.comparisons, expected[2])
+
+
+@pytest.mark.parametrize("response", ["linear", "nonlinear"])
+def test_shapes_chosen_on_some_rows_serve_them_all(quick, monkeypatch, response):
+    for module in (screening, identification):
+        monkeypatch.setattr(module, "SCREENING_ROWS", 3000)
+    truth = datasets.paper(9000, seed=203, response=response)
+    fit = quick().fit(truth.frame, "x", "y")
+    assert set(fit.effect().instruments) == set(truth.instruments)
+    assert fit.effect().estimate == pytest.approx(truth.effect, abs=3 * fit.effect().std_error)
+    assert fit.to_dict()["curved"] == (response == "nonlinear")
+
+
+def test_seeds_train_as_one_batch(quick, mixed_table, monkeypatch):
+    sizes, step = set(), Stepper.step
+    monkeypatch.setattr(
+        Stepper, "step", lambda s, batch, rate: sizes.add(len(batch.d)) or step(s, batch, rate)
+    )
+    fits = quick().replicate(mixed_table, "x", "y", seeds=[3, 4], controls=["age"])
+    estimates = [fit.effect(using="z").estimate for fit in fits]
+    assert sizes == {6}
+    assert estimates[0] != estimates[1]
+    assert estimates == pytest.approx([2, 2], abs=0.2)
+    assert [list(fit.history.index.unique("fold")) for fit in fits] == [[0, 1, 2]] * 2
+
+
+def test_replications_of_the_paper_stop_separately():
+    estimator = CoCoIV.paper(
+        pretrain_epochs=0,
+        epochs=40,
+        hidden=8,
+        patience=1,
+        learning_rate=0.1,
+        batch_size=50,
+        progress=False,
+    )
+    for fit in (fits := estimator.replicate(datasets.paper(200).frame, "x", "y", seeds=range(4))):
+        changes = fit.history["loss"].diff().dropna()
+        assert (changes[:-1] < 0).all()
+        assert changes.iloc[-1] >= 0
+    assert len({len(fit.history) for fit in fits}) > 1
+
+
+def test_a_step_never_reads_a_value_back_from_the_device(quick, mixed_table, monkeypatch):
+    operations, step = set(), Stepper.step
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            operations.add(operation.overloadpacket)
+            return operation(*args, **(kwargs or {}))
+
+    def recorded(*arguments):
+        with Recorder():
+            step(*arguments)
+
+    monkeypatch.setattr(Stepper, "step", recorded)
+    quick(epochs=1, epoch_steps=2).fit(mixed_table, "x", "y")
+    aten = torch.ops.aten
+    assert aten.bmm in operations
+    assert operations.isdisjoint({aten._local_scalar_dense, aten.nonzero, aten.equal, aten.item})
