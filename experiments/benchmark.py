@@ -1,6 +1,5 @@
 """Score the default method on every design, beside OLS, naive 2SLS, the paper and an oracle."""
 
-import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -24,11 +23,9 @@ _SLOW_DESIGNS = ("mnist", "weak_snps")
 def score_default(design: str, seed: int, mnist: Path | None = None) -> Record:
     """Fit one draw with the defaults, and run the comparison estimators on it."""
     truth = simulate(design, seed, mnist)
-    start = time.perf_counter()
     fit = CoCoIV(seed=seed, progress=False).fit(truth.frame, "x", "y")
     effect = fit.effect()
     record: Record = {
-        "seconds": time.perf_counter() - start,
         "verdict": effect.verdict,
         "exact_split": set(effect.instruments) == set(truth.instruments) - set(fit.study.unused),
         **_errors("", effect.estimate, effect.interval, truth.effect),
@@ -83,7 +80,6 @@ def accuracy_table(default: pd.DataFrame, paper: pd.DataFrame) -> pd.DataFrame:
     )
     table["error_ratio"] = table["error"] / table["oracle_error"]
     table["length_ratio"] = table["length"] / table["oracle_length"]
-    table["seconds"] = draws["seconds"].median()
     if len(paper):
         published = paper.groupby("design")
         table["paper_draws"] = published.size()

@@ -1,5 +1,6 @@
 """The designs of Kim, Kim, Hwang and Lee (sections B.1 and C.2)."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -46,9 +47,11 @@ def paper(
     d2 = c @ rng.normal(size=(3, 4)) + 0.5 * _equicorrelated(rng, rows, 4, correlation)
     d2 += np.outer(u, rng.random(4) < 0.5) + shared
     confounded = np.hstack([c, d2])
-    index = gaussian_process(rng, z) + confounded @ rng.normal(size=7) + u
+    signal = gaussian_process(rng, z)
+    index = signal + confounded @ rng.normal(size=7) + u
     x = as_treatment(index, treatment, index < 0)
-    return assemble(rng, d1, d2, x, gaussian_process(rng, confounded) + u, response)
+    baseline = gaussian_process(rng, confounded) + u
+    return replace(assemble(rng, d1, d2, x, baseline, response), signal=signal)
 
 
 def mnist(

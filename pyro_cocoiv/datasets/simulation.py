@@ -31,12 +31,15 @@ class Simulation:
         The average derivative of the response, or its step from 0 to 1 for a binary treatment.
     shape
         Whether the response is 3x or exp(x/2).
+    signal
+        What the instruments add to each row's treatment index. Only :func:`paper` records it.
     """
 
     frame: pd.DataFrame
     instruments: tuple[str, ...]
     effect: float
     shape: Response
+    signal: Array | None = None
 
     @property
     def controls(self) -> tuple[str, ...]:

@@ -69,7 +69,8 @@ class Assessment:
         self.problem = instruments.problem("terms" if instruments.weak else using)
         self.response = Response(self.problem, found.curvature)
         self.terms = straighten(instruments.term_by_term(), found.curvature)
-        self.moments = Moments(self.terms)
+        # On a copy, so that the large basis which it caches is freed.
+        self.moments = Moments(replace(self.terms))
         self.overidentification = self.moments.overidentification()
 
     @cached_property
