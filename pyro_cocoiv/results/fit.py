@@ -61,7 +61,7 @@ class Fit:
             ``"2sls"``, ``"gmm"``, ``"dml"``, ``"ortho"``, ``"poly2sls"`` or ``"kernel_iv"``.
         using
             The instruments: those learned through ``"z"``, the instrument columns' fixed
-            ``"terms"``, or ``"both"``.
+            ``"terms"``, or ``"both"``. Weak instruments always use the terms alone.
         """
         require_known(estimator)
         if using not in get_args(Using):

@@ -86,10 +86,8 @@ class Assessment:
         if not self.study.instruments:
             roles = self.found.roles
             leading, *others = roles.explanations
-            pieces, probability = (
-                _widened(conditional, estimate.value, leading),
-                leading.probability,
-            )
+            pieces = _widened(conditional, estimate.value, leading)
+            probability = leading.probability
             rivals += [self._rival(other) for other in others]
             if leading.probability < IDENTIFIED:
                 doubts.insert(0, _undecided(roles))
@@ -189,10 +187,8 @@ class Assessment:
         )
 
     def _rival(self, explanation: Explanation) -> Rival:
-        names, interval = (
-            self.study.names(explanation.instruments),
-            self._shifted(explanation.interval),
-        )
+        names = self.study.names(explanation.instruments)
+        interval = self._shifted(explanation.interval)
         return Rival(names, explanation.probability, explanation.estimate + self._bend, interval)
 
     def _from_estimate(self, columns: frozenset[int], slope: Estimate) -> Rival:
@@ -216,9 +212,8 @@ def _widened(
     """Add, in quadrature on each side, the spread among the splits that agree on the effect."""
     ends = []
     for side, end in enumerate(hull(pieces)):
-        pooled, own = (
-            i[side] - leading.estimate for i in (leading.pooled_interval, leading.interval)
-        )
+        pooled = leading.pooled_interval[side] - leading.estimate
+        own = leading.interval[side] - leading.estimate
         extra = sqrt(max(0.0, pooled**2 - own**2)) if pooled * own > 0 else 0.0
         ends.append(estimate + (2 * side - 1) * hypot(end - estimate, extra))
     first, last = pieces[0], pieces[-1]

@@ -64,7 +64,7 @@ def find_dependence(study: Study) -> Dependence:
         shapes.append(orthonormal(own))
     effective_rows = (study.rows - sample.absorbed_dof + 1) / np.mean(sample.root**4)
     groups = _split(_links(shapes, effective_rows), np.arange(len(free)))
-    blocks = sorted(tuple(free[j] for j in sorted(group)) for group in groups)
+    blocks = sorted(part for group in groups for part in _by_role(study, [free[j] for j in group]))
     joined = np.hstack(scores)
     # A monotone transform of another column has the same scores; the ridge keeps that finite.
     correlation = joined.T @ joined / study.rows + 1e-6 * np.eye(joined.shape[1])
@@ -91,6 +91,12 @@ def _links(shapes: Sequence[Array], effective_rows: float) -> Array:
     links = np.where(shared > np.maximum(noise, _MIN_CORRELATION**2), shared, 0.0)
     np.fill_diagonal(links, 0.0)
     return links
+
+
+def _by_role(study: Study, block: Sequence[int]) -> list[tuple[int, ...]]:
+    """A wide block takes one role, so declared instruments cannot stay in one with other columns."""
+    declared = study.instruments.intersection(block) if len(block) > WIDE else frozenset()
+    return [tuple(sorted(part)) for part in (declared, set(block) - declared) if part]
 
 
 def _varies_enough(study: Study, block: Sequence[int]) -> bool:

@@ -64,6 +64,15 @@ def test_a_wide_block_is_an_instrument_unless_one_column_spoils_it(rng, direct):
     assert len(found.split) == (0 if direct else 120)
 
 
+def test_a_declared_instrument_is_taken_out_of_a_wide_block(quick, rng):
+    d, u = factor_block(rng, 60), rng.normal(size=ROWS)
+    x = d[:, 0] + d[:, 1:].mean(axis=1) + u + rng.normal(size=ROWS)
+    y = 3 * x + 4 * d[:, 1:].mean(axis=1) + u + rng.normal(size=ROWS)
+    effect = quick().fit(pd.DataFrame(d).assign(x=x, y=y), "x", "y", instruments=[0]).effect()
+    assert effect.verdict == "identified"
+    assert effect.estimate == pytest.approx(3, abs=0.1)
+
+
 @pytest.mark.slow
 def test_images_are_told_from_confounded_pixels(quick, rng):
     labels = rng.integers(10, size=2500)
