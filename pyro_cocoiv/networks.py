@@ -25,7 +25,7 @@ class Network(nn.Module):
         self.skip = depth > 0 and not spec.settings.published
         self.layers = nn.ModuleList(nn.Linear(*shape) for shape in pairwise(widths))
         self.last = nn.Linear(widths[-1] + self.skip * widths[0], outputs)
-        self.activation = torch.relu if spec.settings.published else nn.functional.silu
+        self.activation = torch.relu_ if spec.settings.published else nn.functional.silu
 
     @torch.no_grad()
     def sharpen(self, gain: float) -> None:

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from pyro_cocoiv import CoCoIV, datasets, identification, sample
+from pyro_cocoiv import CoCoIV, Model, datasets, identification, sample
 from pyro_cocoiv.roles import screening
 from pyro_cocoiv.training.stepping import Stepper
 
@@ -67,6 +67,23 @@ def test_replications_of_the_paper_stop_separately():
         assert (changes[:-1] < 0).all()
         assert changes.iloc[-1] >= 0
     assert len({len(fit.history) for fit in fits}) > 1
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_traced_fit_equals_one_run_through_pyro_at_every_step(mixed_table, standardize):
+    class Untraced(Model):
+        def forward(self, *arguments):
+            super().forward(*arguments)
+
+    short = {"pretrain_epochs": 2, "epochs": 3, "hidden": 16, "standardize": standardize}
+    traced, plain = (
+        CoCoIV.paper(model=model, progress=False, device="cpu", **short).fit(
+            mixed_table, "offer", "y"
+        )
+        for model in (Model, Untraced)
+    )
+    np.testing.assert_allclose(traced.history[plain.history.columns], plain.history, rtol=1e-4)
+    np.testing.assert_allclose(traced.learned, plain.learned, atol=1e-4)
 
 
 def test_a_step_never_reads_a_value_back_from_the_device(quick, mixed_table, monkeypatch):

@@ -126,6 +126,11 @@ def reconstruction(model: Model, guide: Guide, batch: Batch) -> Terms:
     """The pretraining loss: a plain autoencoder through the guide's means."""
     with AtMeans():
         guide_trace = poutine.trace(guide.forward).get_trace(batch.d)
+    if type(model).forward is Model.forward:
+        # The stock story reaches d through d_dist alone, so the priors need not be run.
+        latents = values_of(guide_trace)
+        decoded = poutine.condition(model.d_dist, latents)(latents["z"], latents["c"])
+        return {"d": -decoded.log_prob(batch.d).mean()}
     return {"d": -_log_prob(_replay(model, guide_trace, Batch(batch.d)).nodes["d"]).mean()}
 
 

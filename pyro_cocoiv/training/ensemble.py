@@ -43,6 +43,7 @@ class Ensemble:
             nn.utils.vector_to_parameters(row, _trainable(pair).values())
         self._shapes = {name: value.shape for name, value in _trainable(pairs[0]).items()}
         self._sizes = [shape.numel() for shape in self._shapes.values()]
+        self.parameters = [value for pair in pairs for value in _trainable(pair).values()]
         self.vectorized = False
 
     def try_vectorizing(self, objective: Objective, batch: Stacked) -> None:
@@ -61,17 +62,26 @@ class Ensemble:
     def terms(self, objective: Objective, batch: Stacked) -> Terms:
         """Each pair's loss terms."""
 
-        def one(pair: Pair, weights: Tensor, d: Tensor, x: Tensor, y: Tensor) -> Terms:
+        if not self.vectorized:
+            each = [pair(objective, batch.of_pair(k)) for k, pair in enumerate(self.pairs)]
+            return {name: torch.stack([terms[name] for terms in each]) for name in each[0]}
+
+        def one(weights: Tensor, d: Tensor, x: Tensor, y: Tensor) -> Terms:
             pieces = zip(self._shapes.items(), weights.split(self._sizes), strict=True)
             named = {name: piece.view(shape) for (name, shape), piece in pieces}
-            return torch.func.functional_call(pair, named, (objective, Batch(d, x, y, batch.total)))
+            arguments = objective, Batch(d, x, y, batch.total)
+            return torch.func.functional_call(self.pairs[0], named, arguments)
 
+        # The pairs share their noise. They see different rows, so that costs nothing.
+        return torch.vmap(one, randomness="same")(self.weights, *batch[:3])
+
+    def differentiate(self, loss: Tensor) -> None:
+        """Set the gradient of ``weights``."""
         if self.vectorized:
-            # The pairs share their noise. They see different rows, so that costs nothing.
-            mapped = torch.vmap(one, (None, 0, 0, 0, 0), randomness="same")
-            return mapped(self.pairs[0], self.weights, *batch[:3])
-        each = [one(*parts) for parts in zip(self.pairs, self.weights, *batch[:3], strict=True)]
-        return {name: torch.stack([terms[name] for terms in each]) for name in each[0]}
+            (self.weights.grad,) = torch.autograd.grad(loss, self.weights)
+            return
+        parts = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        self.weights.grad = torch.cat([part.flatten() for part in parts]).view_as(self.weights)
 
     def release(self) -> None:
         """Give each pair its own copy of its weights."""

@@ -1,5 +1,6 @@
 """SVI steps on an ensemble. Nothing in a step makes the host wait for the device."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pyro
@@ -13,6 +14,7 @@ from pyro_cocoiv.model import Model
 from pyro_cocoiv.training.batches import Stacked
 from pyro_cocoiv.training.elbo import Objective, Terms
 from pyro_cocoiv.training.ensemble import Ensemble
+from pyro_cocoiv.training.tracing import can_trace, traced_terms
 
 _MAX_GRADIENT_NORM = 10.0
 _STEPS_BEFORE_CAPTURE = 3
@@ -46,6 +48,8 @@ class Optimizer(PyroOptim):
             norms = weights.grad.norm(dim=1, keepdim=True)
             weights.grad.mul_((_MAX_GRADIENT_NORM / norms).clamp(max=1.0))
         self.inner.step()
+        # Cheaper than the zeros that SVI would otherwise fill it with.
+        self.inner.zero_grad()
 
 
 class Stepper:
@@ -57,6 +61,7 @@ class Stepper:
         self.svi = SVI(pair.model, pair.guide, optimizer, self._loss, self._loss_and_grads)
         self._latest: Terms = {}
         self._seen: list[Tensor] = []
+        self._traces: dict[torch.Size, Callable[[Stacked], Terms]] = {}
 
     def step(self, batch: Stacked, learning_rate: float) -> None:
         """One step for every pair."""
@@ -72,15 +77,22 @@ class Stepper:
         self.svi.step(batch)
         return self._latest
 
+    def _terms(self, batch: Stacked) -> Terms:
+        if not can_trace(self.ensemble):
+            return self.ensemble.terms(self.objective, batch)
+        if batch.d.shape not in self._traces:
+            self._traces[batch.d.shape] = traced_terms(self.ensemble, self.objective, batch)
+        return self._traces[batch.d.shape](batch)
+
     def _loss(self, model: Model, guide: Guide, batch: Stacked) -> Tensor:
         # SVI optimises the parameters that it sees declared during a step.
         pyro.param("weights", self.ensemble.weights)
-        terms = self.ensemble.terms(self.objective, batch)
+        terms = self._terms(batch)
         self._latest = {name: term.detach() for name, term in terms.items()}
         return torch.stack(list(terms.values())).sum()
 
     def _loss_and_grads(self, model: Model, guide: Guide, batch: Stacked) -> float:
-        self._loss(model, guide, batch).backward()
+        self.ensemble.differentiate(self._loss(model, guide, batch))
         # Reading the loss would make the host wait for the device; it is read once an epoch.
         return 0.0
 
@@ -109,7 +121,6 @@ class GraphedStepper(Stepper):
             inputs = Stacked(
                 batch.d.clone(), batch.treatment.clone(), batch.outcome.clone(), batch.total
             )
-            self.ensemble.weights.grad = None
             with torch.cuda.graph(graph, stream=self._stream):
                 outputs = super()._advance(inputs)
             self._graphs[batch.d.shape] = graph, inputs, outputs
