@@ -16,9 +16,8 @@ from pyro_cocoiv.estimators.response import Response, straighten
 from pyro_cocoiv.identification import Identification
 from pyro_cocoiv.results.effect import Effect, Rival
 from pyro_cocoiv.results.instruments import Instruments, Using
-from pyro_cocoiv.roles.posterior import Explanation, RolePosterior
+from pyro_cocoiv.roles.posterior import IDENTIFIED, Explanation, RolePosterior
 
-IDENTIFIED = 0.95
 _CONTRADICTED = 0.001
 _SPANNED = 0.02
 _MAX_DRIFT = 3.0

@@ -56,7 +56,7 @@ def find_dependence(study: Study) -> Dependence:
     given = sample.basis(study.d[:, study.schema.features(study.controls)])
     scores, shapes = [], []
     for column in free:
-        own = sample.partial(_normal_scores(study, column), given)
+        own = sample.partial(normal_scores(study, column), given)
         scores.append(orthonormal(own))
         if study.schema.covariates[column].kind == "continuous":
             # A column and its square are uncorrelated, yet one cannot vouch for the other.
@@ -72,7 +72,8 @@ def find_dependence(study: Study) -> Dependence:
     return Dependence(correlation, owner, tuple(b for b in blocks if _varies_enough(study, b)))
 
 
-def _normal_scores(study: Study, column: int) -> Array:
+def normal_scores(study: Study, column: int) -> Array:
+    """A column's standardised features, with a continuous one ranked and made Gaussian."""
     features = study.d[:, study.schema.features([column])]
     if study.schema.covariates[column].kind == "continuous":
         features[:, 0] = stats.norm.ppf(stats.rankdata(features[:, 0]) / (study.rows + 1))

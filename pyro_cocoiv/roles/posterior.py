@@ -1,26 +1,25 @@
 """Read the posterior over splits as a few rival explanations of the data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.linalg import Array, Mask
+from pyro_cocoiv.roles import doubts
 from pyro_cocoiv.roles.blocks import Dependence
 from pyro_cocoiv.roles.reduced_form import reduced_form
 from pyro_cocoiv.roles.search import Joint, Search
 from pyro_cocoiv.roles.sources import Split
 from pyro_cocoiv.roles.terms import Term
 
+IDENTIFIED = 0.95
 # Effects within this many 95% half-widths of a split's estimate count as agreeing with it.
 _AGREEMENT = 2.0
 _MAX_EXPLANATIONS = 8
 _NEGLIGIBLE = 0.005
-# In nats: the controls explain about 40% of an instrument's variance.
-_ENTANGLED = 0.25
-_ENTANGLED_DOUBT = 0.1
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class RolePosterior:
 def infer_roles(study: Study, dependence: Dependence, terms: Sequence[Term]) -> RolePosterior:
     """The posterior over splits, for an outcome that is linear in the treatment."""
     search = Search(reduced_form(study, terms), dependence, study.instruments)
-    joint = _doubt_entangled(search, search.joint())
+    joint = _with_doubts(study, search, search.joint())
     probability = np.zeros(len(study.schema.covariates))
     for splits, table in (search.joint(study.instruments) if study.instruments else joint).splits:
         for split, mass in zip(splits, table.sum(axis=1), strict=True):
@@ -90,21 +89,21 @@ def infer_roles(study: Study, dependence: Dependence, terms: Sequence[Term]) -> 
     )
 
 
-def _doubt_entangled(search: Search, joint: Joint) -> Joint:
-    """Keep some doubt about instruments that are strongly tied to the controls.
-
-    Whatever ties them may reach the outcome too, by too little to detect and enough to bias.
-    """
-    if not search.groups or joint.none.sum() >= _ENTANGLED_DOUBT:
+def _with_doubts(study: Study, search: Search, joint: Joint) -> Joint:
+    """Raise the probability of no instrument to what the leading split's pattern calls for."""
+    if not search.groups or joint.none.sum() > 0.5:
         return joint
     split = _likeliest_split(joint, joint.some == joint.some.max())
-    ties = [s.information(split & s.columns) for g in search.groups for s in g.active(split)]
-    if max(ties) < _ENTANGLED:
+    sources = [source for group in search.groups for source in group.active(split)]
+    doubt = doubts.entangled(sources, split)
+    # Where a rival already contests the block, the answer allows for its being invalid.
+    if any(mode.probability >= IDENTIFIED for mode in _explanations(search, joint)):
+        doubt = max(doubt, doubts.proxy_like(study, search.form.terms, sources, split))
+    if joint.none.sum() >= doubt:
         return joint
-    kept = (1 - _ENTANGLED_DOUBT) / joint.some.sum()
+    kept = (1 - doubt) / joint.some.sum()
     splits = [(splits, kept * table) for splits, table in joint.splits]
-    none = _ENTANGLED_DOUBT * search.given(frozenset())
-    return replace(joint, some=kept * joint.some, none=none, splits=splits)
+    return Joint(kept * joint.some, doubt * search.given(frozenset()), splits)
 
 
 def _explanations(search: Search, joint: Joint) -> tuple[Explanation, ...]:

@@ -58,6 +58,18 @@ def test_no_instrument_gives_no_number(quick, relevant):
             ask()
 
 
+@pytest.mark.parametrize(
+    "shape", [lambda v: v, np.exp, lambda v: v > 0], ids=["linear", "skewed", "binary"]
+)
+def test_a_table_of_proxies_alone_is_not_identified(quick, shape):
+    truth = datasets.proxies(3000, seed=214, instruments=0)
+    frame = truth.frame.assign(**{name: shape(truth.frame[name]) for name in truth.controls})
+    effect = quick(epochs=1).fit(frame, "x", "y").effect()
+    assert effect.verdict == "ambiguous"
+    assert "may be no valid instrument" in effect.reason
+    assert covers(effect.interval, 3)
+
+
 def test_declared_instruments_that_disagree_are_called_out(quick):
     truth = datasets.rivals(2000, seed=212)
     declared = [*truth.instruments, truth.controls[0]]
