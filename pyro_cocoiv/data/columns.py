@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api import types
 
 from pyro_cocoiv.data.limits import MAX_LEVELS
-from pyro_cocoiv.data.text import text_values
+from pyro_cocoiv.data.text import labels, text_values
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.linalg import Array
 
@@ -36,18 +36,21 @@ class Column:
     @classmethod
     def describe(cls, name: Hashable, values: pd.Series, *, numeric: bool = False) -> "Column":
         """Choose the encoding. With ``numeric``, coded categories count as their numbers."""
+        coded = isinstance(values.dtype, pd.CategoricalDtype)
         tidy = tidy_values(name, values)
         present, has_gaps = tidy.dropna(), bool(tidy.isna().any())
         count = present.nunique()
-        coded = isinstance(values.dtype, pd.CategoricalDtype) and not numeric
-        if types.is_float_dtype(tidy) and not coded and count > 2:
+        if types.is_float_dtype(tidy) and (numeric or not coded) and count > 2:
             return cls(name, "continuous", (), present.mean(), present.std(ddof=0), has_gaps)
         if count > MAX_LEVELS:
             raise InputError(
                 f"Column {name!r} has {count:,} different labels, and the limit is {MAX_LEVELS}. "
                 "If it names groups of rows, absorb it, cluster on it or leave it out."
             )
-        levels = tuple(sorted(present.unique().tolist()))
+        found = set(present.unique().tolist())
+        ranked = coded and values.cat.ordered and not types.is_float_dtype(tidy)
+        order = _labels(values.cat.categories.to_series()) if ranked else sorted(found)
+        levels = tuple(level for level in dict.fromkeys(order) if level in found)
         kind: Kind = "binary" if count == 2 and not has_gaps else "categorical"
         return cls(name, kind, levels, has_gaps=has_gaps)
 
@@ -82,7 +85,7 @@ class Column:
 
     def encode(self, values: pd.Series) -> Array:
         """The features of ``values``, of shape (rows, width)."""
-        tidy = tidy_values(self.name, values)
+        tidy = _labels(values) if self.has_labels else tidy_values(self.name, values)
         gaps = tidy.isna().to_numpy()
         if gaps.any() and not self.has_gaps:
             raise InputError(f"Column {self.name!r} has missing values, but had none in the fit.")
@@ -112,9 +115,10 @@ def tidy_values(name: Hashable, values: pd.Series) -> pd.Series:
     """A copy of a column as float64 numbers or as text labels, with NaN for gaps."""
     values = values.reset_index(drop=True)
     if isinstance(values.dtype, pd.CategoricalDtype):
-        labels = values.astype(object).infer_objects()
-        # The user asked for categories, so labels such as "1", "2", "3+" stay labels.
-        return tidy_values(name, labels) if types.is_numeric_dtype(labels) else _as_text(labels)
+        if types.is_string_dtype(values.cat.categories):
+            # The user asked for categories, so labels such as "1", "2", "3+" stay labels.
+            return text_values(name, _as_text(values), quantities=False)
+        values = values.astype(object)
     if types.is_object_dtype(values):
         values = values.infer_objects()
     if types.is_datetime64_any_dtype(values):
@@ -132,6 +136,10 @@ def tidy_values(name: Hashable, values: pd.Series) -> pd.Series:
         row = int(np.isinf(numbers).argmax()) + 1
         raise InputError(f"Column {name!r} has an infinite value, first in data row {row}.")
     return pd.Series(numbers)
+
+
+def _labels(values: pd.Series) -> pd.Series:
+    return labels(_as_text(values.reset_index(drop=True)))
 
 
 def _as_text(values: pd.Series) -> pd.Series:

@@ -46,6 +46,8 @@ class Schema:
     def encode(self, frame: pd.DataFrame) -> Array:
         """``d`` for any frame that has the covariates, matched by name."""
         require_columns(frame, self.names)
+        if not len(frame):
+            raise InputError("The table has no rows.")
         return np.hstack([column.encode(frame[column.name]) for column in self.covariates])
 
 

@@ -20,21 +20,20 @@ _DATE_LIKE = (
 _DATE_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
-def text_values(name: Hashable, text: pd.Series) -> pd.Series:
-    """Read a column of strings as float64 where it holds quantities, and as labels otherwise.
-
-    Spaces, letter case, Unicode form and a closing full stop do not distinguish labels.
-    """
+def text_values(name: Hashable, text: pd.Series, *, quantities: bool = True) -> pd.Series:
+    """Read strings as float64 if they are yes and no, or ``quantities``, and else as labels."""
     present = _normalised(text)
     words = present.str.removesuffix(".")
     if words.isin(_TRUTH).all():
         return words.map(_TRUTH).astype(float).reindex(text.index)
+    if not quantities:
+        return labels(text)
     if (plain := pd.to_numeric(present, errors="coerce")).notna().all():
         return plain.astype(float).reindex(text.index)
     if present.str.fullmatch(_DATE_LIKE).mean() > 0.5:
         return _days(name, present).reindex(text.index)
     if (plain.notna() | present.str.fullmatch(_NUMBER_LIKE)).mean() <= 0.5:
-        return words.astype(object).reindex(text.index)
+        return labels(text)
     if (numbers := local_numbers(name, text)) is not None:
         return numbers
     readings = [plain, *(_numbers(present, *marks) for marks in (".,", ",."))]
@@ -43,6 +42,11 @@ def text_values(name: Hashable, text: pd.Series) -> pd.Series:
         f"Column {name!r} holds numbers, but {text[row]!r} in data row {row + 1} is not a plain "
         "number. Correct it or leave it empty; if these are labels, declare the column categorical."
     )
+
+
+def labels(text: pd.Series) -> pd.Series:
+    """Labels that spaces, letter case, Unicode form and a closing full stop do not tell apart."""
+    return _normalised(text).str.removesuffix(".").astype(object).reindex(text.index)
 
 
 def local_numbers(name: Hashable, text: pd.Series) -> pd.Series | None:

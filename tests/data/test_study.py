@@ -69,6 +69,7 @@ def test_bad_arguments_get_a_message_naming_the_cause(mixed_table, arguments, me
         lambda flag: flag.astype("Int8"),
         lambda flag: flag.astype(object),
         lambda flag: flag.astype("category"),
+        lambda flag: flag.map({True: "Yes", False: "no"}).astype("category"),
         lambda flag: flag.map({True: "Yes", False: " no"}),
         lambda flag: flag.map({True: "TRUE", False: "FALSE"}).astype("string"),
     ],
@@ -164,3 +165,19 @@ def test_spellings_of_numbers_never_become_categories(spelling):
 def test_spellings_of_a_label_are_one_label():
     spellings = ["S\u00fcd", " s\u00fcd ", "Su\u0308d", "S\u00fcd.", "Nord"]
     assert tidy_values("region", pd.Series(spellings)).nunique() == 2
+
+
+def test_new_rows_may_store_their_labels_differently(mixed_table):
+    table = mixed_table.assign(
+        size=["1", "2", "3+"] * 200, region=mixed_table["region"].str.title()
+    )
+    study = prepare(table.astype({"size": "category", "region": "category"}), "x", "y")
+    np.testing.assert_array_equal(study.schema.encode(table.head(2)), study.d[:2])
+
+
+def test_a_categorys_own_order_says_which_arm_is_treated(mixed_table):
+    arm = pd.Categorical.from_codes(
+        mixed_table["offer"].astype(int), ["Untreated", "Treated"], True
+    )
+    study = prepare(mixed_table.assign(offer=arm), "offer", "y")
+    np.testing.assert_array_equal(study.x, mixed_table["offer"])
