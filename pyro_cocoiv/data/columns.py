@@ -41,7 +41,8 @@ class Column:
         present, has_gaps = tidy.dropna(), bool(tidy.isna().any())
         count = present.nunique()
         if types.is_float_dtype(tidy) and (numeric or not coded) and count > 2:
-            return cls(name, "continuous", (), present.mean(), present.std(ddof=0), has_gaps)
+            center, scale = float(present.mean()), float(present.std(ddof=0))
+            return cls(name, "continuous", (), center, scale, has_gaps)
         if count > MAX_LEVELS:
             raise InputError(
                 f"Column {name!r} has {count:,} different labels, and the limit is {MAX_LEVELS}. "

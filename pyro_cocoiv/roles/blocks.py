@@ -95,7 +95,7 @@ def _links(shapes: Sequence[Array], effective_rows: float) -> Array:
 
 
 def _by_role(study: Study, block: Sequence[int]) -> list[tuple[int, ...]]:
-    """A wide block takes one role, so declared instruments cannot stay in one with other columns."""
+    """A wide block takes one role, so declared instruments are split off from it."""
     declared = study.instruments.intersection(block) if len(block) > WIDE else frozenset()
     return [tuple(sorted(part)) for part in (declared, set(block) - declared) if part]
 

@@ -61,7 +61,6 @@ class Ensemble:
 
     def terms(self, objective: Objective, batch: Stacked) -> Terms:
         """Each pair's loss terms."""
-
         if not self.vectorized:
             each = [pair(objective, batch.of_pair(k)) for k, pair in enumerate(self.pairs)]
             return {name: torch.stack([terms[name] for terms in each]) for name in each[0]}
