@@ -90,7 +90,7 @@ def prepare(
 ) -> Study:
     """Check and encode a table. The arguments are those of :meth:`CoCoIV.fit`."""
     frame, instruments, controls = as_frame(table), _names(instruments), _names(controls)
-    _names([treatment, outcome, cluster, weights])
+    _names([treatment, outcome, cluster, weights])  # Refuses an array passed in place of a name.
     grouping = Grouping(cluster, weights, tuple(_names(absorb)))
     reserved = [treatment, outcome, *grouping.names]
     if covariates is None:

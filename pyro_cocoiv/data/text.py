@@ -23,17 +23,17 @@ _DATE_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b
 def text_values(name: Hashable, text: pd.Series, *, quantities: bool = True) -> pd.Series:
     """Read strings as float64 if they are yes and no, or ``quantities``, and else as labels."""
     present = _normalised(text)
-    words = present.str.removesuffix(".")
-    if words.isin(_TRUTH).all():
-        return words.map(_TRUTH).astype(float).reindex(text.index)
+    words = _as_labels(present, text.index)
+    if words.dropna().isin(_TRUTH).all():
+        return words.map(_TRUTH).astype(float)
     if not quantities:
-        return labels(text)
+        return words
     if (plain := pd.to_numeric(present, errors="coerce")).notna().all():
         return plain.astype(float).reindex(text.index)
     if present.str.fullmatch(_DATE_LIKE).mean() > 0.5:
         return _days(name, present).reindex(text.index)
     if (plain.notna() | present.str.fullmatch(_NUMBER_LIKE)).mean() <= 0.5:
-        return labels(text)
+        return words
     if (numbers := local_numbers(name, text)) is not None:
         return numbers
     readings = [plain, *(_numbers(present, *marks) for marks in (".,", ",."))]
@@ -46,7 +46,7 @@ def text_values(name: Hashable, text: pd.Series, *, quantities: bool = True) -> 
 
 def labels(text: pd.Series) -> pd.Series:
     """Labels that spaces, letter case, Unicode form and a closing full stop do not tell apart."""
-    return _normalised(text).str.removesuffix(".").astype(object).reindex(text.index)
+    return _as_labels(_normalised(text), text.index)
 
 
 def local_numbers(name: Hashable, text: pd.Series) -> pd.Series | None:
@@ -61,6 +61,10 @@ def local_numbers(name: Hashable, text: pd.Series) -> pd.Series | None:
             "comma-separated file with decimal points."
         )
     return whole[0].reindex(text.index) if whole else None
+
+
+def _as_labels(present: pd.Series, index: pd.Index) -> pd.Series:
+    return present.str.removesuffix(".").astype(object).reindex(index)
 
 
 def _normalised(text: pd.Series) -> pd.Series:

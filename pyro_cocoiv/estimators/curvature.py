@@ -93,7 +93,7 @@ def instruments_confirm(curvature: Curvature, problem: Problem) -> bool:
     and zero if not. Its instrument is the change in E[h(x)] that the instruments bring about.
     """
     x, sample = problem.treatment, problem.sample
-    moved, unmoved = problem.moved / sample.root, x - problem.x / sample.root
+    moved, unmoved = problem.moved / sample.root, problem.unmoved
     rest = x - unmoved - moved
     grid = np.linspace(x.min(), x.max(), 200)
     smoothed = np.mean([curvature(grid + v) for v in np.quantile(rest, _QUANTILES)], axis=0)

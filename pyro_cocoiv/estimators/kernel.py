@@ -53,12 +53,12 @@ def kernel_iv(problem: Problem, seed: int = 0, landmarks: int = 200) -> SeriesCu
 
     z = problem.z / sample.root[:, None]
     if problem.span.rank:
-        start = standardized(x - problem.x / sample.root)[:, None]
+        start = standardized(problem.unmoved)[:, None]
         smooth = feature_map(start)(start)[:, -_START_FEATURES:]
         problem = replace(problem, controls=np.hstack([problem.controls, smooth]))
         z = np.hstack([z, start])
     x_map, z_map = feature_map(x[:, None]), feature_map(z)
-    line = problem.moved / (problem.moved @ problem.x)
+    line = problem.slope_weights
     arrays = problem.partial(x_map(x[:, None])), problem.partial(z_map(z))
     x_features, z_features = map(torch.from_numpy, arrays)
     rest = torch.from_numpy(problem.y - (line @ problem.y) * problem.x)

@@ -72,6 +72,16 @@ class Problem:
         return self.z @ (self.z.T @ self.x) / len(self.x)
 
     @property
+    def unmoved(self) -> Array:
+        """What the controls predict of ``treatment``, on its own scale."""
+        return self.treatment - self.x / self.sample.root
+
+    @property
+    def slope_weights(self) -> Array:
+        """The weights w for which the 2SLS slope is w · y."""
+        return self.moved / (self.moved @ self.x)
+
+    @property
     def small_sample(self) -> float:
         """The factor by which residuals understate a sandwich variance."""
         sample = self.sample

@@ -32,7 +32,7 @@ class Response:
         bend = () if curvature is None else curvature.coefficients
         self._coefficients = np.array([self.slope.value, *bend])
 
-        weights = problem.moved / (problem.moved @ problem.x)
+        weights = problem.slope_weights
         errors = problem.y - self.slope.value * problem.x
         slope_influence = weights * errors - bend_influence @ ((weights * sample.root) @ exposure)
         untreated = problem.outcome - self.slope.value * problem.treatment

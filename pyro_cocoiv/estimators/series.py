@@ -58,7 +58,7 @@ def poly2sls(problem: Problem, degree: int = 2) -> SeriesCurve:
     x, root = problem.treatment, problem.sample.root
     center, scale = x.mean(), x.std()
     moved = problem.moved / root / scale
-    unmoved = (x - center - problem.x / root) / scale
+    unmoved = (problem.unmoved - center) / scale
     products = [moved**j * unmoved**k for j in range(1, degree + 1) for k in range(degree + 1 - j)]
     # Without controls ``unmoved`` is constant, up to rounding that scaling would blow up.
     products = products if problem.span.rank else [moved**j for j in range(1, degree + 1)]

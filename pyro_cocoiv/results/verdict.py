@@ -77,10 +77,17 @@ class Assessment:
         """What the bend adds to a slope to make it an average derivative."""
         return self.response.average_derivative().value - self.response.slope.value
 
+    @cached_property
+    def _fixed_slope(self) -> Estimate:
+        """2SLS without the networks."""
+        terms = straighten(self.instruments.problem("terms"), self.found.curvature)
+        return two_stage_least_squares(terms)
+
     def effect(self, estimate: Estimate) -> Effect:
         """The verdict on an estimate from these instruments."""
         conditional = self._conditional_set(estimate)
-        doubts, rivals, spans = self._failed_tests(hull(conditional))
+        doubts, rivals = self._failed_tests(hull(conditional))
+        spans = [rival.interval for rival in rivals]
         pieces, probability = conditional, None
         if not self.study.instruments:
             roles = self.found.roles
@@ -126,7 +133,7 @@ class Assessment:
         # With several terms the set shrinks when they disagree, which is not precision.
         return merged([*pieces, estimate.interval] if self.moments.count > 1 else pieces)
 
-    def _failed_tests(self, interval: Interval) -> tuple[list[str], list[Rival], list[Interval]]:
+    def _failed_tests(self, interval: Interval) -> tuple[list[str], list[Rival]]:
         """The tests that contradict the split: each in a sentence, and the effects at stake."""
         doubts, rivals = [], []
         test = self.overidentification
@@ -135,8 +142,7 @@ class Assessment:
                 "The data contradict the instruments: their terms give different effects."
             )
             rivals += self._term_by_term()
-        terms = straighten(self.instruments.problem("terms"), self.found.curvature)
-        fixed = two_stage_least_squares(terms)
+        fixed = self._fixed_slope
         if abs(self.response.slope.value - fixed.value) > _MAX_DRIFT * fixed.std_error:
             doubts.append("The learned instruments disagree with the columns' own terms.")
             rivals.append(self._from_estimate(self.found.split, fixed))
@@ -150,7 +156,7 @@ class Assessment:
                     "agree on another effect."
                 )
                 rivals.append(rival)
-        return doubts, rivals, [rival.interval for rival in rivals]
+        return doubts, rivals
 
     def _term_by_term(self) -> list[Rival]:
         """The lowest and highest effects from a single strong direction of an instrument term."""
