@@ -30,6 +30,9 @@ class Guide(Program):
             self.z_inputs.width, spec.z_dim, spec, depths.z_encoder, z_log_variance(spec)
         )
         self.c_encoder = GaussianNetwork(self.c_inputs.width, spec.c_dim, spec, depths.c_encoder)
+        if spec.settings.published:
+            self.z_encoder.start_small()
+            self.c_encoder.start_small()
 
     def forward(
         self,

@@ -60,7 +60,9 @@ class Model(Program):
         self.z_head = Head(spec.z_dim, treatment, spec, depths.z_head)
         self.zc_head = Head(spec.z_dim + spec.c_dim, treatment, spec, depths.zc_head)
         self.outcome_head = OutcomeHead(spec)
-        if not spec.settings.published:
+        if spec.settings.published:
+            self.decoder.start_small()
+        else:
             self.z_head.network.sharpen(_SHARPNESS)
 
     def forward(

@@ -33,6 +33,11 @@ class Network(nn.Module):
         for parameter in self.layers[0].parameters():
             parameter.mul_(gain)
 
+    def start_small(self) -> None:
+        """Redraw the weights from Normal(0, 0.02), as the authors do for their autoencoder."""
+        for layer in (*self.layers, self.last):
+            nn.init.normal_(layer.get_parameter("weight"), std=0.02)
+
     def forward(self, inputs: Tensor) -> Tensor:
         if not inputs.shape[-1]:
             # Every column may be an instrument, which leaves C nothing to read.

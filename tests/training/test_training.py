@@ -136,6 +136,15 @@ def test_a_loss_that_blows_up_is_an_error():
         CoCoIV.paper(pretrain_epochs=1, epochs=2, progress=False).fit(frame, "x", "y")
 
 
+def test_the_papers_autoencoder_starts_as_small_as_the_authors(own_state):
+    spec = Spec.shared(prepare(datasets.paper(200).frame, "x", "y").schema, CoCoIV.paper().settings)
+    model, guide = Model(spec), Guide(spec)
+    for network in (guide.z_encoder, guide.c_encoder, model.decoder):
+        spreads = [layer.weight.std().item() for layer in (*network.layers, network.last)]
+        assert spreads == pytest.approx([0.02] * len(spreads), rel=0.1)
+    assert model.z_prior.layers[0].weight.std() > 0.2
+
+
 def test_the_papers_hyperparameters():
     schema = prepare(datasets.paper(200).frame, "x", "y").schema
     spec = Spec.shared(schema, CoCoIV.paper().settings)
