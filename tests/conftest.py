@@ -63,6 +63,35 @@ def strong_fit(quick, strong):
     return quick(epochs=6).fit(strong.frame, "x", "y")
 
 
+@pytest.fixture(scope="session")
+def police_file(tmp_path_factory):
+    """A simulated Stata panel in the shape of the police-force file. The effect of S is 5.
+
+    It has 195 columns, and 1,037 complete rows on 241 cities. The grant Z is the instrument.
+    """
+    rng, rows = np.random.default_rng(440), 1100
+    city, year = np.arange(rows) % 241, np.arange(rows) // 241
+    measured = """P2 Male_Pct Female_HH_Pct Poverty Unemployment_Rate Median_HH_Income NH_White_Pct
+        NH_Black_Pct Hispanic_Pct Age_0_14_Pct Age_15_24_Pct Age_25_44_Pct Age_45_Plus_Pct"""
+    names = [*measured.split(), *(f"other{number}" for number in range(176))]
+    frame = pd.DataFrame(rng.normal(size=(rows, len(names))), columns=names).copy()
+    grant, crime, size = rng.exponential(size=rows), rng.normal(size=rows), rng.normal(size=241)
+    officers = 50 + 10 * size[city] + year + 2 * grant + crime
+    frame = frame.assign(
+        xid=city + 1,
+        styr=10 * (city % 40) + year,
+        w=rng.uniform(0.5, 2, 241)[city],
+        Z=grant,
+        S=officers,
+        llarrest_tot_white=5 * officers + 30 * size[city] + 4 * crime + rng.normal(size=rows),
+        Median_HH_Income=50_000 + 9000 * frame["Median_HH_Income"],
+    )
+    frame.loc[1037:, "Poverty"] = np.nan
+    path = tmp_path_factory.mktemp("police") / "main_data_all.dta"
+    frame.to_stata(path, write_index=False)
+    return path
+
+
 @pytest.fixture
 def mixed_table():
     """One instrument and controls of every kind, with gaps. The effect is 2."""

@@ -1,6 +1,6 @@
 """Simulators that return their truth, and loaders for public data."""
 
-from pyro_cocoiv.datasets.loaders import load_401k, load_card, load_mnist
+from pyro_cocoiv.datasets.loaders import load_401k, load_card, load_mnist, load_police
 from pyro_cocoiv.datasets.published import mnist, paper
 from pyro_cocoiv.datasets.simulation import Simulation
 from pyro_cocoiv.datasets.stress import (
@@ -20,6 +20,7 @@ __all__ = [
     "load_401k",
     "load_card",
     "load_mnist",
+    "load_police",
     "mnist",
     "none",
     "one_vs_proxies",

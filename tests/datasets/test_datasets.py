@@ -1,6 +1,7 @@
 import gzip
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from experiments.designs import DESIGNS
@@ -69,3 +70,27 @@ def test_missing_or_broken_images_are_named(tmp_path):
     (tmp_path / "t10k-images-idx3-ubyte").write_bytes(b"not an image")
     with pytest.raises(InputError, match="as an IDX file"):
         datasets.load_mnist(tmp_path)
+
+
+def test_the_police_loader_keeps_the_papers_columns_and_complete_rows(police_file):
+    raw, frame = pd.read_stata(police_file), datasets.load_police(police_file)
+    assert (raw.shape, frame.shape) == ((1100, 195), (1037, 19))
+    assert list(frame.select_dtypes("category").nunique().items()) == [("xid", 241), ("styr", 200)]
+    np.testing.assert_array_equal(frame.astype(float), raw[frame.columns].dropna())
+
+
+def test_the_police_file_may_be_saved_another_way(police_file, tmp_path):
+    raw, path = pd.read_stata(police_file).drop(columns="w"), tmp_path / "police.csv"
+    raw.rename(columns=str.lower).to_csv(path, sep=";", index=False)
+    expected = datasets.load_police(police_file).drop(columns="w")
+    pd.testing.assert_frame_equal(datasets.load_police(path), expected)
+
+
+def test_a_wrong_police_file_is_refused_by_its_cause(police_file, tmp_path):
+    raw, path = pd.read_stata(police_file), tmp_path / "police.dta"
+    with pytest.raises(InputError, match="Cannot read"):
+        datasets.load_police(path)
+    for frame, cause in ((raw.drop(columns="Z"), "no column 'Z'"), (raw[1037:], "No row")):
+        frame.to_stata(path)
+        with pytest.raises(InputError, match=cause):
+            datasets.load_police(path)
