@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import fields, replace
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -18,7 +17,7 @@ from pyro_cocoiv.settings import PAPER, Settings
 from pyro_cocoiv.spec import Spec
 from pyro_cocoiv.storage.files import FilePath, require_writable
 from pyro_cocoiv.training.crossfit import Run, fit_networks
-from pyro_cocoiv.training.isolation import resolve_device
+from pyro_cocoiv.training.isolation import require_seed, resolve_device
 from pyro_cocoiv.training.sampling import out_of_fold_predictions, posterior_z
 
 _PARAMETERS = ("seed", "model", "guide", "device", "cuda_graph", "progress", "settings")
@@ -60,7 +59,7 @@ class CoCoIV:
         settings: Settings | None = None,
         **changes: Any,
     ) -> None:
-        _require_seed(seed)
+        require_seed(seed)
         for name, given, base in (("model", model, Model), ("guide", guide, Guide)):
             if not (isinstance(given, type) and issubclass(given, base)):
                 raise InputError(f"{name} must be a subclass of {base.__name__}, not {given!r}.")
@@ -156,7 +155,7 @@ class CoCoIV:
         is not the one that its seed alone would give.
         """
         settings, device = self.settings, resolve_device(self.device)
-        seeds = [_require_seed(seed) for seed in seeds]
+        seeds = [require_seed(seed) for seed in seeds]
         if not seeds:
             raise InputError("seeds is empty.")
         if self.cuda_graph and device.type != "cuda":
@@ -187,9 +186,3 @@ class CoCoIV:
 
     def __repr__(self) -> str:
         return f"CoCoIV({', '.join(f'{k}={v!r}' for k, v in self.get_params().items())})"
-
-
-def _require_seed(seed: object) -> int:
-    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
-        raise InputError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
-    return int(seed)

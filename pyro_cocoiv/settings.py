@@ -8,6 +8,27 @@ from pyro_cocoiv.errors import InputError
 _MAY_BE_ZERO = {"prediction_weight", "information_weight", "weight_decay", "pretrain_epochs"}
 
 
+def require_valid(settings: Any) -> None:
+    """Check the choices, switches and numbers in a dataclass of hyperparameters."""
+    for field in fields(settings):
+        value = getattr(settings, field.name)
+        if get_origin(field.type) is Literal:
+            allowed, wanted = value in get_args(field.type), f"one of {get_args(field.type)}"
+        elif field.type is bool:
+            allowed, wanted = isinstance(value, bool), "True or False"
+        elif field.type not in (float, int, int | None) or field.name == "seed":
+            continue
+        else:
+            kind: Any = (int, float) if field.type is float else field.type
+            lowest = {"folds": 2, "batch_size": 8}.get(field.name, 0)
+            allowed = isinstance(value, kind) and (value is None or value >= lowest)
+            allowed = allowed and (value != 0 or field.name in _MAY_BE_ZERO)
+            wanted = "a positive number" if field.type is float else "a positive whole number"
+            wanted += f" of at least {lowest}" if lowest else ""
+        if not allowed:
+            raise InputError(f"{field.name} must be {wanted}, not {value!r}.")
+
+
 @dataclass(frozen=True)
 class Settings:
     """Everything that shapes the networks and their training.
@@ -60,21 +81,7 @@ class Settings:
     draws: int = 16
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if get_origin(field.type) is Literal:
-                allowed, wanted = value in get_args(field.type), f"one of {get_args(field.type)}"
-            elif field.type is bool:
-                allowed, wanted = isinstance(value, bool), "True or False"
-            else:
-                kind: Any = (int, float) if field.type is float else field.type
-                lowest = {"folds": 2, "batch_size": 8}.get(field.name, 0)
-                allowed = isinstance(value, kind) and (value is None or value >= lowest)
-                allowed = allowed and (value != 0 or field.name in _MAY_BE_ZERO)
-                wanted = "a positive number" if field.type is float else "a positive whole number"
-                wanted += f" of at least {lowest}" if lowest else ""
-            if not allowed:
-                raise InputError(f"{field.name} must be {wanted}, not {value!r}.")
+        require_valid(self)
 
     @property
     def published(self) -> bool:

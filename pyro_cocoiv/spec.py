@@ -7,7 +7,7 @@ from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.settings import Settings
 
 # The paper has one set of latent sizes for its tables and another for its images.
-_MANY_FEATURES = 100
+MANY_FEATURES = 100
 _BALANCED_FEATURES = 50
 
 
@@ -60,7 +60,7 @@ class Spec:
     @property
     def features(self) -> int:
         """The width of ``d``."""
-        return sum(column.width for column in self.schema.covariates)
+        return self.schema.width
 
     @property
     def z_dim(self) -> int:
@@ -75,7 +75,7 @@ class Spec:
     @property
     def hidden(self) -> int:
         """The width of the hidden layers."""
-        return self.settings.hidden or (64 if self.features > _MANY_FEATURES else 32)
+        return self.settings.hidden or (64 if self.features > MANY_FEATURES else 32)
 
     @property
     def prediction_weight(self) -> float:
@@ -93,5 +93,5 @@ class Spec:
 
     def _latent_width(self, inputs: tuple[int, ...], published: int) -> int:
         if self.settings.published:
-            return 25 if self.features > _MANY_FEATURES else published
+            return 25 if self.features > MANY_FEATURES else published
         return min(len(inputs) + 1, 8)

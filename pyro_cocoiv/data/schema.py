@@ -30,6 +30,11 @@ class Schema:
         return [column.name for column in self.covariates]
 
     @property
+    def width(self) -> int:
+        """The number of features in ``d``."""
+        return int(self._starts[-1])
+
+    @property
     def effect_unit(self) -> float:
         """What a slope of one between the encoded treatment and outcome is in the user's units."""
         return self.outcome.scale / self.treatment.scale

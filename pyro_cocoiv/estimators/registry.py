@@ -51,6 +51,15 @@ def require_known(name: str) -> None:
         raise InputError(f"estimator must be one of {', '.join(NAMES)}, not {name!r}.")
 
 
+def solve(estimator: str, problem: Problem, seed: int) -> tuple[Estimate, SeriesCurve | None]:
+    """One estimator's average derivative, and its curve if it fits one."""
+    require_known(estimator)
+    if estimator in SLOPES:
+        return SLOPES[estimator](problem, seed), None
+    fitted = CURVES[estimator](problem, seed)
+    return fitted.average_derivative(), fitted
+
+
 def estimate(
     estimator: str,
     *,
@@ -82,12 +91,8 @@ def estimate(
     problem = Problem(y, x, z, given, Sample(len(y), codes, scaled))
     if problem.x.var() <= 1e-12 * x.var():
         raise InputError("The treatment is constant once the controls are held fixed.")
-    if estimator in SLOPES:
-        found, curve = SLOPES[estimator](problem, seed), None
-    else:
-        fitted = CURVES[estimator](problem, seed)
-        found, curve = fitted.average_derivative(), fitted.curve
-    return Result(found.value, found.std_error, found.interval, curve)
+    found, fitted = solve(estimator, problem, seed)
+    return Result(found.value, found.std_error, found.interval, fitted.curve if fitted else None)
 
 
 def _matrix(name: str, values: ArrayLike, rows: int | None, single: bool = False) -> Array:

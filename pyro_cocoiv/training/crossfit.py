@@ -56,7 +56,7 @@ class Networks:
 
     def tensor(self, values: Array) -> Tensor:
         """An array as the networks take it."""
-        return _as_tensor(values, self.device)
+        return as_tensor(values, self.device)
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def fit_networks(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> li
     rows = Rows(seen, None, study.sample.weights)
     if not spec.settings.published:
         rows = _hold_out_for_stopping(study.sample, seen, seeds)
-    data = [_as_tensor(values, run.device) for values in (study.d, *_targets(study, seen))]
+    data = [as_tensor(values, run.device) for values in (study.d, *_targets(study, seen))]
     with isolated(seeds[0], run.device), torch.enable_grad():
         pairs = [Pair(run.model(spec), run.guide(spec)).to(run.device) for _ in seen]
         training = Training(pairs, data, rows, run.cuda_graph)
@@ -105,7 +105,7 @@ def fixed_effects(column: Column, values: Array, sample: Sample) -> Array:
     return values - sample.mean(values) - sample.demeaned(values)
 
 
-def _as_tensor(values: Array, device: torch.device) -> Tensor:
+def as_tensor(values: Array, device: torch.device) -> Tensor:
     """A copy in torch's default precision. Standardising has already been done in float64."""
     return torch.tensor(values, dtype=torch.get_default_dtype(), device=device)
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 
 import pyro
 import torch
@@ -26,6 +27,13 @@ def resolve_device(device: str | torch.device) -> torch.device:
     if resolved.type == "cuda" and (resolved.index or 0) >= torch.cuda.device_count():
         raise InputError(f"The device {device!r} was asked for, but torch does not find it.")
     return resolved
+
+
+def require_seed(seed: object) -> int:
+    """Refuse a seed that one of the generators would not take."""
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise InputError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
+    return int(seed)
 
 
 @contextmanager

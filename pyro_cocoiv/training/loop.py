@@ -86,13 +86,13 @@ class Training:
         for _ in range(settings.pretrain_epochs):
             for batch in self.batches.epoch():
                 stepper.step(batch, rate)
-            _require_finite(stepper.mean_terms(), "pretraining")
+            require_finite(stepper.mean_terms(), "pretraining")
             bar.update()
         for pair, rows in zip(self.pairs, self.batches.rows.training, strict=True):
             with torch.no_grad():
                 with AtMeans():
                     z, c = pair.draw(self.batches.d[rows[:_INITIALISATION_ROWS]])
-                _require_finite({"z": z, "c": c}, "pretraining")
+                require_finite({"z": z, "c": c}, "pretraining")
                 pair.model.initialize(z, c)
 
     def _epoch(self) -> None:
@@ -103,7 +103,7 @@ class Training:
         score = terms["loss"] = torch.stack(list(terms.values())).sum(0)
         if self.held_out is not None:
             score = terms["held_out"] = self._held_out_loss()
-        _require_finite({**terms, "weights": self.weights}, f"epoch {epoch + 1}")
+        require_finite({**terms, "weights": self.weights}, f"epoch {epoch + 1}")
         # A pair that has run out of patience stays stopped, whatever the others do.
         running = self.waited < self.settings.patience
         improved = running & (score < self.best)
@@ -162,7 +162,8 @@ class Training:
         self.batches.pending.extend(chunk.to(device) for chunk in state["pending"])
 
 
-def _require_finite(values: Terms, when: str) -> None:
+def require_finite(values: Terms, when: str) -> None:
+    """Stop with an error that names the values that overflowed."""
     if broken := [name for name, value in values.items() if not value.isfinite().all()]:
         raise TrainingError(
             f"The loss became non-finite in {when} (in {', '.join(broken)}), so there is no "
