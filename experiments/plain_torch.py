@@ -21,7 +21,7 @@ class PlainCoCoIV(nn.Module):
         self.z_prior = _network(features, 2 * _Z, depth=3)
         self.decoder = _network(_Z + _C, features, depth=3)
         self.z_head = _network(_Z, 1, depth=1)
-        self.zc_head = _network(_Z + _C, 1, depth=2)
+        self.zc_head = _network(_Z + _C, 1, depth=1)
         self.outcome_head = _network(1 + _C, 1, depth=2)
         self.logits = nn.Parameter(torch.zeros(_COMPONENTS))
         self.locs = nn.Parameter(torch.zeros(_COMPONENTS, _C))
@@ -60,12 +60,16 @@ class PlainCoCoIV(nn.Module):
 
 def fit(d: Tensor, x: Tensor, y: Tensor, epochs: tuple[int, int], device: str) -> PlainCoCoIV:
     """Pretrain and then train for these ``epochs``, with a DataLoader and default Adam."""
-    model = PlainCoCoIV(d.shape[1]).to(device)
+    model = PlainCoCoIV(d.shape[1])
+    # The authors pretrain Z's encoder with one more layer than they train.
+    model.z_encoder = _network(d.shape[1], 2 * _Z, depth=3)
+    model.to(device)
     loader = DataLoader(TensorDataset(d, x, y), batch_size=_BATCH, shuffle=True)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.002)
     for _ in range(epochs[0]):
         for batch in loader:
             descend(optimizer, model.reconstruction(batch[0].to(device)))
+    del model.z_encoder[2:4]
     with torch.no_grad():
         codes = model.c_encoder(d.to(device))[:, :_C].cpu().numpy()
         mixture = GaussianMixture(_COMPONENTS, covariance_type="diag", random_state=0).fit(codes)

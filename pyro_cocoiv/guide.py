@@ -1,10 +1,12 @@
 """The amortized guide."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import pyro
 import pyro.distributions as dist
 from torch import Tensor
 
-from pyro_cocoiv.networks import Features, GaussianNetwork, z_log_variance
+from pyro_cocoiv.networks import Features, GaussianNetwork, Network, z_log_variance
 from pyro_cocoiv.program import Program
 from pyro_cocoiv.spec import Spec
 
@@ -57,3 +59,14 @@ class Guide(Program):
     def c_dist(self, inputs: Tensor, z: Tensor) -> dist.TorchDistribution:
         """q(c | d), from the features that C may read. ``z`` is there for subclasses."""
         return dist.Normal(*self.c_encoder(inputs)).to_event(1)
+
+    def pretraining(self) -> AbstractContextManager[None]:
+        """The form that the guide takes while it is pretrained.
+
+        The authors pretrain Z's encoder with a middle layer that training then leaves out. Z so
+        loses most of what it had learned, and their results depend on that.
+        """
+        encoder = getattr(self, "z_encoder", None)
+        if self.spec.settings.published and isinstance(encoder, Network) and encoder.layers:
+            return encoder.deepened()
+        return nullcontext()

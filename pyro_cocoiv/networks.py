@@ -1,6 +1,7 @@
 """The small networks that models and guides are made of."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 
 import torch
@@ -10,6 +11,7 @@ from pyro_cocoiv.spec import Spec
 
 # Standardised inputs beyond this are outliers, and would otherwise steer the first layer.
 _INPUT_LIMIT = 6.0
+_SMALL_WEIGHTS = 0.02
 
 
 class Network(nn.Module):
@@ -34,9 +36,21 @@ class Network(nn.Module):
             parameter.mul_(gain)
 
     def start_small(self) -> None:
-        """Redraw the weights from Normal(0, 0.02), as the authors do for their autoencoder."""
+        """Redraw the weights as the authors do for their autoencoder."""
         for layer in (*self.layers, self.last):
-            nn.init.normal_(layer.get_parameter("weight"), std=0.02)
+            nn.init.normal_(layer.get_parameter("weight"), std=_SMALL_WEIGHTS)
+
+    @contextmanager
+    def deepened(self) -> Iterator[None]:
+        """For a while, have a new small-weighted layer after the first hidden one."""
+        first = self.layers[0].get_parameter("weight")
+        extra = nn.Linear(len(first), len(first))
+        nn.init.normal_(extra.weight, std=_SMALL_WEIGHTS)
+        self.layers.insert(1, extra.to(first))
+        try:
+            yield
+        finally:
+            del self.layers[1]
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not inputs.shape[-1]:

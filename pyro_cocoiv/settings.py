@@ -41,6 +41,8 @@ class Settings:
         every column, with the authors' ReLU networks, unit noise and step schedule.
     z_dim, c_dim, hidden
         Widths of the latents and the hidden layers. None picks them from the number of columns.
+    joint_head_depth
+        The number of hidden layers in f(x | z, c).
     components
         The number of mixture components in the prior on C.
     prediction_weight, information_weight
@@ -79,6 +81,7 @@ class Settings:
     learning_rate: float = 0.03
     weight_decay: float = 0.01
     draws: int = 16
+    joint_head_depth: int = 2
 
     def __post_init__(self) -> None:
         require_valid(self)
@@ -101,4 +104,5 @@ PAPER = Settings(
     batch_size=512,
     learning_rate=0.001,
     weight_decay=0.0001,
+    joint_head_depth=1,
 )

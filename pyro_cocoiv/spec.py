@@ -23,11 +23,6 @@ class Depths(NamedTuple):
     outcome_head: int
 
 
-_PUBLISHED_DEPTHS = Depths(2, 3, 3, 3, 1, 2, 2)
-# Depth goes to the heads that make the instruments; elsewhere it only costs time.
-_DEFAULT_DEPTHS = Depths(1, 1, 1, 1, 2, 2, 1)
-
-
 @dataclass(frozen=True)
 class Spec:
     """The shapes of one problem.
@@ -86,10 +81,12 @@ class Spec:
     @property
     def depths(self) -> Depths:
         """The depth of each network. The paper's p(x | z) is linear for a binary treatment."""
+        joint = self.settings.joint_head_depth
         if not self.settings.published:
-            return _DEFAULT_DEPTHS
-        binary = self.schema.treatment.kind == "binary"
-        return _PUBLISHED_DEPTHS._replace(z_head=0) if binary else _PUBLISHED_DEPTHS
+            # Depth goes to the heads that make the instruments; elsewhere it only costs time.
+            return Depths(1, 1, 1, 1, z_head=2, zc_head=joint, outcome_head=1)
+        z_head = 0 if self.schema.treatment.kind == "binary" else 1
+        return Depths(2, 3, 3, 3, z_head=z_head, zc_head=joint, outcome_head=2)
 
     def _latent_width(self, inputs: tuple[int, ...], published: int) -> int:
         if self.settings.published:

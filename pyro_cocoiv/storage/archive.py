@@ -18,7 +18,8 @@ import torch
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.storage.files import FilePath, write_atomically
 
-VERSION = 1
+# Version 1 lacks the setting joint_head_depth, whose default is the depth that it used.
+VERSION = 2
 _MANIFEST = "manifest.json"
 
 

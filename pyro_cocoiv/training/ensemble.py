@@ -4,7 +4,8 @@ The networks are so small that Python's overhead dominates a step. So each copy'
 row of one matrix, and one traced run under ``vmap`` serves all the copies.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import torch
 from pyro import poutine
@@ -37,10 +38,8 @@ class Ensemble:
 
     def __init__(self, pairs: Sequence[Pair]) -> None:
         self.pairs = pairs
-        flat = [nn.utils.parameters_to_vector(_trainable(pair).values()) for pair in pairs]
-        self.weights = torch.stack(flat).detach().requires_grad_()
-        for row, pair in zip(self.weights.detach(), pairs, strict=True):
-            nn.utils.vector_to_parameters(row, _trainable(pair).values())
+        self.weights = self._flattened().requires_grad_()
+        self._attach()
         self._shapes = {name: value.shape for name, value in _trainable(pairs[0]).items()}
         self._sizes = [shape.numel() for shape in self._shapes.values()]
         self.parameters = [value for pair in pairs for value in _trainable(pair).values()]
@@ -58,6 +57,18 @@ class Ensemble:
         except RuntimeError:
             # vmap refuses branches on data and running statistics. The loop takes anything.
             self.vectorized = False
+
+    @contextmanager
+    def pretraining(self) -> Iterator["Ensemble"]:
+        """The same pairs in their pretraining form, which may have other weights."""
+        with ExitStack() as stack:
+            for pair in self.pairs:
+                stack.enter_context(pair.guide.pretraining())
+            reshaped = Ensemble(self.pairs)
+            reshaped.vectorized = self.vectorized
+            yield reshaped
+        self.weights.detach().copy_(self._flattened())
+        self._attach()
 
     def terms(self, objective: Objective, batch: Stacked) -> Terms:
         """Each pair's loss terms."""
@@ -86,6 +97,14 @@ class Ensemble:
         """Give each pair its own copy of its weights."""
         for parameter in (p for pair in self.pairs for p in pair.parameters()):
             parameter.data = parameter.data.clone()
+
+    def _flattened(self) -> Tensor:
+        rows = [nn.utils.parameters_to_vector(_trainable(pair).values()) for pair in self.pairs]
+        return torch.stack(rows).detach()
+
+    def _attach(self) -> None:
+        for row, pair in zip(self.weights.detach(), self.pairs, strict=True):
+            nn.utils.vector_to_parameters(row, _trainable(pair).values())
 
 
 def _trainable(pair: Pair) -> dict[str, nn.Parameter]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyro
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
@@ -52,7 +53,7 @@ class Training:
         self.ensemble.try_vectorizing(self.objective, example)
         self.weights = self.ensemble.weights.detach()
         self.graphed = graphed
-        self.stepper = self._stepper(self.objective, self.settings.weight_decay)
+        self.stepper = self._stepper(self.ensemble, self.objective, self.settings.weight_decay)
         self.kept = self.weights.clone()
         self.best = torch.full_like(self.weights[:, 0], math.inf)
         self.waited = torch.zeros_like(self.best)
@@ -81,13 +82,18 @@ class Training:
 
     def _pretrain(self, bar: tqdm) -> None:
         settings = self.settings
-        stepper = self._stepper(reconstruction, weight_decay=0.0)
         rate = 2 * settings.learning_rate if settings.published else settings.learning_rate / 4
-        for _ in range(settings.pretrain_epochs):
-            for batch in self.batches.epoch():
-                stepper.step(batch, rate)
-            require_finite(stepper.mean_terms(), "pretraining")
-            bar.update()
+        # These weights get their own store, or SVI would go on finding them under the same name.
+        with pyro.get_param_store().scope(), self.ensemble.pretraining() as autoencoders:
+            stepper = self._stepper(autoencoders, reconstruction, weight_decay=0.0)
+            for _ in range(settings.pretrain_epochs):
+                for batch in self.batches.epoch():
+                    stepper.step(batch, rate)
+                require_finite(stepper.mean_terms(), "pretraining")
+                bar.update()
+            self._initialize_priors()
+
+    def _initialize_priors(self) -> None:
         for pair, rows in zip(self.pairs, self.batches.rows.training, strict=True):
             with torch.no_grad():
                 with AtMeans():
@@ -134,10 +140,9 @@ class Training:
         out_of_patience = bool((self.waited >= self.settings.patience).all())
         return out_of_patience or len(self.records) == self.settings.epochs
 
-    def _stepper(self, objective: Objective, weight_decay: float) -> Stepper:
-        weights, published = self.ensemble.weights, self.settings.published
-        optimizer = Optimizer(weights, weight_decay, published, self.graphed)
-        return (GraphedStepper if self.graphed else Stepper)(self.ensemble, optimizer, objective)
+    def _stepper(self, ensemble: Ensemble, objective: Objective, weight_decay: float) -> Stepper:
+        optimizer = Optimizer(ensemble.weights, weight_decay, self.settings.published, self.graphed)
+        return (GraphedStepper if self.graphed else Stepper)(ensemble, optimizer, objective)
 
     def _set_training(self, mode: bool) -> None:
         for pair in self.pairs:

@@ -83,6 +83,17 @@ def test_a_version_1_file_still_opens():
     np.testing.assert_allclose(fit.instruments(new), expected["instruments"], atol=0.05)
 
 
+def test_a_version_1_fit_of_the_papers_method_keeps_its_deeper_head(tmp_path):
+    old = load(HERE / "version_1_paper.cocoiv")
+    old.save(tmp_path / "again")
+    expected = json.loads((HERE / "version_1_paper.json").read_text())
+    for fit in (old, load(tmp_path / "again")):
+        assert len(fit.models[0].zc_head.network.layers) == 2
+        assert fit.effect().estimate == pytest.approx(expected["estimate"], rel=1e-6)
+        z = fit.instruments(pd.DataFrame(expected["new_rows"]))
+        np.testing.assert_allclose(z, expected["instruments"], atol=1e-5)
+
+
 def rewrite_manifest(path, **changes):
     with zipfile.ZipFile(path) as old:
         members = {name: old.read(name) for name in old.namelist()}

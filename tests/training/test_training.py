@@ -145,10 +145,34 @@ def test_the_papers_autoencoder_starts_as_small_as_the_authors(own_state):
     assert model.z_prior.layers[0].weight.std() > 0.2
 
 
+@pytest.mark.parametrize("seeds", [[0], [0, 1]])
+def test_the_papers_z_encoder_is_pretrained_with_a_layer_that_training_drops(seeds):
+    depths, pretrained = [], {}
+
+    class Watched(Guide):
+        def z_dist(self, inputs):
+            depths.append((len(self.z_encoder.layers), len(self.c_encoder.layers)))
+            return super().z_dist(inputs)
+
+    class Kept(Model):
+        def initialize(self, z, c):
+            pretrained[self] = self.decoder.last.weight.clone()
+
+    settings = {"pretrain_epochs": 20, "epochs": 1, "hidden": 8, "progress": False}
+    estimator = CoCoIV.paper(model=Kept, guide=Watched, **settings)
+    fits = estimator.replicate(datasets.paper(200).frame, "x", "y", seeds=seeds)
+    assert (depths.count((3, 3)), depths[-1]) == (20 + len(seeds), (2, 3))
+    for model in (fit.models[0] for fit in fits):
+        # One Adam step moves a weight by the learning rate, so training began from pretraining.
+        step = (model.decoder.last.weight - pretrained[model]).abs().max().item()
+        assert step == pytest.approx(0.001, rel=0.01)
+
+
 def test_the_papers_hyperparameters():
     schema = prepare(datasets.paper(200).frame, "x", "y").schema
     spec = Spec.shared(schema, CoCoIV.paper().settings)
     assert (spec.z_dim, spec.c_dim, spec.hidden, spec.prediction_weight) == (3, 2, 200, 5)
+    assert spec.depths == (2, 3, 3, 3, 1, 1, 2)
     rates = [learning_rate(PAPER, epoch) for epoch in (0, 9.9, 10, 25)]
     assert rates == pytest.approx([0.001, 0.001, 0.0009, 0.00081])
 
