@@ -4,6 +4,7 @@ econml's intervals know nothing of clusters, and DMLIV has none without a bootst
 estimators solve one moment condition, so their errors come from its sandwich.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,17 @@ _FOLDS = 5
 
 
 def dml(problem: Problem, seed: int = 0) -> Estimate:
+    """:func:`plain_dml` on what the 2SLS line leaves of the outcome, plus that line's slope.
+
+    Noise in the cross-fitted first stage shrinks DMLIV by about one part in F. Its interval does
+    not allow for that, so the shrinking is aimed at the line and not at zero.
+    """
+    slope = float(problem.slope_weights @ problem.y)
+    rest = replace(problem, outcome=problem.outcome - slope * problem.treatment)
+    return plain_dml(rest, seed).shifted(slope, 0.0, problem)
+
+
+def plain_dml(problem: Problem, seed: int = 0) -> Estimate:
     """DMLIV: the outcome's residual on E[x | z, controls] − E[x | controls]."""
     from econml.iv.dml import DMLIV
 

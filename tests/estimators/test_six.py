@@ -72,6 +72,13 @@ def test_orthogonal_estimators_agree_with_econmls_own_interval(name):
     )
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_larger_effect_moves_the_interval_and_nothing_else(name):
+    """An estimator that shrinks towards zero fails this, and misses large effects."""
+    small, large = (estimate(name, **simulated(0, 400, lambda x, b=b: b * x)) for b in (0, 100))
+    np.testing.assert_allclose(np.subtract(large.interval, 100), small.interval, atol=1e-5)
+
+
 def test_poly2sls_is_2sls_on_powers():
     y, x, z, _ = simulated(0, curve=lambda x: 0.5 * x**2).values()
     fitted = LinearRegression().fit(z, x).predict(z)
