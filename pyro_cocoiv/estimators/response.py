@@ -7,6 +7,7 @@ import numpy as np
 from pyro_cocoiv.estimators.curvature import Curvature
 from pyro_cocoiv.estimators.linear import two_stage_least_squares
 from pyro_cocoiv.estimators.problem import Estimate, Problem
+from pyro_cocoiv.estimators.series import SeriesCurve
 from pyro_cocoiv.linalg import Array
 
 # Confounding is never exactly linear in the first-stage error, and the rest leaks into a bend.
@@ -71,3 +72,30 @@ class Response:
             variance += (values - self._runner_up.curve(grid)[0]) ** 2
             variance += _BENT_CONFOUNDING**2 * self._noise
         return values, np.sqrt(variance)
+
+    def with_bend(self, estimate: Estimate) -> Estimate:
+        """Another estimator's answer to ``problem``, with the bend and its error added."""
+        whole = self.average_derivative()
+        variance = max(0.0, whole.std_error**2 - self.slope.std_error**2)
+        return estimate.shifted(whole.value - self.slope.value, variance, self.problem)
+
+
+class BentSeries:
+    """A series that was fitted to a straightened outcome, with the bend put back.
+
+    On its own, a quadratic or a kernel cannot follow a steep tail, and its error hides that.
+    """
+
+    def __init__(self, series: SeriesCurve, response: Response) -> None:
+        self.series, self.response = series, response
+
+    def average_derivative(self) -> Estimate:
+        """The mean slope at the observed treatments."""
+        return self.response.with_bend(self.series.average_derivative())
+
+    def curve(self, grid: Array) -> tuple[Array, Array]:
+        """The curve on ``grid``, and its standard error."""
+        values, error = self.series.curve(grid)
+        bent, bent_error = self.response.curve(grid)
+        line, line_error = Response(self.response.problem, None).curve(grid)
+        return values + bent - line, np.sqrt(error**2 + (bent_error**2 - line_error**2).clip(min=0))

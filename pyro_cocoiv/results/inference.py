@@ -12,7 +12,7 @@ from pyro_cocoiv.design import Design
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.estimators.registry import CURVES, SLOPES
-from pyro_cocoiv.estimators.response import Response
+from pyro_cocoiv.estimators.response import BentSeries, Response
 from pyro_cocoiv.identification import Identification
 from pyro_cocoiv.linalg import Array
 from pyro_cocoiv.results import verdict
@@ -57,22 +57,21 @@ class Inference(ABC):
         """See :meth:`Fit.instruments`."""
 
     def curve(self, estimator: str, using: Using) -> Curve:
-        """One estimator's response curve."""
-        if estimator in CURVES:
-            return CURVES[estimator](self.problem(using), self.networks.seed)
-        if estimator != "2sls":
+        """One estimator's response curve. Each starts from the bend that 2SLS gets."""
+        if estimator not in ("2sls", *CURVES):
             raise InputError(f"{estimator!r} fits no curve. 2sls, {' and '.join(CURVES)} do.")
-        return self.response(using)
+        response = self.response(using)
+        if estimator == "2sls":
+            return response
+        series = CURVES[estimator](response.problem, self.networks.seed)
+        return series if response.curvature is None else BentSeries(series, response)
 
     def estimate(self, estimator: str, using: Using) -> Estimate:
-        """One estimator's average derivative. Linear ones get the bend that 2SLS gets."""
+        """One estimator's average derivative."""
         if estimator == "2sls" or estimator in CURVES:
             return self.curve(estimator, using).average_derivative()
         response = self.response(using)
-        slope = SLOPES[estimator](response.problem, self.networks.seed)
-        whole, straight = response.average_derivative(), response.slope
-        variance = max(0.0, whole.std_error**2 - straight.std_error**2)
-        return slope.shifted(whole.value - straight.value, variance, response.problem)
+        return response.with_bend(SLOPES[estimator](response.problem, self.networks.seed))
 
 
 class Published(Inference):

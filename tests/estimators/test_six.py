@@ -8,7 +8,7 @@ from linearmodels.iv import IV2SLS, IVGMM
 from scipy.spatial.distance import cdist, pdist
 from sklearn.linear_model import LinearRegression
 
-from pyro_cocoiv import InputError
+from pyro_cocoiv import InputError, datasets
 from pyro_cocoiv.estimators import NAMES, estimate
 from pyro_cocoiv.estimators.kernel import Nystrom, ridge_operator
 
@@ -124,3 +124,14 @@ def test_bad_requests_are_named(strong_fit):
         strong_fit.response([0], "gmm")
     with pytest.raises(InputError, match="instruments has shape"):
         estimate("2sls", **{**simulated(0), "instruments": np.ones(3)})
+
+
+def test_the_curve_estimators_follow_a_steep_tail_through_the_fit(quick):
+    truth = datasets.paper(3000, seed=300, response="nonlinear")
+    fit, x = quick().fit(truth.frame, "x", "y"), truth.frame["x"]
+    assert truth.response(x).max() > 100
+    for name in ("poly2sls", "kernel_iv"):
+        low, high = fit.effect(name).interval
+        assert low < truth.effect < high < low + 1.5 * np.ptp(fit.effect().interval)
+        errors = fit.response(x, name)["estimate"].to_numpy() - truth.response(x)
+        assert np.abs(errors).mean() < 0.03 * truth.response(x).mean()
