@@ -19,7 +19,7 @@ def draw_ablation(table: pd.DataFrame, path: Path) -> None:
             own = rows.xs(method, level="method")
             positions = np.arange(len(own))
             ax.bar(positions + shift, own["ours"], 0.4, yerr=_standard_error(own), label=label)
-            ax.set_xticks(positions, own.index)
+            ax.set_xticks(positions, own.index, rotation=20)
     figure.axes[0].legend(title="prediction network", frameon=False)
     figure.savefig(path, dpi=100)
 
