@@ -20,6 +20,8 @@ def draw_ablation(table: pd.DataFrame, path: Path) -> None:
             positions = np.arange(len(own))
             ax.bar(positions + shift, own["ours"], 0.4, yerr=_standard_error(own), label=label)
             ax.set_xticks(positions, own.index, rotation=20)
+        # One seed with an almost irrelevant instrument can raise a mean tenfold.
+        ax.set_yscale("log")
     figure.axes[0].legend(title="prediction network", frameon=False)
     figure.savefig(path, dpi=100)
 
