@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     sources, counts = Sources(options.data, options.mnist, options.police), plan.Counts()
     runs, results = options.runs, options.results / "paper"
     if options.quick:
-        sources, counts = replace(sources, rows=1000, images=2000), plan.Counts(1, 1)
+        sources, counts = replace(sources, rows=1000), plan.Counts(1, 1)
         runs = runs / "quick"
         # A smoke test must not overwrite the real tables.
         results = runs / "results" if options.results == RESULTS else results

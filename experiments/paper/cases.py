@@ -47,13 +47,12 @@ class Case:
 
 @dataclass(frozen=True)
 class Sources:
-    """Where the data are. ``rows`` and ``images`` are the sizes of the simulated draws."""
+    """Where the data are. ``rows`` is the size of a low-dimensional draw."""
 
     authors: Path | None = None
     mnist: Path | None = None
     police: Path | None = None
     rows: int = 5000
-    images: int = 5000
 
     def origin(self, data: str) -> str | None:
         """``"authors"``, ``"simulated"`` or ``"real"``; None if a file is needed and not given."""
@@ -71,8 +70,9 @@ class Sources:
         design: dict[str, Any] = {"treatment": treatment, "response": response}
         if variant == "mnist":
             assert self.mnist is not None
+            # Always at full size: WAS is fitted to the test rows, and needs two for each pixel.
             images = datasets.load_mnist(self.mnist)
-            return _images(datasets.mnist(*images, self.images, seed=_STAND_IN_SEED, **design))
+            return _images(datasets.mnist(*images, seed=_STAND_IN_SEED, **design))
         if self.authors is None:
             design["dependence"] = variant
             return _stand_in(datasets.paper(self.rows, seed=_STAND_IN_SEED, **design))

@@ -14,8 +14,8 @@ from pyro_cocoiv.estimators import NAMES
 def write_digits(folder):
     """Small images in MNIST's format, in which the digit brightens the last 21 pixels."""
     rng = np.random.default_rng(460)
-    labels = rng.integers(10, size=2000)
-    images = rng.integers(100, size=(2000, 121)) + 15 * np.outer(labels, np.arange(121) >= 100)
+    labels = rng.integers(10, size=5000)
+    images = rng.integers(100, size=(5000, 121)) + 15 * np.outer(labels, np.arange(121) >= 100)
     for name, values in (("images-idx3", images.reshape(-1, 11, 11)), ("labels-idx1", labels)):
         header = bytes([0, 0, 8, values.ndim]) + np.array(values.shape, ">u4").tobytes()
         (folder / f"t10k-{name}-ubyte").write_bytes(header + values.astype(np.uint8).tobytes())
