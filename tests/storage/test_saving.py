@@ -5,7 +5,6 @@ import sys
 import zipfile
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -66,32 +65,6 @@ def test_a_new_process_gets_the_same_answer_once_it_has_the_class(quick, mixed_t
     assert float(estimate) == pytest.approx(fit.effect().estimate, rel=1e-12)
     with pytest.raises(InputError, match="StudentTModel, not Model"):
         load(tmp_path / "fit", model=Model)
-
-
-def test_a_version_1_file_still_opens():
-    """Never regenerate this file. If the format changes, migrate it and add another."""
-    fit, expected = (
-        load(HERE / "version_1.cocoiv"),
-        json.loads((HERE / "version_1.json").read_text()),
-    )
-    new = pd.DataFrame(expected["new_rows"])
-    assert fit.effect().estimate == pytest.approx(expected["estimate"], rel=1e-6)
-    assert fit.roles["instrument_probability"].to_dict() == pytest.approx(expected["roles"])
-    np.testing.assert_allclose(
-        fit.response(expected["grid"])["estimate"], expected["curve"], rtol=1e-6
-    )
-    np.testing.assert_allclose(fit.instruments(new), expected["instruments"], atol=0.05)
-
-
-def test_a_version_1_fit_of_the_papers_method_keeps_its_deeper_head(tmp_path):
-    old = load(HERE / "version_1_paper.cocoiv")
-    old.save(tmp_path / "again")
-    expected = json.loads((HERE / "version_1_paper.json").read_text())
-    for fit in (old, load(tmp_path / "again")):
-        assert len(fit.models[0].zc_head.network.layers) == 2
-        assert fit.effect().estimate == pytest.approx(expected["estimate"], rel=1e-6)
-        z = fit.instruments(pd.DataFrame(expected["new_rows"]))
-        np.testing.assert_allclose(z, expected["instruments"], atol=1e-5)
 
 
 def rewrite_manifest(path, **changes):

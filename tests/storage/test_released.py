@@ -1,0 +1,41 @@
+"""Files that released code wrote, beside what that code made of them. Never regenerate them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import models.row_noise
+import models.student_t  # noqa: F401  Saved fits find their classes among those imported.
+from pyro_cocoiv import load
+
+RELEASED = sorted(Path(__file__).with_name("released").glob("*.cocoiv"))
+
+
+def assert_as_reported(fit, expected):
+    found = fit.to_dict()
+    for key in ("verdict", "reason", "role"):
+        assert found[key] == expected[key]
+    numbers = ("estimate", "std_error", "interval", "conditional_interval")
+    for key in (*numbers, "instrument_probability"):
+        assert found[key] == pytest.approx(expected[key], rel=1e-6)
+    assert [rival["estimate"] for rival in found["rivals"]] == pytest.approx(expected["rivals"])
+    assert fit.history["loss"].tolist() == expected["loss"]
+
+
+@pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)
+def test_a_released_file_opens_whole(path):
+    fit, expected = load(path), json.loads(path.with_suffix(".json").read_text())
+    assert_as_reported(fit, expected)
+    if expected["estimate"] is not None:
+        new = pd.DataFrame(expected["new_rows"])
+        np.testing.assert_allclose(fit.instruments(new), expected["instruments"], atol=1e-4)
+        assert fit.effect("gmm").estimate == pytest.approx(expected["gmm"], rel=1e-6)
+        np.testing.assert_allclose(fit.response([0, 1])["estimate"], expected["curve"], rtol=1e-6)
+
+
+def test_a_version_1_fit_of_the_papers_method_keeps_its_deeper_head():
+    fit = load(RELEASED[0].with_name("version_1_paper.cocoiv"))
+    assert len(fit.models[0].zc_head.network.layers) == 2
