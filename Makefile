@@ -14,13 +14,14 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 cuda: $(INSTALLED)
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'no CUDA device'"
 	$(BIN)/python -m pytest -m gpu --junitxml=experiments/runs/cuda_tests.xml
 	$(BIN)/python -m experiments.speed --device cuda
 
-$(INSTALLED): pyproject.toml
+$(INSTALLED): pyproject.toml pyro_cocoiv/release.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --editable ".[dev]"
 	touch $@

@@ -11,9 +11,9 @@ from experiments.designs import DESIGNS, simulate
 from experiments.runner import Record, argument_parser, run_grid, write_table
 from pyro_cocoiv import CoCoIV, Fit
 from pyro_cocoiv.datasets import Simulation
-from pyro_cocoiv.design import Design
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.estimators.response import Response
+from pyro_cocoiv.roles.regressors import Regressors
 
 # The defaults were tuned on seeds below 100, which are never reported.
 FIRST_SEED = 1000
@@ -109,9 +109,9 @@ def curve_table(default: pd.DataFrame) -> pd.DataFrame:
 
 
 def _comparisons(fit: Fit, truth: Simulation) -> Record:
-    study, found = fit.study, fit.found
+    study, found = fit.study, fit.analysis.found
     assert found is not None
-    naive = Problem(study.y, study.x, study.d, study.d[:, :0], study.sample)
+    naive = Problem(study.y, study.x, study.d, study.d[:, :0], study.design)
     unit = study.schema.effect_unit
     record = {
         "all_columns_error": abs(Response(naive, None).slope.value * unit - truth.effect),
@@ -120,7 +120,7 @@ def _comparisons(fit: Fit, truth: Simulation) -> Record:
     if split := frozenset(
         j for j, name in enumerate(study.schema.names) if name in truth.instruments
     ):
-        problem = Design(study, found.roles.terms, split).problem()
+        problem = Regressors.of(study, found.terms, split).problem(study)
         oracle = Response(problem, found.curvature).average_derivative()
         low, high = (end * unit for end in oracle.interval)
         record |= _errors("oracle_", oracle.value * unit, (low, high), truth.effect)

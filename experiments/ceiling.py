@@ -10,10 +10,10 @@ from experiments.benchmark import FIRST_SEED
 from experiments.runner import Record, argument_parser, run_grid, write_table
 from pyro_cocoiv import datasets
 from pyro_cocoiv.data.study import prepare
-from pyro_cocoiv.design import Design, pooled
 from pyro_cocoiv.estimators.linear import two_stage_least_squares
 from pyro_cocoiv.roles.blocks import find_dependence
-from pyro_cocoiv.roles.screening import select_terms
+from pyro_cocoiv.roles.regressors import Regressors, pooled
+from pyro_cocoiv.roles.selection import select_terms
 
 
 def best_ratio(seed: int) -> Record:
@@ -22,7 +22,8 @@ def best_ratio(seed: int) -> Record:
     assert truth.signal is not None
     study = prepare(truth.frame, "x", "y")
     split = frozenset(map(study.schema.names.index, truth.instruments))
-    problem = Design(study, select_terms(study, find_dependence(study)), split).problem()
+    terms = select_terms(study, find_dependence(study))
+    problem = Regressors.of(study, terms, split).problem(study)
     ideal, fixed = (
         two_stage_least_squares(replace(problem, instruments=instruments)).std_error
         for instruments in (truth.signal[:, None], pooled(problem, seed)[0])

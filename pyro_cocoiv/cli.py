@@ -5,14 +5,25 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyro_cocoiv
 from pyro_cocoiv.errors import InputError, TrainingError
-from pyro_cocoiv.storage.files import require_writable
+from pyro_cocoiv.files.writing import require_writable
 
 if TYPE_CHECKING:
-    from pyro_cocoiv.results.fit import Fit
+    from pyro_cocoiv.answer import Answer
+
+_NAMES = {
+    "cluster": "a column of group labels",
+    "weights": "a column of sampling weights",
+}
+_LISTS = {
+    "covariates": "the columns to consider (default: all the others)",
+    "instruments": "columns known to be instruments",
+    "controls": "columns known not to be instruments",
+    "absorb": "columns of group labels whose fixed effects are removed",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,12 +31,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         _check_outputs(arguments)
-        fit = arguments.run(arguments)
-        print(json.dumps(fit.to_dict(), allow_nan=False) if arguments.json else fit.summary())
+        answer = arguments.run(arguments, arguments.question(arguments))
+        print(json.dumps(answer.to_dict(), allow_nan=False) if arguments.json else answer.summary())
         if arguments.save:
-            fit.save(arguments.save)
+            answer.save(arguments.save, rows=arguments.save_rows)
         if arguments.report:
-            fit.report(arguments.report)
+            answer.report(arguments.report)
     except (InputError, TrainingError, OSError) as error:
         print(f"cocoiv: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -35,46 +46,47 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    shared = argparse.ArgumentParser(add_help=False)
-    shared.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
-    shared.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
-    shared.add_argument("--json", action="store_true", help="print one JSON object")
-    shared.add_argument("--report", metavar="PATH", help="write a self-contained HTML page")
-    shared.add_argument("--save", metavar="PATH", help="save the fit, with its rows")
-    shared.add_argument("--checkpoint", metavar="PATH", help="keep training state, and resume it")
+    output, training, table = (argparse.ArgumentParser(add_help=False) for _ in range(3))
+    output.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    output.add_argument("--json", action="store_true", help="print one JSON object")
+    output.add_argument("--report", metavar="PATH", help="write a self-contained HTML page")
 
-    parser = argparse.ArgumentParser(prog="cocoiv", description=pyro_cocoiv.__doc__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    demo = commands.add_parser(
-        "demo", parents=[shared], help="analyse the 401(k) data without being told the instrument"
-    )
-    demo.set_defaults(run=_demo)
-    estimate = commands.add_parser(
-        "estimate", parents=[shared], help="estimate an effect from a table"
-    )
-    estimate.set_defaults(run=_estimate)
-    estimate.add_argument(
+    training.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
+    training.add_argument("--save", metavar="PATH", help="save the fit, without its rows")
+    training.add_argument("--save-rows", action="store_true", help="keep the rows in that file")
+    training.add_argument("--checkpoint", metavar="PATH", help="keep training state, and resume it")
+    training.set_defaults(run=_fit)
+
+    table.add_argument(
         "file", metavar="FILE", help="CSV or TSV (gzipped too), Parquet, Stata or Excel"
     )
-    estimate.add_argument("--treatment", required=True, metavar="X")
-    estimate.add_argument("--outcome", required=True, metavar="Y")
+    table.add_argument("--treatment", required=True, metavar="X")
+    table.add_argument("--outcome", required=True, metavar="Y")
     for name, meaning in {
-        "covariates": "the columns to consider (default: all the others)",
-        "instruments": "columns known to be instruments",
-        "controls": "columns known not to be instruments",
-        "absorb": "columns of group labels whose fixed effects are removed",
+        **_LISTS,
         "categorical": "numeric columns to treat as categories",
     }.items():
-        estimate.add_argument(f"--{name}", nargs="+", action="extend", metavar="A", help=meaning)
-    estimate.add_argument("--cluster", metavar="C", help="a column of group labels")
-    estimate.add_argument("--weights", metavar="W", help="a column of sampling weights")
-    estimate.add_argument("--sheet", metavar="NAME", help="the sheet of an Excel workbook")
-    estimate.add_argument("--encoding", default="utf-8", metavar="E", help="default: utf-8")
+        table.add_argument(f"--{name}", nargs="+", action="extend", metavar="A", help=meaning)
+    for name, meaning in _NAMES.items():
+        table.add_argument(f"--{name}", metavar="A", help=meaning)
+    table.add_argument("--sheet", metavar="NAME", help="the sheet of an Excel workbook")
+    table.add_argument("--encoding", default="utf-8", metavar="E", help="default: utf-8")
+    table.set_defaults(question=_from_file)
+
+    parser = argparse.ArgumentParser(prog="cocoiv", description=pyro_cocoiv.__doc__)
+    add = parser.add_subparsers(required=True, metavar="COMMAND").add_parser
+    demo = add("demo", parents=[output, training], help="analyse the 401(k) data")
+    demo.set_defaults(question=_demo)
+    screen = add("screen", parents=[table, output], help="roles and an effect, with no training")
+    screen.set_defaults(run=_screen, save=None, save_rows=False, checkpoint=None)
+    add("estimate", parents=[table, output, training], help="estimate an effect from a table")
     return parser
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
     """Refuse outputs that cannot be written, or that would overwrite the input or each other."""
+    if arguments.save_rows and not arguments.save:
+        raise InputError("--save-rows needs --save PATH.")
     outputs = list(filter(None, [arguments.save, arguments.report, arguments.checkpoint]))
     taken = [Path(arguments.file).resolve()] if "file" in arguments else []
     for path in outputs:
@@ -84,43 +96,35 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
         taken.append(Path(path).resolve())
 
 
-def _estimator(arguments: argparse.Namespace) -> "pyro_cocoiv.CoCoIV":
-    progress = sys.stderr.isatty()
-    return pyro_cocoiv.CoCoIV(seed=arguments.seed, device=arguments.device, progress=progress)
-
-
-def _demo(arguments: argparse.Namespace) -> "Fit":
+def _demo(arguments: argparse.Namespace) -> dict[str, Any]:
     from pyro_cocoiv.datasets import load_401k
 
     print(
         "Does a 401(k) plan (p401k) crowd out IRA saving (pira)? No roles are declared.\n",
         file=sys.stderr,
     )
-    return _estimator(arguments).fit(
-        load_401k(), treatment="p401k", outcome="pira", checkpoint=arguments.checkpoint
-    )
+    return {"frame": load_401k(), "treatment": "p401k", "outcome": "pira"}
 
 
-def _estimate(arguments: argparse.Namespace) -> "Fit":
-    single = [arguments.treatment, arguments.outcome, arguments.cluster, arguments.weights]
-    lists = [arguments.covariates, arguments.instruments, arguments.controls, arguments.absorb]
-    several = [name for names in lists for name in names or ()]
+def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
+    single = {key: vars(arguments)[key] for key in ("treatment", "outcome", *_NAMES)}
+    lists = {key: vars(arguments)[key] for key in _LISTS}
+    named = [*single.values(), *(name for names in lists.values() for name in names or ())]
     frame = pyro_cocoiv.read_table(
         arguments.file,
-        header=[name for name in single + several if name],
+        header=list(filter(None, named)),
         categorical=arguments.categorical or (),
         sheet=arguments.sheet,
         encoding=arguments.encoding,
     )
-    return _estimator(arguments).fit(
-        frame,
-        treatment=arguments.treatment,
-        outcome=arguments.outcome,
-        covariates=arguments.covariates,
-        instruments=arguments.instruments,
-        controls=arguments.controls,
-        cluster=arguments.cluster,
-        weights=arguments.weights,
-        absorb=arguments.absorb,
-        checkpoint=arguments.checkpoint,
-    )
+    return {"frame": frame, **single, **lists}
+
+
+def _screen(arguments: argparse.Namespace, question: dict[str, Any]) -> "Answer":
+    return pyro_cocoiv.screen(**question, seed=arguments.seed)
+
+
+def _fit(arguments: argparse.Namespace, question: dict[str, Any]) -> "Answer":
+    progress = sys.stderr.isatty()
+    estimator = pyro_cocoiv.CoCoIV(seed=arguments.seed, device=arguments.device, progress=progress)
+    return estimator.fit(**question, checkpoint=arguments.checkpoint)

@@ -9,16 +9,14 @@ import torch
 from pyro_cocoiv.data.schema import Table
 from pyro_cocoiv.data.study import Names, prepare
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.files.writing import FilePath, require_writable
+from pyro_cocoiv.fit import Fit
 from pyro_cocoiv.guide import Guide
-from pyro_cocoiv.identification import identify
+from pyro_cocoiv.methods import METHODS
 from pyro_cocoiv.model import Model
-from pyro_cocoiv.results.fit import Fit
-from pyro_cocoiv.settings import PAPER, Settings
-from pyro_cocoiv.spec import Spec
-from pyro_cocoiv.storage.files import FilePath, require_writable
-from pyro_cocoiv.training.crossfit import Run, fit_networks
-from pyro_cocoiv.training.isolation import require_seed, resolve_device
-from pyro_cocoiv.training.sampling import out_of_fold_predictions, posterior_z
+from pyro_cocoiv.settings import PAPER, Settings, require_seed
+from pyro_cocoiv.training.crossfit import Run, learn
+from pyro_cocoiv.training.isolation import resolve_device
 
 _PARAMETERS = ("seed", "model", "guide", "device", "cuda_graph", "progress", "settings")
 
@@ -162,18 +160,13 @@ class CoCoIV:
             raise InputError("cuda_graph=True needs a CUDA device.")
         if checkpoint is not None:
             require_writable(checkpoint)
-        study = prepare(frame, treatment, outcome, standardize=settings.standardize, **columns)
-        if settings.published:
-            if study.instruments:
-                raise InputError("The paper's method takes no declared instruments; CoCoIV() does.")
-            found, spec = None, Spec.shared(study.schema, settings)
-        else:
-            found = identify(study)
-            spec = Spec.split(study.schema, settings, found.split)
+        method = METHODS[settings.method]
         run = Run(self.model, self.guide, device, self.progress, checkpoint, self.cuda_graph)
-        learn = posterior_z if settings.published else out_of_fold_predictions
-        trained = fit_networks(study, spec, run, seeds)
-        return [Fit(study, found, networks, learn(networks, study.d)) for networks in trained]
+
+        study = prepare(frame, treatment, outcome, standardize=settings.standardize, **columns)
+        found = method.identify(study)
+        learned = learn(study, method.spec(study, settings, found), run, seeds)
+        return [Fit(method.estimate(study, found, networks), networks) for networks in learned]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, as scikit-learn asks for them."""

@@ -6,9 +6,9 @@ import pyro
 import pyro.distributions as dist
 from torch import Tensor
 
-from pyro_cocoiv.networks import Features, GaussianNetwork, Network, z_log_variance
-from pyro_cocoiv.program import Program
-from pyro_cocoiv.spec import Spec
+from pyro_cocoiv.nn.layers import Features, GaussianNetwork, Network
+from pyro_cocoiv.nn.program import Program
+from pyro_cocoiv.nn.spec import Spec
 
 
 class Guide(Program):
@@ -25,16 +25,15 @@ class Guide(Program):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        depths = spec.depths
+        depths, recipe = spec.depths, spec.recipe
         self.z_inputs = Features(spec.z_features, spec)
         self.c_inputs = Features(spec.c_features, spec)
         self.z_encoder = GaussianNetwork(
-            self.z_inputs.width, spec.z_dim, spec, depths.z_encoder, z_log_variance(spec)
+            self.z_inputs.width, spec.z_dim, spec, depths.z_encoder, recipe.z_log_variance
         )
         self.c_encoder = GaussianNetwork(self.c_inputs.width, spec.c_dim, spec, depths.c_encoder)
-        if spec.settings.published:
-            self.z_encoder.start_small()
-            self.c_encoder.start_small()
+        self.z_encoder.redraw(recipe.autoencoder_weights)
+        self.c_encoder.redraw(recipe.autoencoder_weights)
 
     def forward(
         self,
@@ -66,7 +65,7 @@ class Guide(Program):
         The authors pretrain Z's encoder with a middle layer that training then leaves out. Z so
         loses most of what it had learned, and their results depend on that.
         """
-        encoder = getattr(self, "z_encoder", None)
-        if self.spec.settings.published and isinstance(encoder, Network) and encoder.layers:
-            return encoder.deepened()
+        encoder, recipe = getattr(self, "z_encoder", None), self.spec.recipe
+        if recipe.deeper_pretraining and isinstance(encoder, Network) and encoder.layers:
+            return encoder.deepened(recipe.autoencoder_weights)
         return nullcontext()

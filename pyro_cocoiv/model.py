@@ -7,23 +7,15 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pyro_cocoiv.likelihood import Covariates, Layout
-from pyro_cocoiv.mixture import GaussianMixture
-from pyro_cocoiv.networks import (
-    Features,
-    GaussianNetwork,
-    Network,
-    NoiseScale,
-    join,
-    z_log_variance,
-)
-from pyro_cocoiv.objective import Head, OutcomeHead, mutual_information
-from pyro_cocoiv.program import Program
-from pyro_cocoiv.spec import Spec
+from pyro_cocoiv.nn.heads import Head, OutcomeHead, mutual_information
+from pyro_cocoiv.nn.layers import Features, GaussianNetwork, Network, NoiseScale, join
+from pyro_cocoiv.nn.likelihood import Covariates, Layout
+from pyro_cocoiv.nn.mixture import GaussianMixture
+from pyro_cocoiv.nn.program import Program
+from pyro_cocoiv.nn.spec import Spec
 
 # Without a floor, copying a column exactly would outweigh predicting the treatment.
 _DECODER_FLOOR = 0.3
-_SHARPNESS = 4.0
 
 
 class Model(Program):
@@ -48,11 +40,11 @@ class Model(Program):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        treatment, depths = spec.schema.treatment, spec.depths
+        treatment, depths, recipe = spec.schema.treatment, spec.depths, spec.recipe
         self.mixture = GaussianMixture(spec.settings.components, spec.c_dim)
         self.z_inputs = Features(spec.z_features, spec)
         self.z_prior = GaussianNetwork(
-            self.z_inputs.width, spec.z_dim, spec, depths.z_prior, z_log_variance(spec)
+            self.z_inputs.width, spec.z_dim, spec, depths.z_prior, recipe.z_log_variance
         )
         self.layout = Layout(spec.schema)
         self.decoder = Network(spec.z_dim + spec.c_dim, spec.features, spec, depths.decoder)
@@ -60,10 +52,8 @@ class Model(Program):
         self.z_head = Head(spec.z_dim, treatment, spec, depths.z_head)
         self.zc_head = Head(spec.z_dim + spec.c_dim, treatment, spec, depths.zc_head)
         self.outcome_head = OutcomeHead(spec)
-        if spec.settings.published:
-            self.decoder.start_small()
-        else:
-            self.z_head.network.sharpen(_SHARPNESS)
+        self.decoder.redraw(recipe.autoencoder_weights)
+        self.z_head.network.sharpen(recipe.first_stage_gain)
 
     def forward(
         self,
@@ -115,8 +105,7 @@ class Model(Program):
     def treatment_from_zc_dist(self, z: Tensor, c: Tensor) -> dist.TorchDistribution:
         """f(x | z, c)."""
         output = self.zc_head.output(z, c)
-        if not self.spec.settings.published:
-            # Built on p(x | z), which then also learns from a target with c's share taken out.
+        if self.spec.recipe.nested_heads:
             output = output + self.z_head.output(z)
         return self.zc_head.likelihood(output)
 

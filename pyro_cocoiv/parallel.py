@@ -9,12 +9,12 @@ from joblib import Parallel, delayed, parallel_config
 
 from pyro_cocoiv.errors import InputError
 
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 
 def run_jobs(
-    jobs: Sequence[Callable[[], Result]], processes: int | None, scheduler: str | None = None
-) -> Iterator[tuple[int, Result | None]]:
+    jobs: Sequence[Callable[[], Returned]], processes: int | None, scheduler: str | None = None
+) -> Iterator[tuple[int, Returned | None]]:
     """Each job's position and result, as it finishes. The result is None if it kills its process.
 
     After a death the unfinished jobs run one at a time, which finds the one at fault.
@@ -54,7 +54,7 @@ def _backend(scheduler: str | None) -> Iterator[type[Exception]]:
         yield KilledWorker
 
 
-def _run(number: int, job: Callable[[], Result]) -> tuple[int, Result]:
+def _run(number: int, job: Callable[[], Returned]) -> tuple[int, Returned]:
     import torch
     from threadpoolctl import threadpool_limits
 

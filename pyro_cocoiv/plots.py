@@ -1,151 +1,47 @@
 """Plots of a fit. Each draws on ``ax`` or on a new figure, and returns the axes."""
 
-from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING
-
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
-from pyro_cocoiv.data.columns import label
-from pyro_cocoiv.data.schema import listed
+from pyro_cocoiv.answer import Answer
 from pyro_cocoiv.errors import InputError
-
-if TYPE_CHECKING:
-    from pyro_cocoiv.results.fit import Fit
-
-_OURS, _RIVAL, _OTHER = "#1f6fb2", "#d9822b", "#8a8f98"
-_MAX_BARS = 25
-_MAX_LABEL = 40
+from pyro_cocoiv.fit import Fit
+from pyro_cocoiv.reporting import figures
 
 
-def history(fit: "Fit", ax: Axes | None = None) -> Axes:
-    """Each term of the loss by epoch, averaged over folds, as its excess over its lowest value."""
-    ax = _axes(ax)
-    terms = fit.history.drop(columns=["loss", "held_out"], errors="ignore").groupby("epoch").mean()
-    for name, values in terms.items():
-        ax.plot(values - values.min(), label=name)
-    ax.set_yscale("symlog", linthresh=0.1)
-    ax.set(xlabel="epoch", ylabel="loss per row above its minimum", title="Training terms")
-    ax.set_ylim(bottom=0)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.legend(fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    return ax
+def history(fit: Fit, ax: Axes | None = None) -> Axes:
+    """Each term of the loss by epoch."""
+    return figures.history(fit.history, ax)
 
 
-def roles(fit: "Fit", ax: Axes | None = None) -> Axes:
+def roles(fit: Answer, ax: Axes | None = None) -> Axes:
     """Each column's probability of being an instrument."""
-    if fit.found is None:
-        raise InputError("The paper's method infers no roles.")
-    ax = _bars(fit, fit.roles["instrument_probability"], _axes(ax))
-    ax.set(xlim=(0, 1), xlabel="P(instrument)", title="Roles")
-    return ax
+    return figures.roles(fit.findings, ax)
 
 
-def influence(fit: "Fit", ax: Axes | None = None) -> Axes:
+def influence(fit: Fit, ax: Axes | None = None) -> Axes:
     """How much Z moves with each column (the paper's Figure 3)."""
-    ax = _bars(fit, fit.influence(), _axes(ax))
-    ax.set(xlabel="mean |∂z/∂d|", title="Influence on Z")
-    return ax
+    return figures.influence(fit.findings, fit.influence(), ax)
 
 
-def effect(fit: "Fit", ax: Axes | None = None) -> Axes:
+def effect(fit: Answer, ax: Axes | None = None) -> Axes:
     """The estimate and its interval, beside its rivals and OLS."""
-    ax, found = _axes(ax), fit.effect()
-    rows = [("CoCoIV", found.estimate, found.confidence_set, _OURS)]
-    rows += [(listed(r.columns, 3), r.estimate, (r.interval,), _RIVAL) for r in found.rivals]
-    ols = fit.comparisons.filter(like="OLS", axis=0)
-    rows += [(name, value, ((low, high),), _OTHER) for name, value, low, high in ols.itertuples()]
-    numbers = np.array(
-        [n for _, value, pieces, _ in rows for n in (value, *np.ravel(pieces))], float
-    )
-    finite = numbers[np.isfinite(numbers)]
-    limits = finite.min() - 0.15 * np.ptp(finite), finite.max() + 0.15 * np.ptp(finite)
-    for place, (_, value, pieces, color) in enumerate(rows):
-        for piece in pieces:
-            ax.plot(np.clip(piece, *limits), [place, place], color=color, linewidth=2)
-            for end, limit, arrow in zip(piece, limits, "<>", strict=True):
-                if np.isinf(end):
-                    ax.plot(limit, place, arrow, color=color, clip_on=False)
-        if value is not None:
-            ax.plot(value, place, "o", color=color)
-    _name_rows(ax, (row[0] for row in rows))
-    ax.set(xlim=limits, title=f"Effect: {found.verdict.replace('_', ' ')}")
-    schema = fit.study.schema
-    ax.set_xlabel(f"effect of {schema.treatment.name} on {schema.outcome.name}", parse_math=False)
-    return ax
+    return figures.effect(fit.findings, ax)
 
 
-def response(fit: "Fit", ax: Axes | None = None) -> Axes:
-    """The response curve and its band, over the central 98% of the treatment."""
-    ax, schema = _axes(ax), fit.study.schema
-    treatment = schema.treatment
-    if treatment.kind == "binary":
-        band = fit.response(list(treatment.levels))
-        margins = np.abs(band[["lower", "upper"]].to_numpy().T - band["estimate"].to_numpy())
-        ax.errorbar([0, 1], band["estimate"], margins, fmt="o", color=_OURS)
-        labels = list(map(label, treatment.levels))
-        ax.set_xticks([0, 1], labels, parse_math=False)
-        ax.set_xlim(-0.5, 1.5)
-    else:
-        low, high = np.quantile(treatment.decode(fit.study.x[:, None]), [0.01, 0.99])
-        band = fit.response(np.linspace(low, high, 100))
-        ax.plot(band["estimate"], color=_OURS)
-        ax.fill_between(band.index, band["lower"], band["upper"], color=_OURS, alpha=0.2, lw=0)
-    ax.set_xlabel(str(treatment.name), parse_math=False)
-    ax.set_ylabel(f"mean {schema.outcome.name}", parse_math=False)
-    bounded = np.isfinite(band).all(axis=None)
-    ax.set_title("Response, with a 95% band" if bounded else "Response (the band is unbounded)")
-    return ax
+def response(fit: Answer, ax: Axes | None = None) -> Axes:
+    """The response curve and its band."""
+    return figures.response(fit.findings, ax)
 
 
-def latents(fit: "Fit", ax: Axes | None = None, *, fold: int = 0, site: str = "c") -> Axes:
+def latents(fit: Fit, ax: Axes | None = None, *, fold: int = 0, site: str = "c") -> Axes:
     """One draw of a latent for one fold's rows, on its two main axes, coloured by component."""
     if fold not in range(len(fit.models)):
         raise InputError(f"fold must be from 0 to {len(fit.models) - 1}, not {fold!r}.")
-    ax, posterior = _axes(ax), fit.to_arviz(draws=1, max_rows=1500 * len(fit.models)).posterior
+    posterior = fit.to_arviz(draws=1, max_rows=1500 * len(fit.models)).posterior
     own = posterior["fold"].to_numpy() == fold
     values, component = (posterior[name].to_numpy()[0, 0, own] for name in (site, "component"))
     centered = values - values.mean(axis=0)
     axes = centered @ np.linalg.svd(centered, full_matrices=False)[2].T
-    axes = np.column_stack([axes, np.zeros(len(axes))])
-    for number in np.unique(component):
-        first, second = axes[component == number, :2].T
-        ax.scatter(first, second, s=8, alpha=0.6, lw=0, label=str(number))
-    ax.set(xlabel="first principal axis", ylabel="second principal axis")
-    ax.set_title(f"Latent {site}, fold {fold}")
-    ax.legend(
-        title="component", frameon=False, loc="upper left", bbox_to_anchor=(1, 1), markerscale=2
-    )
-    return ax
-
-
-def _axes(ax: Axes | None) -> Axes:
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots(figsize=(6.4, 3.8), layout="constrained")[1]
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
-
-
-def _bars(fit: "Fit", values: pd.Series, ax: Axes) -> Axes:
-    shown = values.sort_values(ascending=False, kind="stable").head(_MAX_BARS)
-    instruments = set(fit.effect().instruments)
-    colors = [_OURS if name in instruments else _OTHER for name in shown.index]
-    ax.barh(range(len(shown)), shown, color=colors)
-    _name_rows(ax, shown.index)
-    if len(shown) < len(values):
-        ax.set_ylabel(f"the top {len(shown)} of {len(values)} columns")
-        ax.tick_params(axis="y", labelsize="x-small")
-    return ax
-
-
-def _name_rows(ax: Axes, names: Iterable[Hashable]) -> None:
-    labels = [
-        text if len(text) <= _MAX_LABEL else text[:_MAX_LABEL] + "…" for text in map(str, names)
-    ]
-    # Matplotlib would read a name with dollar signs as mathematics.
-    ax.set_yticks(range(len(labels)), labels, parse_math=False)
-    ax.set_ylim(len(labels) - 0.4, -0.6)
+    points = np.column_stack([axes, np.zeros(len(axes))])[:, :2]
+    return figures.latents(points, component, f"Latent {site}, fold {fold}", ax)

@@ -1,11 +1,19 @@
 """Hyperparameters: the default recipe and the published one."""
 
 from dataclasses import dataclass, fields
+from numbers import Integral
 from typing import Any, Literal, get_args, get_origin
 
 from pyro_cocoiv.errors import InputError
 
 _MAY_BE_ZERO = {"prediction_weight", "information_weight", "weight_decay", "pretrain_epochs"}
+
+
+def require_seed(seed: object) -> int:
+    """Refuse a seed that one of the generators would not take."""
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise InputError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
+    return int(seed)
 
 
 def require_valid(settings: Any) -> None:
@@ -85,11 +93,6 @@ class Settings:
 
     def __post_init__(self) -> None:
         require_valid(self)
-
-    @property
-    def published(self) -> bool:
-        """Whether this is the paper's method."""
-        return self.method == "paper"
 
 
 PAPER = Settings(

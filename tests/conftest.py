@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pyro
 import pytest
+import rich.console  # noqa: F401  It draws from Python's generator when first imported.
 import torch
 
 from pyro_cocoiv import CoCoIV, datasets

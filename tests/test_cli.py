@@ -17,9 +17,9 @@ def run(monkeypatch, tmp_path, capsys):
     short = partial(pyro_cocoiv.CoCoIV, epochs=2, epoch_steps=4)
     monkeypatch.setattr(pyro_cocoiv, "CoCoIV", short, raising=False)
 
-    def run(frame, *options):
+    def run(frame, *options, command="estimate"):
         frame.to_csv(tmp_path / "table.csv", index=False)
-        arguments = ["estimate", str(tmp_path / "table.csv"), "--treatment", "x", "--outcome", "y"]
+        arguments = [command, str(tmp_path / "table.csv"), "--treatment", "x", "--outcome", "y"]
         return main([*arguments, *options]), *capsys.readouterr()
 
     return run
@@ -80,3 +80,15 @@ def test_a_bad_output_path_is_reported_before_any_work(run, mixed_table, tmp_pat
     status, out, err = run(mixed_table.head(3), "--report", str(tmp_path / target))
     assert (status, out) == (2, "")
     assert "Cannot write" in err
+
+
+def test_rows_are_saved_only_on_request(run, mixed_table, tmp_path):
+    run(mixed_table, "--save", str(tmp_path / "fit"), "--save-rows")
+    assert pyro_cocoiv.load(tmp_path / "fit").effect("gmm").estimate == pytest.approx(2, abs=0.2)
+    assert run(mixed_table, "--save-rows")[::2] == (2, "cocoiv: --save-rows needs --save PATH.\n")
+
+
+def test_screen_gives_the_librarys_answer(run, mixed_table):
+    status, out, _ = run(mixed_table, "--json", "--controls", "age", command="screen")
+    expected = pyro_cocoiv.screen(mixed_table, "x", "y", controls=["age"]).effect()
+    assert (status, json.loads(out)["estimate"]) == (0, pytest.approx(expected.estimate))

@@ -62,7 +62,8 @@ def test_the_answer_is_the_recorded_one(case, expected):
     found = answer(fitted(case))
     assert found["words"] == expected["words"]
     # The networks train in single precision, whose rounding differs between processors.
-    assert found["numbers"] == pytest.approx(expected["numbers"], rel=1e-3, abs=1e-5)
+    numbers = (np.array(own["numbers"], dtype=float) for own in (found, expected))
+    np.testing.assert_allclose(*numbers, rtol=1e-3, atol=1e-5)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -29,3 +31,11 @@ def test_the_wheel_holds_the_package_alone_and_runs_the_demo(tmp_path):
     )
     assert printed.startswith(str(site))
     assert "Effect of p401k on pira" in printed
+
+
+def test_no_two_modules_define_the_same_class_or_alias():
+    pattern = re.compile(r"^(?:class )?([A-Z][a-z]\w*)(?:[(:]| =)", re.MULTILINE)
+    sources = (path.read_text() for path in (ROOT / "pyro_cocoiv").rglob("*.py"))
+    counts = Counter(name for source in sources for name in pattern.findall(source))
+    assert counts["Model"] == 1
+    assert [name for name, count in counts.items() if count > 1] == []

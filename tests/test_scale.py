@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from pyro_cocoiv import CoCoIV, Model, datasets, identification, sample
-from pyro_cocoiv.roles import screening
+from pyro_cocoiv import CoCoIV, datasets
+from pyro_cocoiv.roles import identification, selection
 from pyro_cocoiv.training.stepping import Stepper
 
 
@@ -16,9 +16,9 @@ def test_small_chunks_give_the_same_answer(quick, strong, monkeypatch, design):
     frame = strong.frame.assign(group=rng.integers(300, size=2000), w=rng.uniform(0.5, 2, 2000))
     whole = quick().fit(frame, "x", "y", **design)
     expected = whole.effect(), whole.instruments(frame), whole.comparisons
-    monkeypatch.setattr(sample, "CHUNK_ROWS", 333)
+    monkeypatch.setattr("pyro_cocoiv.regression.design.CHUNK_ROWS", 333)
     chunked = quick().fit(frame, "x", "y", **design)
-    assert len(chunked.study.sample.chunks()) == 7
+    assert len(chunked.study.design.chunks()) == 7
     np.testing.assert_allclose(
         *(fit.roles["instrument_probability"] for fit in (whole, chunked)), atol=1e-8
     )
@@ -30,7 +30,7 @@ def test_small_chunks_give_the_same_answer(quick, strong, monkeypatch, design):
 
 @pytest.mark.parametrize("response", ["linear", "nonlinear"])
 def test_shapes_chosen_on_some_rows_serve_them_all(quick, monkeypatch, response):
-    for module in (screening, identification):
+    for module in (selection, identification):
         monkeypatch.setattr(module, "SCREENING_ROWS", 3000)
     truth = datasets.paper(9000, seed=203, response=response)
     fit = quick().fit(truth.frame, "x", "y")
@@ -67,23 +67,6 @@ def test_replications_of_the_paper_stop_separately():
         assert (changes[:-1] < 0).all()
         assert changes.iloc[-1] >= 0
     assert len({len(fit.history) for fit in fits}) > 1
-
-
-@pytest.mark.parametrize("standardize", [False, True])
-def test_a_traced_fit_equals_one_run_through_pyro_at_every_step(mixed_table, standardize):
-    class Untraced(Model):
-        def forward(self, *arguments):
-            super().forward(*arguments)
-
-    short = {"pretrain_epochs": 2, "epochs": 3, "hidden": 16, "standardize": standardize}
-    traced, plain = (
-        CoCoIV.paper(model=model, progress=False, device="cpu", **short).fit(
-            mixed_table, "offer", "y"
-        )
-        for model in (Model, Untraced)
-    )
-    np.testing.assert_allclose(traced.history[plain.history.columns], plain.history, rtol=1e-4)
-    np.testing.assert_allclose(traced.learned, plain.learned, atol=1e-4)
 
 
 def test_a_step_never_reads_a_value_back_from_the_device(quick, mixed_table, monkeypatch):

@@ -19,8 +19,8 @@ from sklearn.preprocessing import PolynomialFeatures
 from pyro_cocoiv import InputError
 from pyro_cocoiv.estimators.orthogonal import ortho, plain_dml
 from pyro_cocoiv.estimators.problem import Estimate, Problem
-from pyro_cocoiv.linalg import Array, orthonormal, residual
-from pyro_cocoiv.sample import Sample
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import Array, orthonormal, residual
 
 Curve = Callable[[Array], Array]
 
@@ -50,7 +50,7 @@ def through_the_origin(estimator: Any, rows: Rows) -> float:
 
 def residualized(estimator: Callable[[Problem], Estimate], rows: Rows) -> float:
     """econml's DML or Ortho. Residualising gives them an intercept in the paper too."""
-    return estimator(Problem(*rows, Sample(len(rows.y)))).value
+    return estimator(Problem(*rows, SamplingDesign(len(rows.y)))).value
 
 
 def plug_in_polynomial(rows: Rows) -> Curve:

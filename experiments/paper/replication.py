@@ -14,7 +14,7 @@ from experiments.paper.protocol import ESTIMATORS, Curve, Rows, reported
 from experiments.runner import Record
 from pyro_cocoiv import Fit, InputError, TrainingError
 from pyro_cocoiv.estimators.registry import CURVES
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.training.elbo import AtMeans
 
 INFORMATION_PAIRS = ("Z vs C", "Z vs D1", "Z vs D2", "C vs D2", "C vs D1")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from pyro_cocoiv.baselines.neural import Networks, NeuralBaseline, Perceptron, descend
+from pyro_cocoiv.baselines.neural import NeuralBaseline, Perceptron, RivalNetworks, descend
 from pyro_cocoiv.data.schema import Schema
-from pyro_cocoiv.spec import MANY_FEATURES
+from pyro_cocoiv.nn.spec import MANY_FEATURES
 
 # Each critic reads the first letter and predicts the second. The maps lower +1 and raise −1.
 _SIGNS = {"zy": 1, "zc": 1, "zx": -1, "cx": -1, "cy": -1}
@@ -30,7 +30,7 @@ class Critic(nn.Module):
         return -((b - self.loc(a)) ** 2 * (-log_variance).exp() + log_variance).sum(-1)
 
 
-class AutoIVNetworks(Networks):
+class AutoIVNetworks(RivalNetworks):
     """The maps z(d) and c(d), the predictors x̂ = f(z, c) and ŷ = g(c, embed(x̂)), and critics."""
 
     def __init__(self, features: int, width: int) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pyro_cocoiv.data.schema import Schema
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.regression.linalg import Array
 
 
 def candidates(schema: Schema, d: Array) -> Array:

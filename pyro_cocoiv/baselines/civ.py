@@ -9,16 +9,16 @@ import torch
 from pyro.infer import Trace_ELBO
 from torch import Tensor, nn
 
-from pyro_cocoiv.baselines.neural import Networks, NeuralBaseline, Perceptron, descend
+from pyro_cocoiv.baselines.neural import NeuralBaseline, Perceptron, RivalNetworks, descend
 from pyro_cocoiv.data.schema import Schema
-from pyro_cocoiv.likelihood import Covariates, Layout
+from pyro_cocoiv.nn.likelihood import Covariates, Layout
 
 _AUXILIARY_WEIGHT = 100.0
 _LARGEST_GRADIENT = 10.0
 _FINAL_RATE = 0.01
 
 
-class CIVNetworks(Networks):
+class CIVNetworks(RivalNetworks):
     """The model and its guide. For each row::
 
         s ~ Normal(0, I)         the conditional instrument

@@ -10,14 +10,13 @@ import pandas as pd
 
 from pyro_cocoiv.data.schema import Table, as_frame, require_columns
 from pyro_cocoiv.data.study import Names, Study, prepare
+from pyro_cocoiv.effects import verdict
+from pyro_cocoiv.effects.effect import Effect
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.estimators.registry import solve
-from pyro_cocoiv.linalg import Array, new_directions, standardized
-from pyro_cocoiv.results import verdict
-from pyro_cocoiv.results.effect import Effect
-from pyro_cocoiv.settings import require_valid
-from pyro_cocoiv.training.isolation import require_seed
+from pyro_cocoiv.regression.linalg import Array, new_directions, standardized
+from pyro_cocoiv.settings import require_seed, require_valid
 
 
 class Representation(Protocol):
@@ -72,7 +71,7 @@ class BaselineFit:
     def __init__(self, method: Baseline, study: Study, representation: Representation) -> None:
         self.method, self.study, self.representation = method, study, representation
         z, controls = representation(study.d, study.x if method.reads_treatment else None)
-        self._problem = Problem(study.y, study.x, z, controls, study.sample)
+        self._problem = Problem(study.y, study.x, z, controls, study.design)
         self._slopes = np.linalg.lstsq(controls - controls.mean(axis=0), z, rcond=None)[0]
         self._kept = _independent(z - controls @ self._slopes)
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize
 from scipy.special import logsumexp, softmax
 
-from pyro_cocoiv.linalg import Array, Mask
+from pyro_cocoiv.regression.linalg import Array, Mask
 
 # Estimated moments may belong to no distribution, and the weights would then run off to infinity.
 _RIDGE = 1e-4

@@ -14,7 +14,7 @@ from pyro_cocoiv.baselines.robust_pca import robust_pca
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.linalg import Array, Indices, Mask
+from pyro_cocoiv.regression.linalg import Array, Indices, Mask
 
 _FEWEST_CANDIDATES = 3
 _MOST_SCREENED = 500

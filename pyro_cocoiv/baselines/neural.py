@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from pyro_cocoiv.baselines.interface import Baseline
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.training.crossfit import as_tensor
 from pyro_cocoiv.training.isolation import isolated, resolve_device
 from pyro_cocoiv.training.loop import require_finite
@@ -44,7 +44,7 @@ class Perceptron(nn.Module):
         return last(values)
 
 
-class Networks(nn.Module):
+class RivalNetworks(nn.Module):
     """All of one method's networks."""
 
     @abstractmethod
@@ -52,14 +52,14 @@ class Networks(nn.Module):
         """Instruments and controls (rows, any). Latents are taken at their posterior means."""
 
 
-Kind = TypeVar("Kind", bound=Networks)
+Built = TypeVar("Built", bound=RivalNetworks)
 
 
 @dataclass(frozen=True)
 class Encoder:
     """Trained networks, on arrays."""
 
-    networks: Networks
+    networks: RivalNetworks
     device: torch.device
 
     @torch.no_grad()
@@ -76,7 +76,7 @@ class Encoder:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NeuralBaseline(Baseline, Generic[Kind]):
+class NeuralBaseline(Baseline, Generic[Built]):
     """A rival that trains networks. ``device`` and ``progress`` are as in :class:`CoCoIV`."""
 
     device: str | torch.device = "auto"
@@ -94,11 +94,11 @@ class NeuralBaseline(Baseline, Generic[Kind]):
         return Encoder(networks, device)
 
     @abstractmethod
-    def build(self, schema: Schema) -> Kind:
+    def build(self, schema: Schema) -> Built:
         """Untrained networks for this table."""
 
     @abstractmethod
-    def train(self, networks: Kind, d: Tensor, x: Tensor, y: Tensor) -> None:
+    def train(self, networks: Built, d: Tensor, x: Tensor, y: Tensor) -> None:
         """Train in place."""
 
     def counted(self, rounds: int) -> Iterator[int]:

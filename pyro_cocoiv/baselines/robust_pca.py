@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.regression.linalg import Array
 
 _MAX_STEPS = 500
 _TOLERANCE = 1e-5

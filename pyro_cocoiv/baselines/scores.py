@@ -9,7 +9,7 @@ from pyro_cocoiv.baselines.candidates import candidates
 from pyro_cocoiv.baselines.interface import Baseline
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.linalg import Array, standardized
+from pyro_cocoiv.regression.linalg import Array, standardized
 
 
 @dataclass(frozen=True)

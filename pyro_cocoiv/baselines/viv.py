@@ -9,9 +9,9 @@ from pyro import poutine
 from pyro.infer import Trace_ELBO
 from torch import Tensor, nn
 
-from pyro_cocoiv.baselines.neural import Networks, NeuralBaseline, Perceptron, descend
+from pyro_cocoiv.baselines.neural import NeuralBaseline, Perceptron, RivalNetworks, descend
 from pyro_cocoiv.data.schema import Schema
-from pyro_cocoiv.likelihood import Covariates, Layout
+from pyro_cocoiv.nn.likelihood import Covariates, Layout
 from pyro_cocoiv.training.elbo import values_of
 
 # What each latent's encoder reads.
@@ -22,7 +22,7 @@ _ADVERSARY_WEIGHT = 0.1
 _LARGEST_GRADIENT = 0.1
 
 
-class VIVNetworks(Networks):
+class VIVNetworks(RivalNetworks):
     """The model, its guide and a discriminator. For each row::
 
         z, c, a, u ~ Normal(0, I)     instrument, confounder, adjustment and hidden confounder

@@ -11,7 +11,7 @@ from pandas.api import types
 from pyro_cocoiv.data.limits import MAX_LEVELS
 from pyro_cocoiv.data.text import labels, text_values
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.regression.linalg import Array
 
 Kind = Literal["continuous", "binary", "categorical"]
 Level = float | str

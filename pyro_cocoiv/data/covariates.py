@@ -11,8 +11,8 @@ from pyro_cocoiv.data.limits import refuse_size
 from pyro_cocoiv.data.redundancy import redundant_columns
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.linalg import Array, standardized
-from pyro_cocoiv.sample import Sample
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import Array, standardized
 
 Unused = dict[Hashable, str]
 
@@ -44,7 +44,7 @@ def informative(
     targets: tuple[Column, Column],
     rows: pd.DataFrame,
     x: Array,
-    sample: Sample,
+    design: SamplingDesign,
     preferred: Sequence[Sequence[Hashable]],
 ) -> tuple[Schema, Array, Unused]:
     """The schema and ``d`` without constant or redundant columns.
@@ -62,7 +62,7 @@ def informative(
     def encoded(candidates: Sequence[Column]) -> tuple[Schema, Array]:
         chosen = [column for column in candidates if column.name not in unused]
         if not chosen:
-            within = "" if sample.absorbed is None else " within the absorbed groups"
+            within = "" if design.absorbed is None else " within the absorbed groups"
             raise InputError(f"Every covariate is constant{within}.")
         return Schema(tuple(chosen), *targets), np.hstack([features[c.name] for c in chosen])
 
@@ -71,8 +71,8 @@ def informative(
     rank = {name: place for place, names in enumerate(preferred) for name in names}
     names = schema.names
     order = sorted(range(len(names)), key=lambda j: rank.get(names[j], len(preferred)))
-    others = "other columns" if sample.absorbed is None else "other columns and absorbed effects"
-    redundant = redundant_columns(schema, d, sample, order)
+    others = "other columns" if design.absorbed is None else "other columns and absorbed effects"
+    redundant = redundant_columns(schema, d, design, order)
     unused |= {names[position]: f"a linear combination of {others}" for position in redundant}
     return *(encoded(schema.covariates) if redundant else (schema, d)), unused
 

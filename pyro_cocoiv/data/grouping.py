@@ -10,8 +10,8 @@ from pandas.api import types
 from pyro_cocoiv.data.columns import tidy_values
 from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.linalg import Array, Indices
-from pyro_cocoiv.sample import Sample
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import Array, Indices
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,14 @@ class Grouping:
             )
         return values.to_numpy()
 
-    def sample(self, frame: pd.DataFrame) -> Sample:
+    def design(self, frame: pd.DataFrame) -> SamplingDesign:
         """The design of these rows."""
         require_columns(frame, self.names)
         weights = self.read_weights(frame)
         if np.isnan(weights).any():
             raise InputError(f"The weights {self.weights!r} have missing values.")
         groups = [_codes("absorbed", frame[name]) for name in self.absorb]
-        return Sample(
+        return SamplingDesign(
             len(frame),
             None if self.cluster is None else _codes("cluster", frame[self.cluster]),
             None if self.weights is None else weights / weights.mean(),

@@ -5,6 +5,8 @@ from pyro_cocoiv.errors import InputError
 MIN_ROWS = 100
 MIN_CLUSTERS = 20
 MIN_UNUSUAL_ROWS = 10
+# A fit that is saved without its rows holds no mean of fewer rows than this.
+MIN_POOLED_ROWS = 5
 MAX_ROWS = 5_000_000
 MAX_FEATURES = 5_000
 MAX_CELLS = 200_000_000

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pyro_cocoiv.linalg import Array, Indices
+from pyro_cocoiv.regression.linalg import Array, Indices
 
 
 def match_rows(d: Array, index: pd.Index, known_d: Array, known_index: pd.Index) -> Indices:

@@ -7,24 +7,26 @@ from scipy import stats
 
 from pyro_cocoiv.data.schema import Schema, listed
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.linalg import RANK_TOLERANCE, Array, new_directions, standardized
-from pyro_cocoiv.sample import Sample
-from pyro_cocoiv.span import Span
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, new_directions, standardized
+from pyro_cocoiv.regression.span import Span
 
 # Loose enough to catch a copy in other units that was rounded when it was saved.
 _DETERMINED = 1e-4
 _RANKED_ROWS = 5000
 
 
-def redundant_columns(schema: Schema, d: Array, sample: Sample, order: Sequence[int]) -> list[int]:
+def redundant_columns(
+    schema: Schema, d: Array, design: SamplingDesign, order: Sequence[int]
+) -> list[int]:
     """The covariates that the fixed effects and those before them in ``order`` already span."""
-    found = new_directions(Span.of(sample, d).gram, [schema.features([j]) for j in order])
+    found = new_directions(Span.of(design, d).gram, [schema.features([j]) for j in order])
     return [column for column, own in zip(order, found, strict=True) if not own.shape[1]]
 
 
-def refuse_determined(schema: Schema, d: Array, x: Array, y: Array, sample: Sample) -> None:
+def refuse_determined(schema: Schema, d: Array, x: Array, y: Array, design: SamplingDesign) -> None:
     """Refuse a treatment or outcome that the other columns reproduce exactly."""
-    targets = sample.within(standardized(np.column_stack([x, y])))
+    targets = design.within(standardized(np.column_stack([x, y])))
     labelled = {"treatment": schema.treatment.name, "outcome": schema.outcome.name}
     spread = np.sqrt((targets**2).mean(axis=0))
     for (label, name), left in zip(labelled.items(), spread, strict=True):
@@ -37,7 +39,7 @@ def refuse_determined(schema: Schema, d: Array, x: Array, y: Array, sample: Samp
             "in other units."
         )
     _refuse_transformed(schema, d, {"treatment": x, "outcome": y})
-    span = Span.of(sample, d)
+    span = Span.of(design, d)
     for (label, name), fitted in zip(labelled.items(), span.slopes(targets).T, strict=True):
         if 1 - fitted @ span.gram @ fitted < _DETERMINED:
             slopes = np.abs(fitted)

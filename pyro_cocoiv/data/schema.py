@@ -11,7 +11,7 @@ import pandas as pd
 
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.linalg import Array, Indices
+from pyro_cocoiv.regression.linalg import Array, Indices
 
 Table: TypeAlias = pd.DataFrame | np.ndarray
 

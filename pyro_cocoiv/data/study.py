@@ -9,18 +9,19 @@ from pyro_cocoiv.data.columns import Column, tidy_values
 from pyro_cocoiv.data.covariates import describe_covariates, informative
 from pyro_cocoiv.data.grouping import Grouping
 from pyro_cocoiv.data.limits import MIN_CLUSTERS, MIN_ROWS, MIN_UNUSUAL_ROWS, refuse_size
+from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.redundancy import refuse_determined
-from pyro_cocoiv.data.schema import Schema, Table, as_frame, require_columns
+from pyro_cocoiv.data.schema import Table, as_frame, require_columns
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.linalg import Array, unusual_rows
-from pyro_cocoiv.sample import Sample
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import Array, unusual_rows
 
 Names = Iterable[Hashable] | None
 
 
 @dataclass(frozen=True)
-class Study:
-    """The rows that an analysis uses.
+class Study(Question):
+    """A question and the rows that answer it.
 
     Attributes
     ----------
@@ -28,27 +29,13 @@ class Study:
         Encoded covariates (rows, features), treatment and outcome, as ``schema`` describes.
     index
         The user's labels for these rows.
-    grouping, sample
-        The columns that give the study design, and that design.
-    instruments, controls
-        Positions in ``schema.covariates`` of the columns whose role the user declared.
-    covariates
-        Every covariate's name in the user's order, those in ``unused`` included.
-    unused
-        The covariates that carry no information, each with the reason.
     """
 
-    schema: Schema
     d: Array
     x: Array
     y: Array
     index: pd.Index
-    grouping: Grouping
-    sample: Sample
-    instruments: frozenset[int]
-    controls: frozenset[int]
-    covariates: tuple[Hashable, ...]
-    unused: Mapping[Hashable, str]
+    design: SamplingDesign
     rows_dropped: int
 
     @property
@@ -56,23 +43,13 @@ class Study:
         """The number of rows used."""
         return len(self.x)
 
-    @property
-    def labels(self) -> pd.Index:
-        """``covariates`` as the index of a result table."""
-        return pd.Index(self.covariates, name="column", tupleize_cols=False)
-
     def thinned(self, limit: int) -> "Study":
         """This study, or a random part of it if it has more than ``limit`` rows."""
         if self.rows <= limit:
             return self
-        rows = self.sample.thinned(limit)
-        d, x, y, sample = self.d[rows], self.x[rows], self.y[rows], self.sample.subset(rows)
-        return replace(self, d=d, x=x, y=y, index=self.index[rows], sample=sample)
-
-    def names(self, columns: Iterable[int]) -> tuple[Hashable, ...]:
-        """The names of the covariates at these positions, in the user's order."""
-        chosen = {self.schema.covariates[position].name for position in columns}
-        return tuple(name for name in self.covariates if name in chosen)
+        rows = self.design.thinned(limit)
+        d, x, y, design = self.d[rows], self.x[rows], self.y[rows], self.design.subset(rows)
+        return replace(self, d=d, x=x, y=y, index=self.index[rows], design=design)
 
 
 def prepare(
@@ -103,10 +80,10 @@ def prepare(
     _refuse_overlap({"an instrument": instruments, "a control": controls})
 
     rows = _usable_rows(frame[[*reserved, *names]], treatment, outcome, grouping)
-    sample = grouping.sample(rows)
-    if sample.units < MIN_CLUSTERS:
+    design = grouping.design(rows)
+    if design.units < MIN_CLUSTERS:
         raise InputError(
-            f"Column {cluster!r} has {sample.units} clusters, and clustered errors need at least "
+            f"Column {cluster!r} has {design.units} clusters, and clustered errors need at least "
             f"{MIN_CLUSTERS}."
         )
     targets = _target("treatment", rows[treatment]), _target("outcome", rows[outcome])
@@ -117,11 +94,11 @@ def prepare(
     x, y = (column.encode(rows[column.name])[:, 0] for column in targets)
     _refuse_rare("treatment", treatment, x[:, None])
     _refuse_rare("outcome", outcome, y[:, None])
-    schema, d, redundant = informative(columns, targets, rows, x, sample, [controls, instruments])
+    schema, d, redundant = informative(columns, targets, rows, x, design, [controls, instruments])
     unused |= redundant
     if instruments and all(name in unused for name in instruments):
         raise InputError(f"The instrument {instruments[0]!r} is {unused[instruments[0]]}.")
-    refuse_determined(schema, d, x, y, sample)
+    refuse_determined(schema, d, x, y, design)
     for name in (name for name in instruments if name not in unused):
         _refuse_rare("instrument", name, d[:, schema.features([schema.names.index(name)])])
     return Study(
@@ -131,13 +108,26 @@ def prepare(
         y=y,
         index=rows.index,
         grouping=grouping,
-        sample=sample,
+        design=design,
         instruments=frozenset(j for j, name in enumerate(schema.names) if name in instruments),
         controls=frozenset(j for j, name in enumerate(schema.names) if name in controls),
         covariates=tuple(names),
         unused=unused,
         rows_dropped=len(frame) - len(rows),
     )
+
+
+def prepare_again(question: Question, table: Table) -> Study:
+    """A table's usable rows, encoded as they were when the question was first asked."""
+    frame, schema, grouping = as_frame(table), question.schema, question.grouping
+    targets = schema.treatment, schema.outcome
+    needed = [*(column.name for column in targets), *grouping.names, *schema.names]
+    require_columns(frame, needed)
+    rows = _usable_rows(frame[needed], schema.treatment.name, schema.outcome.name, grouping)
+    x, y = (column.encode(rows[column.name])[:, 0] for column in targets)
+    data = {"d": schema.encode(rows), "x": x, "y": y, "index": rows.index}
+    dropped = len(frame) - len(rows)
+    return Study(**vars(question), **data, design=grouping.design(rows), rows_dropped=dropped)
 
 
 def _names(names: Names) -> list[Hashable]:

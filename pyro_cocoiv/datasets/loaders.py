@@ -12,7 +12,7 @@ from pyro_cocoiv.data.columns import tidy_values
 from pyro_cocoiv.data.reading import read_table
 from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.regression.linalg import Array
 
 _UNSIGNED_BYTES = b"\x00\x00\x08"
 _POLICE_COLUMNS = (
@@ -72,18 +72,16 @@ def load_mnist(
     ``folder`` holds a pair of IDX files, gzipped or not, or is a torchvision root. With
     ``download``, torchvision fetches the test set if it is not there.
     """
-    folder = Path(folder)
-    if found := sorted(folder.glob("*images?idx3-ubyte*")):
-        name = found[0].name.replace("images", "labels").replace("idx3", "idx1")
-        return _read_idx(found[0]) / 255, _read_idx(folder / name).astype(int)
+    pattern = "*images?idx3-ubyte*"
+    if download and not any(Path(folder).rglob(pattern)):
+        from torchvision.datasets import MNIST
 
-    from torchvision.datasets import MNIST
-
-    try:
-        digits = MNIST(str(folder), train=False, download=download)
-    except RuntimeError as error:
-        raise InputError(f"{folder} holds no IDX files, and torchvision says: {error}") from error
-    return digits.data.numpy() / 255, digits.targets.numpy()
+        MNIST(str(folder), train=False, download=True)
+    images = min(Path(folder).rglob(pattern), default=None)
+    if images is None:
+        raise InputError(f"{folder} holds no IDX files. Pass download=True to fetch them.")
+    labels = images.with_name(images.name.replace("images", "labels").replace("idx3", "idx1"))
+    return _read_idx(images) / 255, _read_idx(labels).astype(int)
 
 
 def _read_idx(path: Path) -> NDArray[np.uint8]:

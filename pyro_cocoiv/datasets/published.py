@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyro_cocoiv.datasets.simulation import (
-    Response,
+    Shape,
     Simulation,
     Treatment,
     as_treatment,
@@ -16,7 +16,7 @@ from pyro_cocoiv.datasets.simulation import (
     gaussian_process,
 )
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.regression.linalg import Array
 
 _NOISY_PIXELS = 100
 
@@ -26,7 +26,7 @@ def paper(
     *,
     seed: int = 0,
     treatment: Treatment = "continuous",
-    response: Response = "linear",
+    response: Shape = "linear",
     dependence: Literal["independent", "within", "shared"] = "independent",
 ) -> Simulation:
     """Two instruments that act through Gaussian processes, and four confounded columns.
@@ -61,7 +61,7 @@ def mnist(
     *,
     seed: int = 0,
     treatment: Treatment = "continuous",
-    response: Response = "linear",
+    response: Shape = "linear",
 ) -> Simulation:
     """Images whose digit moves the treatment, with the first 100 pixels confounded.
 

@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.regression.linalg import Array
 
 Treatment = Literal["continuous", "binary"]
-Response = Literal["linear", "nonlinear"]
+Shape = Literal["linear", "nonlinear"]
 
 _FOURIER_FEATURES = 400
 
@@ -38,7 +38,7 @@ class Simulation:
     frame: pd.DataFrame
     instruments: tuple[str, ...]
     effect: float
-    shape: Response
+    shape: Shape
     signal: Array | None = None
 
     @property
@@ -58,7 +58,7 @@ def assemble(
     others: Array,
     x: Array,
     baseline: Array,
-    response: Response = "linear",
+    response: Shape = "linear",
     labels: Sequence[str] | None = None,
 ) -> Simulation:
     """Add the response to the untreated outcome, and hide the instruments among the columns."""
@@ -100,5 +100,5 @@ def choose(argument: str, value: str, *options: str) -> None:
         raise InputError(f"{argument} must be one of {', '.join(options)}, not {value!r}.")
 
 
-def _curve(x: Array, response: Response) -> Array:
+def _curve(x: Array, response: Shape) -> Array:
     return 3 * x if response == "linear" else np.exp(x / 2)

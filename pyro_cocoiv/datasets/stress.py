@@ -13,7 +13,7 @@ from pyro_cocoiv.datasets.simulation import (
     assemble,
     gaussian_process,
 )
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.regression.linalg import Array
 
 
 def strong(rows: int = 5000, *, seed: int = 0, treatment: Treatment = "continuous") -> Simulation:

@@ -11,12 +11,12 @@ import numpy as np
 
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.estimators.splines import Spline, fit_growth, place_knots
-from pyro_cocoiv.linalg import (
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import (
     Array,
     standardized,
     whitener,
 )
-from pyro_cocoiv.sample import Sample
 
 _MIN_VALUES = 10
 _KNOT_COUNTS = (3, 5, 8, 12, 18, 27, 40)
@@ -56,7 +56,7 @@ class Curvature:
         return self.spline.basis(x) @ self.coefficients
 
 
-def fit_curvature(x: Array, y: Array, terms: Array, sample: Sample) -> Curvature | None:
+def fit_curvature(x: Array, y: Array, terms: Array, design: SamplingDesign) -> Curvature | None:
     """Regress y on a spline in x and the covariates' terms. None if a line does as well by BIC."""
     if len(np.unique(x)) < _MIN_VALUES:
         return None
@@ -73,16 +73,16 @@ def fit_curvature(x: Array, y: Array, terms: Array, sample: Sample) -> Curvature
 
     fits = []
     for noise, splines in options:
-        regression = _WeightedRegression(x, y, linear, sample, noise)
+        regression = _WeightedRegression(x, y, linear, design, noise)
         fits += [(regression.criterion(spline), regression, spline) for spline in splines]
     (_, regression, spline), (_, other, other_spline) = sorted(fits, key=lambda fit: fit[0])[:2]
     curvature = replace(regression.fit(spline), runner_up=other.fit(other_spline))
     gain = regression.criterion(None) - regression.criterion(spline)
     size = len(curvature.coefficients)
     # Dependent rows make the gain in fit look larger than it is.
-    clustered, separate = sample.sums(curvature.influence) ** 2, curvature.influence**2
+    clustered, separate = design.sums(curvature.influence) ** 2, curvature.influence**2
     design_effect = max(1.0, float(np.mean(clustered.sum(axis=0) / separate.sum(axis=0))))
-    design_effect *= np.mean(sample.root**4)
+    design_effect *= np.mean(design.root**4)
     return curvature if (gain + 2 * size) / design_effect > np.log(len(x)) * (size + 1) else None
 
 
@@ -92,8 +92,8 @@ def instruments_confirm(curvature: Curvature, problem: Problem) -> bool:
     Treat h(x) as a second endogenous regressor. Its coefficient is one if the bend is causal,
     and zero if not. Its instrument is the change in E[h(x)] that the instruments bring about.
     """
-    x, sample = problem.treatment, problem.sample
-    moved, unmoved = problem.moved / sample.root, problem.unmoved
+    x, design = problem.treatment, problem.design
+    moved, unmoved = problem.moved / design.root, problem.unmoved
     rest = x - unmoved - moved
     grid = np.linspace(x.min(), x.max(), 200)
     smoothed = np.mean([curvature(grid + v) for v in np.quantile(rest, _QUANTILES)], axis=0)
@@ -101,11 +101,11 @@ def instruments_confirm(curvature: Curvature, problem: Problem) -> bool:
     baseline = np.mean([np.interp(unmoved + shift, grid, smoothed) for shift in shifts], axis=0)
     change = np.interp(unmoved + moved, grid, smoothed) - baseline
 
-    controls = sample.basis(np.column_stack([problem.controls, baseline]))
-    instruments = sample.partial(standardized(np.column_stack([moved, change])), controls)
+    controls = design.basis(np.column_stack([problem.controls, baseline]))
+    instruments = design.partial(standardized(np.column_stack([moved, change])), controls)
     bend = curvature(x)
-    regressors = sample.partial(standardized(np.column_stack([x, bend])), controls)
-    y = sample.partial(curvature.straightened, controls) / bend.std()
+    regressors = design.partial(standardized(np.column_stack([x, bend])), controls)
+    y = design.partial(curvature.straightened, controls) / bend.std()
     weights = instruments @ np.linalg.pinv(regressors.T @ instruments)
     excess = weights.T @ y
     variance = problem.covariance(weights * (y - regressors @ excess)[:, None])[1, 1]
@@ -115,11 +115,13 @@ def instruments_confirm(curvature: Curvature, problem: Problem) -> bool:
 class _WeightedRegression:
     """y on splines and the linear part, when each row's error is proportional to ``noise``."""
 
-    def __init__(self, x: Array, y: Array, linear: Array, sample: Sample, noise: Array) -> None:
+    def __init__(
+        self, x: Array, y: Array, linear: Array, design: SamplingDesign, noise: Array
+    ) -> None:
         self.x, self.y, self.noise = x, y, noise
-        self.sample = sample.reweighted(noise**-2)
-        self.adjusters = self.sample.basis(linear)
-        self.target = self.sample.partial(y, self.adjusters)
+        self.design = design.reweighted(noise**-2)
+        self.adjusters = self.design.basis(linear)
+        self.target = self.design.partial(y, self.adjusters)
 
     def criterion(self, spline: Spline | None) -> float:
         """AIC, with None for a straight line. BIC would oversmooth, and bias the band."""
@@ -142,11 +144,11 @@ class _WeightedRegression:
 
     def _rescaled(self, values: Array) -> Array:
         """The linear part of ``values``, plus the rest over ``noise``."""
-        rest = self.sample.partial(values, self.adjusters) / self.sample.root[:, None]
+        rest = self.design.partial(values, self.adjusters) / self.design.root[:, None]
         return values - rest * (1 - 1 / self.noise[:, None])
 
     def _whitened(self, spline: Spline) -> tuple[Array, Array]:
-        basis = self.sample.partial(spline.basis(self.x), self.adjusters)
+        basis = self.design.partial(spline.basis(self.x), self.adjusters)
         lengths = np.linalg.norm(basis, axis=0)
         weights = whitener((basis / lengths).T @ (basis / lengths), 1e-12) / lengths[:, None]
         return basis @ weights, weights

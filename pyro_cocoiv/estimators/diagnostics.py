@@ -6,9 +6,9 @@ from itertools import pairwise
 import numpy as np
 from scipy import linalg, optimize, stats
 
-from pyro_cocoiv.estimators.intervals import Interval, merged, scaled
+from pyro_cocoiv.estimators.intervals import MISS_RATE, Interval, merged, scaled
 from pyro_cocoiv.estimators.problem import Problem
-from pyro_cocoiv.linalg import Array, residual
+from pyro_cocoiv.regression.linalg import Array, residual
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Moments:
 
     def __init__(self, problem: Problem) -> None:
         z, rows = problem.z, len(problem.z)
-        self.count, self.units = z.shape[1], problem.sample.units
+        self.count, self.units = z.shape[1], problem.design.units
         # Work on a scale where the effect is of order one.
         self.unit = problem.y.std() / problem.x.std()
         targets = [values / values.std() for values in (problem.y, problem.x)]
@@ -36,10 +36,10 @@ class Moments:
         errors = [residual(values, z)[:, None] for values in targets]
         scores = (
             (own, np.hstack([z[own] * error[own] for error in errors]))
-            for own in problem.sample.chunks()
+            for own in problem.design.chunks()
         )
         covariance = (
-            problem.sample.outer(scores) * problem.small_sample / rows / (rows - self.count)
+            problem.design.outer(scores) * problem.small_sample / rows / (rows - self.count)
         )
         (self._yy, yx), (xy, self._xx) = (np.hsplit(half, 2) for half in np.vsplit(covariance, 2))
         self._cross = yx + xy
@@ -58,7 +58,7 @@ class Moments:
         if self.count >= self.units - 1:
             return ((-np.inf, np.inf),)
         # Hotelling's form allows for estimating the covariance from few units.
-        critical = stats.f.isf(0.05, self.count, self.units - self.count)
+        critical = stats.f.isf(MISS_RATE, self.count, self.units - self.count)
         critical *= self.count * (self.units - 1) / (self.units - self.count)
         a, b = self.outcome, self.treatment
         constant = critical * self._yy - np.outer(a, a)

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 Interval = tuple[float, float]
 
+# The chance that an interval is allowed to miss.
+MISS_RATE = 0.05
+
 
 def hull(pieces: Sequence[Interval]) -> Interval:
     """The shortest interval that holds all the pieces."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pyro_cocoiv.estimators.problem import Estimate, Problem
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.regression.linalg import Array
 
 _FEW_INSTRUMENTS = 8
 
@@ -42,6 +42,6 @@ def _fit(estimator: Any, problem: Problem, instruments: Array, **options: Any) -
 
 
 def _errors(problem: Problem) -> dict[str, Any]:
-    if problem.sample.clusters is None:
+    if problem.design.clusters is None:
         return {"cov_type": "robust"}
-    return {"cov_type": "clustered", "clusters": problem.sample.clusters}
+    return {"cov_type": "clustered", "clusters": problem.design.clusters}

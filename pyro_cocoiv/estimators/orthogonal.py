@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyro_cocoiv.estimators.problem import Estimate, Problem
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.regression.linalg import Array
 
 _FOLDS = 5
 
@@ -45,13 +45,13 @@ def ortho(problem: Problem, seed: int = 0) -> Estimate:
 def _fit(estimator: Any, problem: Problem, seed: int, **options: Any) -> Any:
     from sklearn.linear_model import LinearRegression
 
-    sample = problem.sample
-    fold = sample.folds(_FOLDS, seed)
+    design = problem.design
+    fold = design.folds(_FOLDS, seed)
     splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(_FOLDS)]
     models = {name: LinearRegression() for name in ("model_y_xw", "model_t_xw", "model_t_xwz")}
     return estimator(**models, cv=splits, random_state=seed, **options).fit(
-        sample.within(problem.outcome),
-        sample.within(problem.treatment),
+        design.within(problem.outcome),
+        design.within(problem.treatment),
         Z=problem.z,
         W=problem.span.combine(problem.span.weights) if problem.span.rank else None,
         cache_values=True,

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import stats
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators.intervals import Interval
-from pyro_cocoiv.linalg import Array, whitener
-from pyro_cocoiv.sample import Sample
-from pyro_cocoiv.span import Span
+from pyro_cocoiv.estimators.intervals import MISS_RATE, Interval
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import Array, whitener
+from pyro_cocoiv.regression.span import Span
 
 # An instrument that keeps less than this share of its variance is a copy of the others.
 NEW_INSTRUMENT = 1e-6
@@ -28,12 +28,12 @@ class Problem:
     treatment: Array
     instruments: Array
     controls: Array
-    sample: Sample
+    design: SamplingDesign
 
     @cached_property
     def span(self) -> Span:
         """The controls, ready to be partialled out."""
-        return Span.of(self.sample, self.controls)
+        return Span.of(self.design, self.controls)
 
     @cached_property
     def y(self) -> Array:
@@ -57,12 +57,12 @@ class Problem:
 
     @cached_property
     def _whitened(self) -> tuple[Array, Array]:
-        own = Span.of(self.sample, self.instruments)
+        own = Span.of(self.design, self.instruments)
         z = self.span.remove_from(own.combine(np.eye(len(own.scale))))
         weights = whitener(z.T @ z / len(z), NEW_INSTRUMENT)
         if not weights.shape[1]:
             raise InputError("The instruments are constant once the controls are held fixed.")
-        for rows in self.sample.chunks():
+        for rows in self.design.chunks():
             z[rows, : weights.shape[1]] = z[rows] @ weights
         return z[:, : weights.shape[1]], weights / own.scale[:, None]
 
@@ -74,7 +74,7 @@ class Problem:
     @property
     def unmoved(self) -> Array:
         """What the controls predict of ``treatment``, on its own scale."""
-        return self.treatment - self.x / self.sample.root
+        return self.treatment - self.x / self.design.root
 
     @property
     def slope_weights(self) -> Array:
@@ -84,22 +84,22 @@ class Problem:
     @property
     def small_sample(self) -> float:
         """The factor by which residuals understate a sandwich variance."""
-        sample = self.sample
-        dof = sample.rows - self.span.rank - sample.absorbed_dof - 1
-        return (sample.rows - 1) / dof * sample.units / (sample.units - 1)
+        design = self.design
+        dof = design.rows - self.span.rank - design.absorbed_dof - 1
+        return (design.rows - 1) / dof * design.units / (design.units - 1)
 
     @property
     def critical_value(self) -> float:
         """The two-sided 95% point of Student's t for this many rows or clusters."""
-        return float(stats.t.isf(0.025, self.sample.units - 1))
+        return float(stats.t.isf(MISS_RATE / 2, self.design.units - 1))
 
     def partial(self, values: Array) -> Array:
         """Any columns, treated as ``x`` and ``y`` are."""
-        return self.span.remove_from(self.sample.within(values))
+        return self.span.remove_from(self.design.within(values))
 
     def covariance(self, influence: Array) -> Array:
         """The covariance of estimates whose errors are the sums of ``influence`` over rows."""
-        sums = self.sample.sums(influence)
+        sums = self.design.sums(influence)
         return self.small_sample * sums.T @ sums
 
 

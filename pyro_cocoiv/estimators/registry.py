@@ -8,19 +8,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators import linear, orthogonal, series
+from pyro_cocoiv.estimators import kernel, linear, orthogonal, series
 from pyro_cocoiv.estimators.intervals import Interval
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.estimators.series import SeriesCurve
-from pyro_cocoiv.linalg import Array
-from pyro_cocoiv.sample import Sample
-
-
-def _kernel_iv(problem: Problem, seed: int) -> SeriesCurve:
-    from pyro_cocoiv.estimators.kernel import kernel_iv
-
-    return kernel_iv(problem, seed)
-
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import Array
 
 SLOPES: dict[str, Callable[[Problem, int], Estimate]] = {
     "2sls": lambda problem, seed: linear.two_stage_least_squares(problem),
@@ -30,7 +23,7 @@ SLOPES: dict[str, Callable[[Problem, int], Estimate]] = {
 }
 CURVES: dict[str, Callable[[Problem, int], SeriesCurve]] = {
     "poly2sls": lambda problem, seed: series.poly2sls(problem),
-    "kernel_iv": _kernel_iv,
+    "kernel_iv": kernel.kernel_iv,
 }
 NAMES = (*SLOPES, *CURVES)
 
@@ -88,7 +81,7 @@ def estimate(
         if scaled.min() <= 0:
             raise InputError("weights must be positive.")
         scaled = scaled / scaled.mean()
-    problem = Problem(y, x, z, given, Sample(len(y), codes, scaled))
+    problem = Problem(y, x, z, given, SamplingDesign(len(y), codes, scaled))
     if problem.x.var() <= 1e-12 * x.var():
         raise InputError("The treatment is constant once the controls are held fixed.")
     found, fitted = solve(estimator, problem, seed)

@@ -8,7 +8,7 @@ from pyro_cocoiv.estimators.curvature import Curvature
 from pyro_cocoiv.estimators.linear import two_stage_least_squares
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.estimators.series import SeriesCurve
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.regression.linalg import Array
 
 # Confounding is never exactly linear in the first-stage error, and the rest leaks into a bend.
 # The band allows for this many standard deviations of the outcome's noise.
@@ -25,9 +25,9 @@ class Response:
 
     def __init__(self, problem: Problem, curvature: Curvature | None) -> None:
         self.curvature, self.problem = curvature, straighten(problem, curvature)
-        problem, sample = self.problem, problem.sample
+        problem, design = self.problem, problem.design
         self.slope = two_stage_least_squares(problem)
-        no_bend = np.empty((sample.rows, 0))
+        no_bend = np.empty((design.rows, 0))
         exposure = no_bend if curvature is None else curvature.exposure
         bend_influence = no_bend if curvature is None else curvature.influence
         bend = () if curvature is None else curvature.coefficients
@@ -35,12 +35,12 @@ class Response:
 
         weights = problem.slope_weights
         errors = problem.y - self.slope.value * problem.x
-        slope_influence = weights * errors - bend_influence @ ((weights * sample.root) @ exposure)
+        slope_influence = weights * errors - bend_influence @ ((weights * design.root) @ exposure)
         untreated = problem.outcome - self.slope.value * problem.treatment
-        self._level, self._noise = sample.mean(untreated), errors.var()
-        level_influence = sample.root**2 * (untreated - self._level) / sample.rows
-        level_influence -= bend_influence @ sample.mean(exposure)
-        level_influence -= slope_influence * sample.mean(problem.treatment)
+        self._level, self._noise = design.mean(untreated), errors.var()
+        level_influence = design.root**2 * (untreated - self._level) / design.rows
+        level_influence -= bend_influence @ design.mean(exposure)
+        level_influence -= slope_influence * design.mean(problem.treatment)
         influence = np.column_stack([level_influence, slope_influence, bend_influence])
         self._covariance = problem.covariance(influence)
         runner_up = None if curvature is None else curvature.runner_up
@@ -52,7 +52,7 @@ class Response:
             return self.slope
         x = self.problem.treatment
         slopes = self.curvature.spline.slopes(x)
-        loadings = np.array([1.0, *self.problem.sample.mean(slopes)])
+        loadings = np.array([1.0, *self.problem.design.mean(slopes)])
         variance = loadings @ self._covariance[1:, 1:] @ loadings
         value = loadings @ self._coefficients
         if self._runner_up is not None:
@@ -99,3 +99,6 @@ class BentSeries:
         bent, bent_error = self.response.curve(grid)
         line, line_error = Response(self.response.problem, None).curve(grid)
         return values + bent - line, np.sqrt(error**2 + (bent_error**2 - line_error**2).clip(min=0))
+
+
+Curve = Response | SeriesCurve | BentSeries

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pyro_cocoiv.estimators.problem import NEW_INSTRUMENT, Estimate, Problem
-from pyro_cocoiv.linalg import Array, orthonormal, standardized
+from pyro_cocoiv.regression.linalg import Array, orthonormal, standardized
 
 _STEP = 1e-4
 
@@ -17,17 +17,17 @@ class SeriesCurve:
         self, problem: Problem, features: Callable[[Array], Array], operator: Array
     ) -> None:
         self.problem, self._features = problem, features
-        sample, observed = problem.sample, features(problem.treatment)
+        design, observed = problem.design, features(problem.treatment)
         self._coefficients = operator.T @ problem.y
         untreated = problem.outcome - observed @ self._coefficients
         influence = operator * problem.partial(untreated)[:, None]
-        self._level = sample.mean(untreated)
-        level_influence = sample.root**2 * (untreated - self._level) / sample.rows
-        level_influence -= influence @ sample.mean(observed)
+        self._level = design.mean(untreated)
+        level_influence = design.root**2 * (untreated - self._level) / design.rows
+        level_influence -= influence @ design.mean(observed)
         self._covariance = problem.covariance(np.column_stack([level_influence, influence]))
         # A penalised estimator would not return its own fit. That gap stands for its bias.
         gap = influence.sum(axis=0)
-        gap = np.array([-gap @ sample.mean(observed), *gap])
+        gap = np.array([-gap @ design.mean(observed), *gap])
         self._covariance += np.outer(gap, gap)
 
     def average_derivative(self) -> Estimate:
@@ -38,7 +38,7 @@ class SeriesCurve:
         else:
             low, high = x - _STEP * x.std(), x + _STEP * x.std()
         slopes = (self._features(high) - self._features(low)) / (high - low)[:, None]
-        loadings = self.problem.sample.mean(slopes)
+        loadings = self.problem.design.mean(slopes)
         variance = loadings @ self._covariance[1:, 1:] @ loadings
         return Estimate.wald(loadings @ self._coefficients, variance, self.problem)
 
@@ -55,7 +55,7 @@ def poly2sls(problem: Problem, degree: int = 2) -> SeriesCurve:
     Powers of the first-stage fit are not E[xᵏ | z], so they serve only as instruments. The
     degree is lowered where the instruments or the treatment take too few values for it.
     """
-    x, root = problem.treatment, problem.sample.root
+    x, root = problem.treatment, problem.design.root
     center, scale = x.mean(), x.std()
     moved = problem.moved / root / scale
     unmoved = (problem.unmoved - center) / scale

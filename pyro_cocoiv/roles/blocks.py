@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.sparse.csgraph import connected_components
 
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.linalg import (
+from pyro_cocoiv.regression.linalg import (
     Array,
     Indices,
     orthonormal,
@@ -52,17 +52,17 @@ def find_dependence(study: Study) -> Dependence:
     free = [j for j in range(len(study.schema.covariates)) if j not in study.controls]
     if not free:
         return Dependence(np.empty((0, 0)), np.empty(0, dtype=np.intp), ())
-    sample = study.sample
-    given = sample.basis(study.d[:, study.schema.features(study.controls)])
+    design = study.design
+    given = design.basis(study.d[:, study.schema.features(study.controls)])
     scores, shapes = [], []
     for column in free:
-        own = sample.partial(normal_scores(study, column), given)
+        own = design.partial(normal_scores(study, column), given)
         scores.append(orthonormal(own))
         if study.schema.covariates[column].kind == "continuous":
             # A column and its square are uncorrelated, yet one cannot vouch for the other.
-            own = np.column_stack([own, sample.partial(np.abs(own[:, 0]) / sample.root, given)])
+            own = np.column_stack([own, design.partial(np.abs(own[:, 0]) / design.root, given)])
         shapes.append(orthonormal(own))
-    effective_rows = (study.rows - sample.absorbed_dof + 1) / np.mean(sample.root**4)
+    effective_rows = (study.rows - design.absorbed_dof + 1) / np.mean(design.root**4)
     groups = _split(_links(shapes, effective_rows), np.arange(len(free)))
     blocks = sorted(part for group in groups for part in _by_role(study, [free[j] for j in group]))
     joined = np.hstack(scores)

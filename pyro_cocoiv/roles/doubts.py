@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.linalg import orthonormal
+from pyro_cocoiv.regression.linalg import orthonormal
 from pyro_cocoiv.roles.blocks import normal_scores
-from pyro_cocoiv.roles.screening import SCREENING_ROWS, evaluate
+from pyro_cocoiv.roles.selection import SCREENING_ROWS, evaluate
 from pyro_cocoiv.roles.sources import Source, Split
 from pyro_cocoiv.roles.terms import Term
 
@@ -42,14 +42,14 @@ def proxy_like(
     if len(sources) > 1 or split != sources[0].columns or len(split) < _MIN_PROXIES:
         return 0.0
     study = study.thinned(SCREENING_ROWS)
-    sample = study.sample
-    controls = sample.basis(evaluate([term for term in terms if not term.columns & split], study.d))
-    scores = sample.partial(np.hstack([normal_scores(study, j) for j in sorted(split)]), controls)
+    design = study.design
+    controls = design.basis(evaluate([term for term in terms if not term.columns & split], study.d))
+    scores = design.partial(np.hstack([normal_scores(study, j) for j in sorted(split)]), controls)
     variances, axes = np.linalg.eigh(scores.T @ scores)
-    own = sample.partial(
+    own = design.partial(
         evaluate([term for term in terms if term.columns & split], study.d), controls
     )
-    x = sample.partial(study.x, controls)
+    x = design.partial(study.x, controls)
     through_factor, in_all = (
         np.sum((orthonormal(m).T @ x) ** 2) for m in (scores @ axes[:, -1:], own)
     )

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pyro_cocoiv.linalg import Array, Indices, Mask
+from pyro_cocoiv.regression.linalg import Array, Indices, Mask
 from pyro_cocoiv.roles.reduced_form import ReducedForm
 
 # Scale mixtures, as (values, prior weights).

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.linalg import Array, Mask
+from pyro_cocoiv.estimators.intervals import MISS_RATE
+from pyro_cocoiv.regression.linalg import Array, Mask
 from pyro_cocoiv.roles import doubts
 from pyro_cocoiv.roles.blocks import Dependence
 from pyro_cocoiv.roles.reduced_form import reduced_form
@@ -20,6 +21,7 @@ IDENTIFIED = 0.95
 _AGREEMENT = 2.0
 _MAX_EXPLANATIONS = 8
 _NEGLIGIBLE = 0.005
+_CENTRAL = [MISS_RATE / 2, 0.5, 1 - MISS_RATE / 2]
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,6 @@ class RolePosterior:
         Whether any column that may be an instrument moves the treatment.
     """
 
-    terms: tuple[Term, ...]
     instrument_probability: Array
     explanations: tuple[Explanation, ...]
     no_instrument: float
@@ -78,9 +79,8 @@ def infer_roles(study: Study, dependence: Dependence, terms: Sequence[Term]) -> 
         for split, mass in zip(splits, table.sum(axis=1), strict=True):
             probability[list(split)] += mass
     probability[list(study.instruments)] = 1.0
-    low, high = _quantiles(search.form.effect(search.bias), joint.some + joint.none, [0.025, 0.975])
+    low, high = _quantiles(search.form.effect(search.bias), joint.some + joint.none, _CENTRAL[::2])
     return RolePosterior(
-        terms=tuple(terms),
         instrument_probability=probability.clip(0, 1),
         explanations=_explanations(search, joint),
         no_instrument=float(joint.none.sum()),
@@ -116,7 +116,7 @@ def _explanations(search: Search, joint: Joint) -> tuple[Explanation, ...]:
             break
         peak = np.arange(len(effects)) == remaining.argmax()
         split = _likeliest_split(joint, peak)
-        low, middle, high = _quantiles(effects, search.given(split), [0.025, 0.5, 0.975])
+        low, middle, high = _quantiles(effects, search.given(split), _CENTRAL)
         agrees = peak | (
             (effects > middle - _AGREEMENT * (middle - low))
             & (effects < middle + _AGREEMENT * (high - middle))
@@ -126,8 +126,8 @@ def _explanations(search: Search, joint: Joint) -> tuple[Explanation, ...]:
 
     explanations = []
     for split, mass in sorted(found.items(), key=lambda item: -item[1].sum()):
-        low, middle, high = _quantiles(effects, search.given(split), [0.025, 0.5, 0.975])
-        tail = max(0.01, (1 - 0.95 / mass.sum()) / 2)
+        low, middle, high = _quantiles(effects, search.given(split), _CENTRAL)
+        tail = max(0.01, (1 - (1 - MISS_RATE) / mass.sum()) / 2)
         pooled_low, pooled_high = _quantiles(effects, mass, [tail, 1 - tail])
         sources = sum(len(group.active(split)) for group in search.groups)
         explanations.append(

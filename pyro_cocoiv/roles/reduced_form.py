@@ -13,16 +13,16 @@ from scipy import special, stats
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.linalg import (
+from pyro_cocoiv.regression.linalg import (
     Array,
     Indices,
     new_directions,
     side_by_side,
     whitener,
 )
-from pyro_cocoiv.roles.screening import NEW_VARIANCE, evaluate
+from pyro_cocoiv.regression.span import Span
+from pyro_cocoiv.roles.selection import NEW_VARIANCE, evaluate
 from pyro_cocoiv.roles.terms import Term
-from pyro_cocoiv.span import Span
 
 # Prior variances of a first-stage coefficient, as multiples of its sampling variance.
 _SIGNAL = np.array([0.0, 2.0, 8.0, 32.0, 128.0, 1e3, 1e4, 1e5, 1e6])
@@ -91,19 +91,19 @@ class ReducedForm:
 
 def reduced_form(study: Study, terms: Sequence[Term]) -> ReducedForm:
     """Regress the treatment and the outcome on the terms, of which the linear ones come first."""
-    sample, rows = study.sample, study.rows
-    span = Span(sample, lambda own: evaluate(terms, study.d[own]))
-    widths = [term.recipe(study.d[:1]).shape[1] for term in terms]
+    design, rows = study.design, study.rows
+    span = Span(design, lambda own: evaluate(terms, study.d[own]))
+    widths = [term.transform(study.d[:1]).shape[1] for term in terms]
     mapping, sizes = _distinct_directions(span, widths, terms, study.controls)
     weights = whitener(mapping.T @ span.gram @ mapping)
     inverse, width = weights @ weights.T / rows, sum(sizes)
-    targets = sample.within(np.column_stack([study.x, study.y]))
+    targets = design.within(np.column_stack([study.x, study.y]))
     products = np.sum([chunk.T @ targets[own] for own, chunk in span.chunks()], axis=0)
     coefficients = inverse @ (mapping.T @ products)
     v, error = (targets - span.combine(mapping @ coefficients)).T
     slope = float(v @ error / (v @ v))
     error = error - slope * v
-    dof = rows - width - sample.absorbed_dof
+    dof = rows - width - design.absorbed_dof
     sigma_v, sigma_error = np.sqrt(v @ v / dof), np.sqrt(error @ error / dof)
     noise = np.array([sigma_v, sigma_error]) / targets.std(axis=0)
     if noise.min() < 1e-7:
@@ -119,8 +119,8 @@ def reduced_form(study: Study, terms: Sequence[Term]) -> ReducedForm:
         treatment=coefficients[:, 0] / sigma_v,
         outcome=(coefficients[:, 1] - slope * coefficients[:, 0]) / sigma_error,
         classical=inverse,
-        robust=sample.outer(scores),
-        units=sample.units,
+        robust=design.outer(scores),
+        units=design.units,
         slope=slope,
         scale=float(sigma_error / sigma_v),
     )

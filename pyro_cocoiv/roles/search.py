@@ -15,7 +15,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.special import logsumexp
 
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.roles.blocks import Dependence
 from pyro_cocoiv.roles.evidence import Evidence
 from pyro_cocoiv.roles.reduced_form import ReducedForm

@@ -8,7 +8,7 @@ from math import comb, log
 import numpy as np
 from scipy import stats
 
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.roles.blocks import WIDE, Dependence
 from pyro_cocoiv.roles.reduced_form import ReducedForm, first_stage_signal
 

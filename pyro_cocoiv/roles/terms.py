@@ -1,23 +1,18 @@
 """Fixed functions of the covariates: linear, smooth and pairwise terms.
 
-A term is a recipe, so that it can be evaluated on new rows.
+A term is a transform, so that it can be evaluated on new rows.
 """
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from pyro_cocoiv.linalg import Array, Indices, whitener
+from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
+from pyro_cocoiv.regression.linalg import Array, Indices, whitener
 
 _RANK_POINTS = 512
-
-
-class Recipe(Protocol):
-    """Maps encoded covariates (rows, features) to a few columns (rows, width)."""
-
-    def __call__(self, d: Array) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -59,6 +54,14 @@ class Polynomial:
         kept = np.unique(np.linspace(0, len(values) - 1, _RANK_POINTS).round().astype(int))
         return cls(feature, values[kept], ranks[kept], min(degree, len(values) - 1))
 
+    def pooled(self, d: Array) -> "Polynomial":
+        """Nearly the same function, with knots that are means of rows and so nobody's value."""
+        pools = np.array_split(
+            np.sort(d[:, self.feature]), min(len(d) // MIN_POOLED_ROWS, _RANK_POINTS)
+        )
+        values = np.unique([pool.mean() for pool in pools])
+        return replace(self, values=values, ranks=np.interp(values, self.values, self.ranks))
+
     def __call__(self, d: Array) -> Array:
         ranks = np.interp(d[:, self.feature], self.values, self.ranks)
         unit_variance = np.sqrt(2 * np.arange(1, self.degree + 1) + 1)
@@ -67,19 +70,38 @@ class Polynomial:
 
 @dataclass(frozen=True)
 class Product:
-    """Every product of a column of one recipe with a column of another."""
+    """Every product of a column of one transform with a column of another."""
 
-    first: Recipe
-    second: Recipe
+    first: "Transform"
+    second: "Transform"
 
     def __call__(self, d: Array) -> Array:
         return (self.first(d)[:, :, None] * self.second(d)[:, None, :]).reshape(len(d), -1)
 
 
+# Each maps encoded covariates (rows, features) to a few columns (rows, width).
+Transform = Linear | Polynomial | Product
+
+
 @dataclass(frozen=True)
 class Term:
-    """A recipe and the positions of the covariates that it reads."""
+    """A transform and the positions of the covariates that it reads."""
 
     columns: frozenset[int]
-    recipe: Recipe
+    transform: Transform
     linear: bool
+
+    def with_ranks(self, change: Callable[[Polynomial], Polynomial]) -> "Term":
+        """This term with each of its polynomials changed. They alone record values of rows."""
+
+        def changed(part: Transform) -> Transform:
+            if isinstance(part, Product):
+                return Product(changed(part.first), changed(part.second))
+            return change(part) if isinstance(part, Polynomial) else part
+
+        return replace(self, transform=changed(self.transform))
+
+
+def pooled_terms(terms: Sequence[Term], d: Array) -> tuple[Term, ...]:
+    """Nearly the same terms, holding no value of the rows ``d`` that they were fitted to."""
+    return tuple(term.with_ranks(lambda part: part.pooled(d)) for term in terms)

@@ -1,1 +1,1 @@
-"""Files that the library writes: whole or not at all, and with no pickled code."""
+"""Saved fits: the format's keys, and one migration for each earlier version."""

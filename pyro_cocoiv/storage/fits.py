@@ -1,92 +1,121 @@
-"""Save and load the parts of a fit.
+"""Write a fit's parts to a file, read them back, and give them their rows again."""
 
-The file names dataclasses and their fields. Renaming one, or changing a network's weights,
-needs a new ``archive.VERSION`` and a migration; a committed file in the tests guards this.
-"""
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any
 
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import TypeVar
-
-from pyro_cocoiv.data.columns import Column
-from pyro_cocoiv.data.grouping import Grouping
-from pyro_cocoiv.data.schema import Schema
-from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.data.limits import refuse_size
+from pyro_cocoiv.data.schema import Table
+from pyro_cocoiv.data.study import Study, prepare_again
+from pyro_cocoiv.effects.analysis import Analysis
+from pyro_cocoiv.effects.findings import Findings
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators.curvature import Curvature
-from pyro_cocoiv.estimators.splines import Spline
+from pyro_cocoiv.files import archive
+from pyro_cocoiv.files.writing import FilePath
 from pyro_cocoiv.guide import Guide
-from pyro_cocoiv.identification import Identification
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.methods import METHODS, Served
 from pyro_cocoiv.model import Model
-from pyro_cocoiv.program import Program
-from pyro_cocoiv.roles.posterior import Explanation, RolePosterior
-from pyro_cocoiv.roles.terms import Linear, Polynomial, Product, Term
-from pyro_cocoiv.sample import Sample
-from pyro_cocoiv.settings import Settings
-from pyro_cocoiv.spec import Spec
-from pyro_cocoiv.storage import archive
-from pyro_cocoiv.storage.files import FilePath
-from pyro_cocoiv.training.crossfit import Networks
-from pyro_cocoiv.training.ensemble import Pair
-from pyro_cocoiv.training.isolation import isolated, resolve_device
-
-_DATA = (Column, Grouping, Sample, Schema, Study)
-_ROLES = (Curvature, Explanation, Identification, RolePosterior, Spline)
-_TERMS = (Linear, Polynomial, Product, Term)
-_NETWORKS = (Networks, Settings, Spec)
-
-Kind = TypeVar("Kind", bound=Program)
+from pyro_cocoiv.roles.identification import Identification, fit_bend
+from pyro_cocoiv.roles.terms import Polynomial, pooled_terms
+from pyro_cocoiv.storage import keys, migrations
+from pyro_cocoiv.storage import networks as stored_networks
+from pyro_cocoiv.storage.codecs import optional
+from pyro_cocoiv.storage.digests import digests_of, require_same
 
 
-def save(
-    path: FilePath, study: Study, found: Identification | None, networks: Networks, learned: Array
-) -> None:
-    """Write the data, the roles and the weights. Classes are recorded by name only."""
+@dataclass(frozen=True)
+class Saved:
+    """What a file holds. It has the rows only if ``served`` has an analysis."""
+
+    findings: Findings
+    found: Identification | None
+    served: Served
+    digests: Mapping[str, str]
+
+    @classmethod
+    def of(cls, findings: Findings, analysis: Analysis, served: Served, rows: bool) -> "Saved":
+        """A fit's parts, with the rows or with nothing that records one."""
+        found, digests = analysis.found, digests_of(analysis.study, served.networks.fold)
+        if rows:
+            return cls(findings, found, served, digests)
+        if found is not None:
+            found = replace(
+                found, terms=pooled_terms(found.terms, analysis.study.d), curvature=None
+            )
+        return cls(findings, found, replace(served, analysis=None), digests)
+
+    def with_rows(self, frame: Table) -> "Saved":
+        """These parts with the analysis of ``frame``, which must hold the fit's own rows."""
+        networks, found = self.served.networks, self.found
+        study = prepare_again(self.served.question, frame)
+        if study.rows != self.findings.rows:
+            raise InputError(
+                f"The frame does not hold the fit's rows: it has {study.rows:,} usable ones, and "
+                f"the fit had {self.findings.rows:,}."
+            )
+        networks = replace(networks, fold=study.design.folds(len(networks.pairs), networks.seed))
+        require_same(self.digests, digests_of(study, networks.fold))
+        if self.served.analysis is not None:
+            return self
+        if found is not None:
+            terms = tuple(
+                term.with_ranks(lambda part: Polynomial.fitted(study.d, part.feature, part.degree))
+                for term in found.terms
+            )
+            bend = fit_bend(study, terms) if self.findings.curved else None
+            found = replace(found, terms=terms, curvature=bend)
+        analysis = METHODS[networks.spec.settings.method].estimate(study, found, networks)
+        served = replace(self.served, networks=networks, analysis=analysis)
+        return replace(self, found=found, served=served)
+
+
+def save(path: FilePath, saved: Saved) -> None:
+    """Write the newest format."""
+    findings, served, rows = saved.findings, saved.served, None
+    question = served.question
+    if (analysis := served.analysis) is not None:
+        parts = {**vars(analysis.study), "fold": served.networks.fold, "learned": analysis.learned}
+        rows = keys.rows(findings.rows, question).dump(SimpleNamespace(**parts))
     content = {
-        "study": study,
-        "found": found,
-        "learned": learned,
-        "networks": replace(networks, pairs=()),
-        "weights": [pair.state_dict() for pair in networks.pairs],
-        "model": networks.pairs[0].model.qualified_name(),
-        "guide": networks.pairs[0].guide.qualified_name(),
+        "question": keys.QUESTION.dump(question),
+        "findings": keys.findings(question).dump(findings),
+        "roles": optional(keys.identification(findings.rows)).dump(saved.found),
+        "networks": stored_networks.dump(served.networks),
+        "exporter": optional(keys.exporter(question.schema.width)).dump(served.exporter),
+        "digests": saved.digests,
+        "rows": rows,
     }
-    archive.write(path, "fit", content)
+    archive.write(path, "fit", keys.VERSION, content)
 
 
 def load(
     path: FilePath, model: type[Model] | None, guide: type[Guide] | None, device: str
-) -> tuple[Study, Identification | None, Networks, Array]:
-    """Read a fit's parts, and rebuild its networks on ``device``."""
-    content = archive.read(path, "fit", (*_DATA, *_ROLES, *_TERMS, *_NETWORKS))
-    model = _choose(Model, content["model"], model)
-    guide = _choose(Guide, content["guide"], guide)
-    networks, resolved = content["networks"], resolve_device(device)
-    with isolated(networks.seed, resolved):
-        pairs = [Pair(model(networks.spec), guide(networks.spec)) for _ in content["weights"]]
-    for pair, weights in zip(pairs, content["weights"], strict=True):
-        try:
-            pair.to(resolved).eval().load_state_dict(weights)
-        except RuntimeError as error:
-            raise InputError(f"The classes have changed since {path} was saved. {error}") from error
-    return content["study"], content["found"], replace(networks, pairs=pairs), content["learned"]
+) -> Saved:
+    """Read a file of any version, and rebuild its networks on ``device``."""
+    with archive.opened(path, "fit", keys.VERSION) as (version, content):
+        content = migrations.upgraded(content, version)
+        question = keys.QUESTION.load(content["question"])
+        count, width = content["findings"]["rows"], question.schema.width
+        refuse_size(count, width)
+        networks = stored_networks.load(content["networks"], question.schema, model, guide, device)
+        found = optional(keys.identification(count)).load(content["roles"])
+        exporter = optional(keys.exporter(width)).load(content["exporter"])
+        served = Served(question, networks, exporter, None)
+        if content["rows"] is not None:
+            served = _with_stored_rows(served, found, content)
+        if version < 3:
+            findings, served = migrations.completed(served, content["findings"]["release"])
+            assert served.analysis is not None
+            return Saved.of(findings, served.analysis, served, rows=True)
+        findings = keys.findings(question).load(content["findings"])
+        return Saved(findings, found, served, dict(content["digests"]))
 
 
-def _choose(base: type[Kind], name: str, given: type[Kind] | None) -> type[Kind]:
-    """The class that the file names. Importing it on the file's word would run code."""
-    argument = base.__name__.lower()
-    if given is not None:
-        if given.__name__ != name.rpartition(".")[2]:
-            raise InputError(f"The fit was made with the {argument} {name}, not {given.__name__}.")
-        return given
-    matches = [cls for cls in _family(base) if cls.qualified_name() == name]
-    if not matches:
-        raise InputError(f"The fit needs the class {name}. Import it, or pass it as {argument}=.")
-    return matches[-1]
-
-
-def _family(base: type[Kind]) -> Iterator[type[Kind]]:
-    yield base
-    for subclass in base.__subclasses__():
-        yield from _family(subclass)
+def _with_stored_rows(served: Served, found: Identification | None, content: Any) -> Served:
+    counts = content["findings"]
+    parts = vars(keys.rows(counts["rows"], served.question).load(content["rows"]))
+    networks, learned = replace(served.networks, fold=parts.pop("fold")), parts.pop("learned")
+    study = Study(**vars(served.question), **parts, rows_dropped=counts["rows_dropped"])
+    analysis = METHODS[networks.spec.settings.method].analyse(study, found, learned, networks.seed)
+    return replace(served, networks=networks, analysis=analysis)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyro_cocoiv.linalg import Array, Indices
+from pyro_cocoiv.regression.linalg import Array, Indices
 from pyro_cocoiv.settings import Settings
 from pyro_cocoiv.training.elbo import Batch
 

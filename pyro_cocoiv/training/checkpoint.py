@@ -10,10 +10,11 @@ import numpy as np
 import torch
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.storage import archive
-from pyro_cocoiv.storage.files import FilePath
+from pyro_cocoiv.files import archive
+from pyro_cocoiv.files.writing import FilePath
 
 SECONDS_BETWEEN_SAVES = 5.0
+_VERSION = 2
 
 
 class Checkpoint:
@@ -31,12 +32,13 @@ class Checkpoint:
         """The saved state, with the random generators set back to it. None if there is none."""
         if not self.path.exists():
             return None
-        content = archive.read(self.path, "checkpoint")
-        if content["fingerprint"] != self._fingerprint:
-            raise InputError(
-                f"The checkpoint {self.path} belongs to other data or settings. Delete it, or "
-                "give another path."
-            )
+        with archive.opened(self.path, "checkpoint", _VERSION) as (_, stored):
+            if stored["fingerprint"] != self._fingerprint:
+                raise InputError(
+                    f"The checkpoint {self.path} belongs to other data or settings. Delete it, or "
+                    "give another path."
+                )
+            content = archive.as_tensors(stored)
         torch.set_rng_state(content["generators"][0])
         for state in content["generators"][1:]:
             torch.cuda.set_rng_state(state, self.device)
@@ -49,5 +51,5 @@ class Checkpoint:
         gpu = [torch.cuda.get_rng_state(self.device)] if self.device.type == "cuda" else []
         generators = [torch.get_rng_state(), *gpu]
         content = {"fingerprint": self._fingerprint, "generators": generators, "state": state()}
-        archive.write(self.path, "checkpoint", content)
+        archive.write(self.path, "checkpoint", _VERSION, content)
         self._saved_at = time.monotonic()

@@ -11,19 +11,18 @@ from torch import Tensor
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.files.writing import FilePath
 from pyro_cocoiv.guide import Guide
-from pyro_cocoiv.linalg import Array, Indices
 from pyro_cocoiv.model import Model
-from pyro_cocoiv.sample import Sample
-from pyro_cocoiv.spec import Spec
-from pyro_cocoiv.storage.files import FilePath
+from pyro_cocoiv.nn.spec import Spec
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import Array, Indices
 from pyro_cocoiv.training.batches import Rows
 from pyro_cocoiv.training.checkpoint import Checkpoint
 from pyro_cocoiv.training.ensemble import Pair
 from pyro_cocoiv.training.isolation import isolated
 from pyro_cocoiv.training.loop import Training
 
-_STOPPING_SHARE = 8
 _MAX_STOPPING_ROWS = 2000
 
 
@@ -35,7 +34,7 @@ class Networks:
     ----------
     fold
         For each row of the study, the pair that serves it. Under cross-fitting that pair
-        neither trained on the row nor used it to decide when to stop.
+        neither trained on the row nor used it to decide when to stop. Empty without the rows.
     """
 
     spec: Spec
@@ -71,16 +70,16 @@ class Run:
     cuda_graph: bool = False
 
 
-def fit_networks(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> list[Networks]:
+def learn(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> list[Networks]:
     """Train every fold of every seed as one batch."""
-    count = 1 if spec.settings.published else spec.settings.folds
-    if study.sample.units < count:
-        raise InputError(f"folds={count} is more than the {study.sample.units} rows or clusters.")
-    folds = [study.sample.folds(count, seed) for seed in seeds]
+    count = spec.recipe.folds(spec.settings)
+    if study.design.units < count:
+        raise InputError(f"folds={count} is more than the {study.design.units} rows or clusters.")
+    folds = [study.design.folds(count, seed) for seed in seeds]
     seen = [_seen_by(fold, number, count) for fold in folds for number in range(count)]
-    rows = Rows(seen, None, study.sample.weights)
-    if not spec.settings.published:
-        rows = _hold_out_for_stopping(study.sample, seen, seeds)
+    rows = Rows(seen, None, study.design.weights)
+    if parts := spec.recipe.stopping_parts:
+        rows = _hold_out_for_stopping(study.design, seen, seeds, parts)
     data = [as_tensor(values, run.device) for values in (study.d, *_targets(study, seen))]
     with isolated(seeds[0], run.device), torch.enable_grad():
         pairs = [Pair(run.model(spec), run.guide(spec)).to(run.device) for _ in seen]
@@ -98,11 +97,11 @@ def fit_networks(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> li
     return networks
 
 
-def fixed_effects(column: Column, values: Array, sample: Sample) -> Array:
+def fixed_effects(column: Column, values: Array, design: SamplingDesign) -> Array:
     """What the networks are spared predicting. A binary column has to stay binary."""
-    if sample.absorbed is None or column.kind == "binary":
+    if design.absorbed is None or column.kind == "binary":
         return np.zeros(len(values))
-    return values - sample.mean(values) - sample.demeaned(values)
+    return values - design.mean(values) - design.demeaned(values)
 
 
 def as_tensor(values: Array, device: torch.device) -> Tensor:
@@ -114,20 +113,22 @@ def _seen_by(fold: Indices, number: int, pairs: int) -> Indices:
     return np.flatnonzero(fold != number) if pairs > 1 else np.arange(len(fold))
 
 
-def _hold_out_for_stopping(sample: Sample, seen: Sequence[Indices], seeds: Sequence[int]) -> Rows:
+def _hold_out_for_stopping(
+    design: SamplingDesign, seen: Sequence[Indices], seeds: Sequence[int], fewest_parts: int
+) -> Rows:
     training, stopping, count = [], [], len(seen) // len(seeds)
     for position, seed in enumerate(seeds):
         rng = np.random.default_rng(seed)
         for rows in map(rng.permutation, seen[position * count : (position + 1) * count]):
-            parts = max(_STOPPING_SHARE, len(rows) // _MAX_STOPPING_ROWS)
-            held_out = sample.subset(rows).folds(parts, seed) == 0
+            parts = max(fewest_parts, len(rows) // _MAX_STOPPING_ROWS)
+            held_out = design.subset(rows).folds(parts, seed) == 0
             training.append(rows[~held_out])
             chosen = rows[held_out]
-            if sample.weights is not None:
-                weights = sample.weights[chosen]
+            if design.weights is not None:
+                weights = design.weights[chosen]
                 chosen = rng.choice(chosen, len(chosen), p=weights / weights.sum())
             stopping.append(chosen)
-    return Rows(training, stopping, sample.weights)
+    return Rows(training, stopping, design.weights)
 
 
 def _targets(study: Study, seen: Sequence[Indices]) -> list[Array]:
@@ -136,7 +137,7 @@ def _targets(study: Study, seen: Sequence[Indices]) -> list[Array]:
     for column, values in ((study.schema.treatment, study.x), (study.schema.outcome, study.y)):
         copies = np.tile(values, (len(seen), 1))
         for copy, rows in zip(copies, seen, strict=True):
-            copy[rows] -= fixed_effects(column, values[rows], study.sample.subset(rows))
+            copy[rows] -= fixed_effects(column, values[rows], study.design.subset(rows))
         targets.append(copies)
     return targets
 
@@ -144,7 +145,7 @@ def _targets(study: Study, seen: Sequence[Indices]) -> list[Array]:
 def _checkpoint(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> Checkpoint | None:
     if run.checkpoint is None:
         return None
-    sample = study.sample
-    data = study.d, study.x, study.y, sample.clusters, sample.weights, sample.absorbed
+    design = study.design
+    data = study.d, study.x, study.y, design.clusters, design.weights, design.absorbed
     recipe = spec, run.model.qualified_name(), run.guide.qualified_name(), seeds, run.cuda_graph
     return Checkpoint(run.checkpoint, (*data, *recipe), run.device)

@@ -19,7 +19,7 @@ from torch import Tensor
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
 
-Terms = dict[str, Tensor]
+Losses = dict[str, Tensor]
 
 
 class Batch(NamedTuple):
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     total: int | None = None
 
 
-Objective = Callable[[Model, Guide, Batch], Terms]
+Objective = Callable[[Model, Guide, Batch], Losses]
 
 
 class AtMeans(Messenger):
@@ -82,8 +82,8 @@ def log_ratios(model_trace: Trace, guide_trace: Trace) -> Iterator[tuple[str, Te
 
     Sites that depend on an enumerated one are summed over it together, and share one name.
     """
-    ratios: Terms = {}
-    enumerated: Terms = {}
+    ratios: Losses = {}
+    enumerated: Losses = {}
     scales, sites = {}, dict(sample_sites(model_trace))
     for name, site in sites.items():
         log_prob, scales[name] = _log_prob(site), site["scale"]
@@ -102,19 +102,14 @@ def log_ratios(model_trace: Trace, guide_trace: Trace) -> Iterator[tuple[str, Te
         yield name, ratio, scales[name]
 
 
-def terms_of(model_trace: Trace, guide_trace: Trace, batch: Batch) -> Terms:
-    """The loss per row, by site. A latent's term is its KL divergence."""
+def negative_elbo(model: Model, guide: Guide, batch: Batch) -> Losses:
+    """The loss per row, by site, factors included. A latent's term is its KL divergence."""
     total = batch.total or len(batch.d)
-    ratios = log_ratios(model_trace, guide_trace)
+    ratios = log_ratios(*traces(model, guide, batch))
     return {name: ratio.sum() * (-scale / total) for name, ratio, scale in ratios}
 
 
-def negative_elbo(model: Model, guide: Guide, batch: Batch) -> Terms:
-    """The whole objective, with its factors."""
-    return terms_of(*traces(model, guide, batch), batch)
-
-
-def stock_elbo(model: Model, guide: Guide, batch: Batch) -> Terms:
+def stock_elbo(model: Model, guide: Guide, batch: Batch) -> Losses:
     """The same objective by Pyro's own estimator, for guides that cannot be reparameterised."""
     elbo = TraceEnum_ELBO(max_plate_nesting=1, strict_enumeration_warning=False)
     estimate = elbo.differentiable_loss if torch.is_grad_enabled() else elbo.loss
@@ -122,7 +117,7 @@ def stock_elbo(model: Model, guide: Guide, batch: Batch) -> Terms:
     return {"elbo": loss / (batch.total or len(batch.d))}
 
 
-def reconstruction(model: Model, guide: Guide, batch: Batch) -> Terms:
+def reconstruction(model: Model, guide: Guide, batch: Batch) -> Losses:
     """The pretraining loss: a plain autoencoder through the guide's means."""
     with AtMeans():
         guide_trace = poutine.trace(guide.forward).get_trace(batch.d)

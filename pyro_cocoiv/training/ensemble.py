@@ -4,6 +4,7 @@ The networks are so small that Python's overhead dominates a step. So each copy'
 row of one matrix, and one traced run under ``vmap`` serves all the copies.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -14,7 +15,10 @@ from torch import Tensor, nn
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.training.batches import Stacked
-from pyro_cocoiv.training.elbo import Batch, Objective, Terms, values_of
+from pyro_cocoiv.training.elbo import Batch, Losses, Objective, values_of
+
+# vmap refuses branches on data, running statistics and NumPy, with no error type of its own.
+_VMAP_REFUSAL = re.compile(r"vmap|functorch|batch(ing rule|ed ?tensor)|have storage", re.IGNORECASE)
 
 
 class Pair(nn.Module):
@@ -24,7 +28,7 @@ class Pair(nn.Module):
         super().__init__()
         self.model, self.guide = model, guide
 
-    def forward(self, objective: Objective, batch: Batch) -> Terms:
+    def forward(self, objective: Objective, batch: Batch) -> Losses:
         return objective(self.model, self.guide, batch)
 
     def draw(self, d: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,7 +46,7 @@ class Ensemble:
         self._attach()
         self._shapes = {name: value.shape for name, value in _trainable(pairs[0]).items()}
         self._sizes = [shape.numel() for shape in self._shapes.values()]
-        self.parameters = [value for pair in pairs for value in _trainable(pair).values()]
+        self._parameters = [value for pair in pairs for value in _trainable(pair).values()]
         self.vectorized = False
 
     def try_vectorizing(self, objective: Objective, batch: Stacked) -> None:
@@ -53,9 +57,10 @@ class Ensemble:
         )
         try:
             if self.vectorized:
-                self.terms(objective, batch)
-        except RuntimeError:
-            # vmap refuses branches on data and running statistics. The loop takes anything.
+                self.losses(objective, batch)
+        except RuntimeError as error:
+            if not _VMAP_REFUSAL.search(str(error)):
+                raise
             self.vectorized = False
 
     @contextmanager
@@ -70,13 +75,13 @@ class Ensemble:
         self.weights.detach().copy_(self._flattened())
         self._attach()
 
-    def terms(self, objective: Objective, batch: Stacked) -> Terms:
+    def losses(self, objective: Objective, batch: Stacked) -> Losses:
         """Each pair's loss terms."""
         if not self.vectorized:
             each = [pair(objective, batch.of_pair(k)) for k, pair in enumerate(self.pairs)]
             return {name: torch.stack([terms[name] for terms in each]) for name in each[0]}
 
-        def one(weights: Tensor, d: Tensor, x: Tensor, y: Tensor) -> Terms:
+        def one(weights: Tensor, d: Tensor, x: Tensor, y: Tensor) -> Losses:
             pieces = zip(self._shapes.items(), weights.split(self._sizes), strict=True)
             named = {name: piece.view(shape) for (name, shape), piece in pieces}
             arguments = objective, Batch(d, x, y, batch.total)
@@ -90,7 +95,7 @@ class Ensemble:
         if self.vectorized:
             (self.weights.grad,) = torch.autograd.grad(loss, self.weights)
             return
-        parts = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         self.weights.grad = torch.cat([part.flatten() for part in parts]).view_as(self.weights)
 
     def release(self) -> None:

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Integral
 
 import pyro
 import torch
@@ -29,13 +28,6 @@ def resolve_device(device: str | torch.device) -> torch.device:
     return resolved
 
 
-def require_seed(seed: object) -> int:
-    """Refuse a seed that one of the generators would not take."""
-    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
-        raise InputError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
-    return int(seed)
-
-
 @contextmanager
 def isolated(seed: int, device: torch.device) -> Iterator[None]:
     """Run with seeded generators, an empty parameter store and no validation; then restore."""
@@ -56,7 +48,12 @@ def isolated(seed: int, device: torch.device) -> Iterator[None]:
 @contextmanager
 def _without_validation() -> Iterator[None]:
     # Pyro's own switch overwrites torch's, which the user may have set apart from it.
-    torch_validates = torch.distributions.Distribution._validate_args
+    # torch has no getter for it, so see whether a negative scale is refused.
+    try:
+        torch.distributions.Normal(0.0, -1.0)
+        torch_validates = False
+    except ValueError:
+        torch_validates = True
     try:
         with pyro.validation_enabled(False):
             yield

@@ -12,26 +12,14 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from pyro_cocoiv.errors import TrainingError
-from pyro_cocoiv.settings import Settings
 from pyro_cocoiv.training.batches import Batches, Rows
 from pyro_cocoiv.training.checkpoint import Checkpoint
-from pyro_cocoiv.training.elbo import AtMeans, Objective, Terms, reconstruction
+from pyro_cocoiv.training.elbo import AtMeans, Losses, Objective, reconstruction
 from pyro_cocoiv.training.ensemble import Ensemble, Pair
 from pyro_cocoiv.training.sites import choose_objective
 from pyro_cocoiv.training.stepping import GraphedStepper, Optimizer, Stepper
 
-_WARM_UP = 0.15
 _INITIALISATION_ROWS = 5000
-
-
-def learning_rate(settings: Settings, epoch: float) -> float:
-    """The paper's steps of 0.9 every ten epochs, or one cycle: a ramp up and a cosine down."""
-    if settings.published:
-        return settings.learning_rate * 0.9 ** (epoch // 10)
-    done = epoch / settings.epochs
-    if done < _WARM_UP:
-        return settings.learning_rate * (0.1 + 0.9 * done / _WARM_UP)
-    return settings.learning_rate * (1 + math.cos(math.pi * (done - _WARM_UP) / (1 - _WARM_UP))) / 2
 
 
 class Training:
@@ -44,7 +32,8 @@ class Training:
     def __init__(
         self, pairs: Sequence[Pair], data: Sequence[Tensor], rows: Rows, graphed: bool
     ) -> None:
-        self.pairs, self.settings = pairs, pairs[0].model.spec.settings
+        spec = pairs[0].model.spec
+        self.pairs, self.settings, self.recipe = pairs, spec.settings, spec.recipe
         self.batches = Batches(data, rows, self.settings)
         self.held_out = None if rows.stopping is None else self.batches.take(rows.stopping)
         example = self.batches.take([own[: self.batches.size] for own in rows.training])
@@ -82,7 +71,7 @@ class Training:
 
     def _pretrain(self, bar: tqdm) -> None:
         settings = self.settings
-        rate = 2 * settings.learning_rate if settings.published else settings.learning_rate / 4
+        rate = settings.learning_rate * self.recipe.pretraining_rate
         # These weights get their own store, or SVI would go on finding them under the same name.
         with pyro.get_param_store().scope(), self.ensemble.pretraining() as autoencoders:
             stepper = self._stepper(autoencoders, reconstruction, weight_decay=0.0)
@@ -104,7 +93,8 @@ class Training:
     def _epoch(self) -> None:
         epoch, stepper = len(self.records), self.stepper
         for step, batch in enumerate(self.batches.epoch()):
-            stepper.step(batch, learning_rate(self.settings, epoch + step / self.batches.steps))
+            share = self.recipe.schedule(epoch + step / self.batches.steps, self.settings.epochs)
+            stepper.step(batch, share * self.settings.learning_rate)
         terms = stepper.mean_terms()
         score = terms["loss"] = torch.stack(list(terms.values())).sum(0)
         if self.held_out is not None:
@@ -129,7 +119,7 @@ class Training:
         assert self.held_out is not None
         self._set_training(False)
         with AtMeans():
-            terms = self.ensemble.terms(self.objective, self.held_out)
+            terms = self.ensemble.losses(self.objective, self.held_out)
         self._set_training(True)
         chosen = [term for name, term in terms.items() if name.startswith("treatment_from")]
         if not chosen or not self.settings.prediction_weight:
@@ -141,7 +131,7 @@ class Training:
         return out_of_patience or len(self.records) == self.settings.epochs
 
     def _stepper(self, ensemble: Ensemble, objective: Objective, weight_decay: float) -> Stepper:
-        optimizer = Optimizer(ensemble.weights, weight_decay, self.settings.published, self.graphed)
+        optimizer = Optimizer(ensemble.weights, weight_decay, self.recipe, self.graphed)
         return (GraphedStepper if self.graphed else Stepper)(ensemble, optimizer, objective)
 
     def _set_training(self, mode: bool) -> None:
@@ -167,7 +157,7 @@ class Training:
         self.batches.pending.extend(chunk.to(device) for chunk in state["pending"])
 
 
-def require_finite(values: Terms, when: str) -> None:
+def require_finite(values: Losses, when: str) -> None:
     """Stop with an error that names the values that overflowed."""
     if broken := [name for name, value in values.items() if not value.isfinite().all()]:
         raise TrainingError(

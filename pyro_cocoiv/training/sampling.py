@@ -4,19 +4,26 @@ Each fold has its own latent coordinates, so raw draws cannot be pooled. Their p
 treatment can, and those are the instruments.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
-from pyro_cocoiv.linalg import Array
+from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
+from pyro_cocoiv.estimators.learned import Learned
+from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.training.crossfit import Networks
 from pyro_cocoiv.training.elbo import AtMeans
 from pyro_cocoiv.training.isolation import isolated
 
 _CHUNK = 8192
 _REFERENCE_ROWS = 4096
+_MAX_POOLS = 256
 
 
 def chunks(rows: int) -> Iterator[slice]:
@@ -43,26 +50,50 @@ def posterior_z(networks: Networks, d: Array, draws: int | None = None) -> Array
     return torch.cat(pieces, dim=-2).double().cpu().numpy()
 
 
-def out_of_fold_predictions(networks: Networks, d: Array) -> Array:
+def out_of_fold_predictions(networks: Networks, d: Array) -> Learned:
     """:func:`predictions` for the study's own rows, each from the pair that never saw it."""
-    result = np.empty((len(d), 3))
-    for number in range(len(networks.pairs)):
-        own = networks.fold == number
-        result[own] = predictions(networks, number, d[own], d)
-    return result
+    parts = []
+    for number, reference in enumerate(reference_rows(networks, d)):
+        own = np.flatnonzero(networks.fold == number)
+        parts.append(predictions(networks, number, d[own], reference).set_axis(own))
+    return _as_learned(pd.concat(parts).sort_index())
+
+
+def mean_predictions(networks: Networks, d: Array, references: Sequence[Array]) -> Learned:
+    """:func:`predictions` for new rows, averaged over the pairs."""
+    each = [predictions(networks, number, d, own) for number, own in enumerate(references)]
+    return _as_learned(pd.concat(each).groupby(level=0).mean())
+
+
+def reference_rows(networks: Networks, d: Array) -> list[Array]:
+    """For each pair, some of the rows that it trained on."""
+    seen = map(networks.training_rows, range(len(networks.pairs)))
+    return [d[rows[:: len(rows) // _REFERENCE_ROWS + 1]] for rows in seen]
 
 
 @torch.no_grad()
-def predictions(networks: Networks, number: int, d: Array, study_d: Array) -> Array:
+def pooled_references(networks: Networks, d: Array) -> list[Array]:
+    """Stand-ins for :func:`reference_rows` that are nobody's: means of rows with similar Z."""
+    pooled = []
+    for pair, rows in zip(networks.pairs, reference_rows(networks, d), strict=True):
+        with isolated(networks.seed, networks.device):
+            z = pair.draw(networks.tensor(rows))[0].cpu().numpy()
+        # A balanced tree keeps neighbours together, in runs whose count is a power of two.
+        count = 2 ** int(np.log2(np.clip(len(rows) / MIN_POOLED_ROWS, 1, _MAX_POOLS)))
+        pools = np.array_split(KDTree(z, leafsize=1).indices, count)
+        pooled.append(np.array([rows[pool].mean(axis=0) for pool in pools]))
+    return pooled
+
+
+@torch.no_grad()
+def predictions(networks: Networks, number: int, d: Array, reference: Array) -> pd.DataFrame:
     """Three columns from one pair, each averaged over posterior draws.
 
-    They are E[x | z]; the contrast f(x | z, c) − E f(x | z′, c), which adds how z and c
-    interact; and the baseline E f(x | z′, c), a control. z′ is the Z of a random training row.
+    ``z_prediction`` is E[x | z]. ``z_contrast`` is f(x | z, c) − E f(x | z′, c), which adds how
+    z and c interact. ``baseline`` is E f(x | z′, c). z′ is the Z of a random ``reference`` row.
     """
     pair, draws = networks.pairs[number], networks.spec.settings.draws
     from_z, from_zc = pair.model.treatment_from_z_dist, pair.model.treatment_from_zc_dist
-    seen = networks.training_rows(number)
-    reference = study_d[seen[:: len(seen) // _REFERENCE_ROWS + 1]]
     pieces = []
     with isolated(networks.seed + number, networks.device):
         others = pair.draw(networks.tensor(reference))[0]
@@ -75,12 +106,16 @@ def predictions(networks: Networks, number: int, d: Array, study_d: Array) -> Ar
 
         for rows in chunks(len(d)):
             chunk = networks.tensor(d[rows])
-            total = chunk.new_zeros(len(chunk), 3)
+            total: dict[str, Tensor] = defaultdict(partial(chunk.new_zeros, len(chunk)))
             for _ in range(draws):
                 z, c = pair.draw(chunk)
+                total["z_prediction"] += from_z(z).mean
                 # Two separate baselines: shared noise would tie the instrument to the control.
-                total += torch.stack(
-                    [from_z(z).mean, from_zc(z, c).mean - baseline(c), baseline(c)], dim=1
-                )
-            pieces.append(total / draws)
-    return torch.cat(pieces).double().cpu().numpy()
+                total["z_contrast"] += from_zc(z, c).mean - baseline(c)
+                total["baseline"] += baseline(c)
+            pieces.append(pd.DataFrame({k: (v / draws).cpu().numpy() for k, v in total.items()}))
+    return pd.concat(pieces, ignore_index=True).astype(float)
+
+
+def _as_learned(table: pd.DataFrame) -> Learned:
+    return Learned(table[["z_prediction", "z_contrast"]], table[["baseline"]])

@@ -1,6 +1,5 @@
 """SVI steps on an ensemble. Nothing in a step makes the host wait for the device."""
 
-from collections.abc import Callable
 from typing import Any
 
 import pyro
@@ -11,28 +10,24 @@ from torch import Tensor
 
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
+from pyro_cocoiv.nn.recipes import Recipe
 from pyro_cocoiv.training.batches import Stacked
-from pyro_cocoiv.training.elbo import Objective, Terms
+from pyro_cocoiv.training.elbo import Losses, Objective
 from pyro_cocoiv.training.ensemble import Ensemble
-from pyro_cocoiv.training.tracing import can_trace, traced_terms
 
-_MAX_GRADIENT_NORM = 10.0
 _STEPS_BEFORE_CAPTURE = 3
 
 
 class Optimizer(PyroOptim):
     """One fused Adam for an ensemble. Pyro's own makes an optimiser for every tensor."""
 
-    def __init__(
-        self, weights: Tensor, weight_decay: float, published: bool, graphed: bool
-    ) -> None:
-        kind = torch.optim.Adam if published else torch.optim.AdamW
+    def __init__(self, weights: Tensor, weight_decay: float, recipe: Recipe, graphed: bool) -> None:
         # A captured step reads its learning rate from the device.
         rate = weights.new_zeros(()) if graphed else 0.0
-        self.inner = kind(
+        self.inner = recipe.optimizer(
             [weights], rate, weight_decay=weight_decay, fused=True, capturable=graphed
         )
-        self.clip = not published
+        self.max_norm = recipe.max_gradient_norm
 
     def set_learning_rate(self, rate: float) -> None:
         """Use this rate from the next step on."""
@@ -43,10 +38,10 @@ class Optimizer(PyroOptim):
             group["lr"] = rate
 
     def __call__(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        for weights in params if self.clip else ():
+        for weights in params if self.max_norm else ():
             # Row by row, so that one fold's gradient never changes another's step.
             norms = weights.grad.norm(dim=1, keepdim=True)
-            weights.grad.mul_((_MAX_GRADIENT_NORM / norms).clamp(max=1.0))
+            weights.grad.mul_((self.max_norm / norms).clamp(max=1.0))
         self.inner.step()
         # Cheaper than the zeros that SVI would otherwise fill it with.
         self.inner.zero_grad()
@@ -59,35 +54,27 @@ class Stepper:
         self.ensemble, self.optimizer, self.objective = ensemble, optimizer, objective
         pair = ensemble.pairs[0]
         self.svi = SVI(pair.model, pair.guide, optimizer, self._loss, self._loss_and_grads)
-        self._latest: Terms = {}
+        self._latest: Losses = {}
         self._seen: list[Tensor] = []
-        self._traces: dict[torch.Size, Callable[[Stacked], Terms]] = {}
 
     def step(self, batch: Stacked, learning_rate: float) -> None:
         """One step for every pair."""
         self.optimizer.set_learning_rate(learning_rate)
         self._seen.append(torch.stack(list(self._advance(batch).values())))
 
-    def mean_terms(self) -> Terms:
+    def mean_terms(self) -> Losses:
         """Each pair's mean terms since the last call."""
         seen, self._seen = self._seen, []
         return dict(zip(self._latest, torch.stack(seen).mean(0), strict=True))
 
-    def _advance(self, batch: Stacked) -> Terms:
+    def _advance(self, batch: Stacked) -> Losses:
         self.svi.step(batch)
         return self._latest
-
-    def _terms(self, batch: Stacked) -> Terms:
-        if not can_trace(self.ensemble):
-            return self.ensemble.terms(self.objective, batch)
-        if batch.d.shape not in self._traces:
-            self._traces[batch.d.shape] = traced_terms(self.ensemble, self.objective, batch)
-        return self._traces[batch.d.shape](batch)
 
     def _loss(self, model: Model, guide: Guide, batch: Stacked) -> Tensor:
         # SVI optimises the parameters that it sees declared during a step.
         pyro.param("weights", self.ensemble.weights)
-        terms = self._terms(batch)
+        terms = self.ensemble.losses(self.objective, batch)
         self._latest = {name: term.detach() for name, term in terms.items()}
         return torch.stack(list(terms.values())).sum()
 
@@ -104,9 +91,9 @@ class GraphedStepper(Stepper):
         super().__init__(ensemble, optimizer, objective)
         self._stream = torch.cuda.Stream(ensemble.weights.device)
         self._uncaptured_steps = 0
-        self._graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Stacked, Terms]] = {}
+        self._graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Stacked, Losses]] = {}
 
-    def _advance(self, batch: Stacked) -> Terms:
+    def _advance(self, batch: Stacked) -> Losses:
         if self._uncaptured_steps < _STEPS_BEFORE_CAPTURE:
             # Libraries set themselves up on first use, which must be on a side stream.
             self._uncaptured_steps += 1

@@ -10,7 +10,7 @@ from pyro_cocoiv.estimators.diagnostics import Moments
 from pyro_cocoiv.estimators.intervals import merged
 from pyro_cocoiv.estimators.linear import least_squares, two_stage_least_squares
 from pyro_cocoiv.estimators.problem import Problem
-from pyro_cocoiv.sample import Sample
+from pyro_cocoiv.regression.design import SamplingDesign
 
 
 def simulated(seed, slopes, rows=1000, clustered=False, heteroskedastic=False, direct=0.0):
@@ -22,7 +22,7 @@ def simulated(seed, slopes, rows=1000, clustered=False, heteroskedastic=False, d
     u = u * (np.abs(z[:, 0]) + 0.3 if heteroskedastic else 1)
     x = z @ slopes + w[:, 0] + u + 0.3 * rng.normal(size=rows)
     y = 2 * x + 5 + w[:, 1] + u + 0.3 * rng.normal(size=rows) + direct * z[:, 0]
-    return Problem(y, x, z + w[:, :1], w, Sample(rows, clusters if clustered else None))
+    return Problem(y, x, z + w[:, :1], w, SamplingDesign(rows, clusters if clustered else None))
 
 
 def reference(problem, model=IV2SLS):
@@ -34,13 +34,13 @@ def card(instrument):
     frame = datasets.load_card().astype(float)
     controls = frame.drop(columns=["educ", "lwage", "nearc2", "nearc4"])
     parts = frame["lwage"], frame["educ"], frame[[instrument]], controls
-    return Problem(*(part.to_numpy() for part in parts), Sample(len(frame)))
+    return Problem(*(part.to_numpy() for part in parts), SamplingDesign(len(frame)))
 
 
 @pytest.mark.parametrize("clustered", [False, True])
 def test_2sls_equals_linearmodels_with_the_controls_left_in(clustered):
     problem = simulated(0, [0.5, 0.3], clustered=clustered)
-    errors = {"cov_type": "clustered", "clusters": problem.sample.clusters} if clustered else {}
+    errors = {"cov_type": "clustered", "clusters": problem.design.clusters} if clustered else {}
     expected = reference(problem).fit(debiased=True, **errors)
     estimate = two_stage_least_squares(problem)
     assert estimate.value == pytest.approx(expected.params.iloc[-1])

@@ -8,17 +8,17 @@ from pyro_cocoiv.estimators.curvature import fit_curvature
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.estimators.response import Response
 from pyro_cocoiv.estimators.splines import Spline, fit_growth, place_knots
-from pyro_cocoiv.identification import identify
-from pyro_cocoiv.sample import Sample
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.roles.identification import identify
 
 
 def respond(seed, curve, spread=1.0, rows=2000):
     rng = np.random.default_rng(seed)
     z, w, u, first, second = rng.normal(size=(5, rows, 1))
     x = (z + spread * w + u + 0.5 * first)[:, 0]
-    sample = Sample(rows)
+    design = SamplingDesign(rows)
     y = curve(x) + (w + u + 0.5 * second)[:, 0]
-    return x, Response(Problem(y, x, z, w, sample), fit_curvature(x, y, np.hstack([z, w]), sample))
+    return x, Response(Problem(y, x, z, w, design), fit_curvature(x, y, np.hstack([z, w]), design))
 
 
 def test_a_line_stays_a_line():
@@ -58,7 +58,7 @@ def test_nonlinear_confounding_is_not_taken_for_a_curve():
     z, u = rng.normal(size=(4000, 3)), rng.normal(size=4000)
     x = 0.5 * z.sum(axis=1) + u + 0.5 * rng.normal(size=4000)
     y = x + u**2 + u + rng.normal(size=4000)
-    assert fit_curvature(x, y, z, Sample(4000)) is not None
+    assert fit_curvature(x, y, z, SamplingDesign(4000)) is not None
     found = identify(prepare(pd.DataFrame(z).assign(x=x, y=y), "x", "y"))
     assert (len(found.split), found.curvature) == (3, None)
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from econml.iv.dml import OrthoIV
 from linearmodels.iv import IV2SLS, IVGMM
 from scipy.spatial.distance import cdist, pdist
@@ -111,9 +110,9 @@ def test_nystrom_stages_equal_the_exact_kernel_formula():
         gamma.T @ k_x[:, first] @ gamma + 40 * 0.001 * np.eye(40), y[second]
     )
 
-    phi, psi = (torch.from_numpy(Nystrom(v[first])(v)) for v in (x, z))
+    phi, psi = (Nystrom(v[first])(v) for v in (x, z))
     embedded = psi[second] @ ridge_operator(psi[first], 0.01).T @ phi[first]
-    ours = phi @ ridge_operator(embedded, 0.001).T @ torch.from_numpy(y[second])
+    ours = phi @ ridge_operator(embedded, 0.001).T @ y[second]
     np.testing.assert_allclose(ours, alpha @ k_x, atol=0.01)
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from pyro_cocoiv import datasets
 from pyro_cocoiv.data.study import prepare
-from pyro_cocoiv.identification import identify
 from pyro_cocoiv.roles.blocks import find_dependence
+from pyro_cocoiv.roles.identification import identify
 
 ROWS = 3000
 

@@ -14,7 +14,7 @@ from pyro_cocoiv.roles import evidence, search
 from pyro_cocoiv.roles.blocks import find_dependence
 from pyro_cocoiv.roles.posterior import infer_roles
 from pyro_cocoiv.roles.reduced_form import first_stage_signal, reduced_form
-from pyro_cocoiv.roles.screening import select_terms
+from pyro_cocoiv.roles.selection import select_terms
 
 
 def ingredients(frame, **declared):

@@ -18,9 +18,9 @@ def assert_as_reported(fit, expected):
     found = fit.to_dict()
     for key in ("verdict", "reason", "role"):
         assert found[key] == expected[key]
-    numbers = ("estimate", "std_error", "interval", "conditional_interval")
-    for key in (*numbers, "instrument_probability"):
-        assert found[key] == pytest.approx(expected[key], rel=1e-6)
+    for key in ("estimate", "std_error", "interval", "conditional_interval"):
+        np.testing.assert_allclose(*(np.array(own[key], float) for own in (found, expected)), 1e-6)
+    assert found["instrument_probability"] == pytest.approx(expected["instrument_probability"])
     assert [rival["estimate"] for rival in found["rivals"]] == pytest.approx(expected["rivals"])
     assert fit.history["loss"].tolist() == expected["loss"]
 
@@ -39,3 +39,15 @@ def test_a_released_file_opens_whole(path):
 def test_a_version_1_fit_of_the_papers_method_keeps_its_deeper_head():
     fit = load(RELEASED[0].with_name("version_1_paper.cocoiv"))
     assert len(fit.models[0].zc_head.network.layers) == 2
+
+
+@pytest.mark.parametrize("rows", [False, True])
+@pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)
+def test_a_released_file_can_be_saved_again(path, rows, tmp_path):
+    load(path).save(tmp_path / "again", rows=rows)
+    fit, expected = load(tmp_path / "again"), json.loads(path.with_suffix(".json").read_text())
+    assert_as_reported(fit, expected)
+    assert fit.to_dict()["release"] == load(path).to_dict()["release"]
+    if expected["estimate"] is not None:
+        found = fit.instruments(pd.DataFrame(expected["new_rows"]))
+        np.testing.assert_allclose(found, expected["instruments"], atol=1e-4 if rows else 0.15)

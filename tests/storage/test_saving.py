@@ -3,47 +3,166 @@ import json
 import subprocess
 import sys
 import zipfile
+from dataclasses import is_dataclass
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from models.student_t import StudentTModel
 from pyro_cocoiv import CoCoIV, InputError, Model, datasets, load
-from pyro_cocoiv.storage import archive
+from pyro_cocoiv.storage import keys
 from pyro_cocoiv.training import checkpoint
 from pyro_cocoiv.training.loop import Training
 
 HERE = Path(__file__).parent
 
 
-def everything(fit, frame):
+def new_rows(frame):
     new = frame.head(30).copy()
     new[new.select_dtypes("float").columns] += 0.01
+    return new
+
+
+def without_rows(fit, frame):
     return {
-        "summary": fit.to_dict(),
+        "summary": (fit.to_dict(), fit.summary(), repr(fit), fit.effect()),
         "history": fit.history.reset_index().to_dict(),
-        "instruments": fit.instruments(pd.concat([frame.head(30), new])).to_numpy().tolist(),
+        "tables": [table.to_csv() for table in (fit.roles, fit.comparisons, fit.sensitivity())],
+        "instruments": fit.instruments(new_rows(frame)).to_numpy().tolist(),
+        "encoded": fit.study.schema.encode(frame.head(3)).tobytes(),
+    }
+
+
+def everything(fit, frame):
+    return without_rows(fit, frame) | {
+        "own instruments": fit.instruments(frame.head(30)).to_numpy().tolist(),
+        "others": [fit.effect("gmm"), fit.effect(using="z"), fit.response([0, 1]).to_csv()],
         "z": fit.to_arviz(draws=2, max_rows=10).posterior["z"].values.tolist(),
     }
 
 
-@pytest.mark.parametrize("case", ["mixed", "curved", "paper"])
+@pytest.mark.parametrize("case", ["mixed", "grouped", "curved", "paper"])
 def test_a_loaded_fit_is_the_same_fit(quick, mixed_table, tmp_path, monkeypatch, case):
-    frame = (
-        datasets.paper(2000, seed=203, response="nonlinear").frame
-        if case == "curved"
-        else mixed_table
-    )
+    curved = datasets.paper(2000, seed=203, response="nonlinear").frame
+    frame, columns = curved if case == "curved" else mixed_table, {}
+    if case == "grouped":
+        frame = frame.assign(g=frame.index // 10, w=frame.index % 4)
+        columns = {"cluster": "g", "weights": "w", "absorb": "region"}
     frame.index = pd.date_range("2024-01-01", periods=len(frame))
     frame = frame.rename(columns={"income": 7, "age": ("a", 1)})
     paper = CoCoIV.paper(pretrain_epochs=1, epochs=1, progress=False, device="cpu")
-    fit = (paper if case == "paper" else quick()).fit(frame, "x", "y")
-    fit.save(tmp_path / "fit")
+    fit = (paper if case == "paper" else quick()).fit(frame, "x", "y", **columns)
+    fit.save(tmp_path / "bare")
+    fit.save(tmp_path / "whole", rows=True)
     monkeypatch.delattr(Training, "run")
-    loaded = load(tmp_path / "fit")
-    assert everything(loaded, frame) == everything(fit, frame)
-    assert loaded.to_dict()["curved"] == (case == "curved")
+
+    bare = load(tmp_path / "bare")
+    assert without_rows(bare, frame) == without_rows(fit, frame)
+    assert bare.to_dict()["curved"] == (case == "curved")
+    for number, own in enumerate((fit, bare)):
+        own.report(tmp_path / f"{number}.html")
+    assert (tmp_path / "0.html").read_text() == (tmp_path / "1.html").read_text()
+    bare.save(tmp_path / "bare")
+    for loaded in (load(tmp_path / "whole"), load(tmp_path / "bare", frame=frame)):
+        assert everything(loaded, frame) == everything(fit, frame)
+
+
+class TestWithoutRows:
+    @pytest.fixture
+    def path(self, strong_fit, tmp_path):
+        strong_fit.save(tmp_path / "fit")
+        return tmp_path / "fit"
+
+    def test_whatever_needs_the_rows_asks_for_them(self, path, strong):
+        fit, covariates = load(path), strong.frame.drop(columns=["x", "y"])
+        for ask in (
+            lambda: fit.effect("gmm"),
+            lambda: fit.effect(using="terms"),
+            lambda: fit.response([0]),
+            lambda: fit.save(path, rows=True),
+            lambda: fit.instruments(covariates),
+            lambda: fit.instruments(strong.frame[::-1]),
+            *(fit.to_arviz, fit.check, fit.score, fit.influence),
+        ):
+            with pytest.raises(InputError, match=r"load\(path, frame="):
+                ask()
+
+    def test_its_own_table_still_gets_out_of_fold_values(self, path, strong, strong_fit):
+        expected = strong_fit.instruments(strong.frame)
+        pd.testing.assert_frame_equal(load(path).instruments(strong.frame), expected)
+
+    def test_only_the_same_rows_are_taken(self, path, strong, strong_fit, tmp_path):
+        frame = strong.frame
+        for message, other in {
+            "1,999 usable": frame[1:],
+            "their order": frame[::-1],
+            "their covariates": frame.assign(d3=frame["d3"].mask(frame.index == 5, 0.0)),
+            "their outcome": frame.assign(y=frame["y"].mask(frame.index == 5, 0.0)),
+            "no column 'x'": frame.drop(columns="x"),
+        }.items():
+            with pytest.raises(InputError, match=message):
+                load(path, frame=other)
+        frame[frame.columns[::-1]].assign(more=1).to_csv(tmp_path / "table.csv")
+        fit = load(path, frame=pd.read_csv(tmp_path / "table.csv"))
+        assert fit.effect("gmm").estimate == pytest.approx(strong_fit.effect("gmm").estimate)
+
+    def test_renaming_our_classes_breaks_no_file(self, path, strong_fit, request):
+        manifest = zipfile.ZipFile(path).read("manifest.json").decode()
+        classes = [
+            cls for cls in vars(keys).values() if isinstance(cls, type) and is_dataclass(cls)
+        ]
+        assert len(classes) > 15
+        for cls in classes:
+            assert f'"{cls.__name__}"' not in manifest
+            name, cls.__name__ = cls.__name__, "Renamed"
+            request.addfinalizer(partial(setattr, cls, "__name__", name))
+        assert load(path).effect() == strong_fit.effect()
+
+
+@pytest.mark.parametrize("paper", [False, True])
+def test_a_default_file_holds_nobodys_values(quick, tmp_path, paper):
+    frame = datasets.paper(2000, seed=203, response="nonlinear").frame
+    frame = frame.assign(name=[f"person-{n}" for n in frame.index], g=frame.index // 5 + 987654000)
+    frame.index = "id-" + frame["name"]
+    estimator = CoCoIV.paper(pretrain_epochs=1, epochs=1, progress=False) if paper else quick()
+    fit = estimator.fit(frame, "x", "y", cluster="g")
+    study = fit.study
+    values = [frame.drop(columns="name").to_numpy(), study.d, study.x, study.y]
+    private = np.sort(np.concatenate([own.ravel() for own in values]))
+
+    def leaks(rows):
+        fit.save(tmp_path / "fit", rows=rows)
+        with zipfile.ZipFile(tmp_path / "fit") as file:
+            text, numbers = file.read("manifest.json").decode(), []
+            json.loads(text, parse_float=lambda number: numbers.append(float(number)))
+            arrays = [np.load(file.open(name)) for name in file.namelist()[1:]]
+        saved = np.concatenate([numbers, *(array.ravel() for array in arrays)])
+        nearest = private[np.searchsorted(private, saved - 1e-12).clip(max=len(private) - 1)]
+        return [
+            "person-" in text or "987654" in text,
+            any(study.rows in array.shape for array in arrays),
+            bool((np.abs(nearest - saved) < 1e-12).any()),
+        ]
+
+    assert leaks(rows=False) == [False] * 3
+    assert leaks(rows=True) == [True] * 3
+
+
+def test_a_loaded_fit_says_when_todays_rules_give_other_findings(
+    strong, strong_fit, tmp_path, monkeypatch, recwarn
+):
+    strong_fit.save(tmp_path / "fit")
+    assert "Today's rules" not in load(tmp_path / "fit", frame=strong.frame).summary()
+    assert not [caught for caught in recwarn if "Today's" in str(caught.message)]
+    monkeypatch.setattr("pyro_cocoiv.effects.verdict._CONTRADICTED", 1.0)
+    with pytest.warns(UserWarning, match="Today's rules give other findings: ambiguous"):
+        fit = load(tmp_path / "fit", frame=strong.frame)
+    assert fit.effect() == strong_fit.effect()
+    assert fit.to_dict()["today"]["verdict"] == "ambiguous"
+    assert "Today's rules" in " ".join(fit.summary().split())
 
 
 @pytest.mark.slow
@@ -65,33 +184,6 @@ def test_a_new_process_gets_the_same_answer_once_it_has_the_class(quick, mixed_t
     assert float(estimate) == pytest.approx(fit.effect().estimate, rel=1e-12)
     with pytest.raises(InputError, match="StudentTModel, not Model"):
         load(tmp_path / "fit", model=Model)
-
-
-def rewrite_manifest(path, **changes):
-    with zipfile.ZipFile(path) as old:
-        members = {name: old.read(name) for name in old.namelist()}
-    members["manifest.json"] = json.dumps({**json.loads(members["manifest.json"]), **changes})
-    with zipfile.ZipFile(path, "w") as new:
-        for name, content in members.items():
-            new.writestr(name, content)
-
-
-DAMAGE = {
-    "is damaged": lambda path: path.write_bytes(path.read_bytes()[:5000]),
-    "not a saved fit": lambda path: path.write_text("x,y\n1,2\n"),
-    "format version 99.*Upgrade": lambda path: rewrite_manifest(path, version=99),
-    "damaged.*Popen": lambda path: rewrite_manifest(path, content={"object": ["Popen", {}]}),
-    "holds a pyro_cocoiv checkpoint": lambda path: archive.write(path, "checkpoint", {}),
-    "No such file": Path.unlink,
-}
-
-
-@pytest.mark.parametrize("message", DAMAGE)
-def test_bad_files_get_a_clear_error(strong_fit, tmp_path, message):
-    strong_fit.save(tmp_path / "fit")
-    DAMAGE[message](tmp_path / "fit")
-    with pytest.raises(InputError, match=message):
-        load(tmp_path / "fit")
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "Disk full")])

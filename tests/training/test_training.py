@@ -5,16 +5,16 @@ import pandas as pd
 import pyro
 import pytest
 import torch
+from torch._C._functorch import is_batchedtensor
 
 from pyro_cocoiv import CoCoIV, Guide, InputError, Model, Settings, Spec, TrainingError, datasets
 from pyro_cocoiv.data.study import prepare
-from pyro_cocoiv.sample import Sample
+from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.settings import PAPER
-from pyro_cocoiv.training.crossfit import Run, fit_networks
+from pyro_cocoiv.training.crossfit import Run, learn
 from pyro_cocoiv.training.elbo import Batch, negative_elbo
 from pyro_cocoiv.training.ensemble import Ensemble, Pair
 from pyro_cocoiv.training.isolation import resolve_device
-from pyro_cocoiv.training.loop import learning_rate
 from pyro_cocoiv.training.sampling import out_of_fold_predictions
 
 SHORT = Settings(epochs=3, epoch_steps=5, draws=2)
@@ -22,7 +22,7 @@ SHORT = Settings(epochs=3, epoch_steps=5, draws=2)
 
 def networks_for(study):
     spec = Spec.split(study.schema, SHORT, frozenset([0, 1]))
-    return fit_networks(study, spec, Run(Model, Guide, torch.device("cpu")), [0])[0]
+    return learn(study, spec, Run(Model, Guide, torch.device("cpu")), [0])[0]
 
 
 def weights(module):
@@ -36,7 +36,9 @@ def test_no_rows_z_comes_from_a_network_trained_on_it(strong, number):
     own = first.fold == number
     flipped = replace(study, x=np.where(own, -study.x, study.x), y=np.where(own, 0.0, study.y))
     second = networks_for(flipped)
-    before, after = (out_of_fold_predictions(n, study.d) for n in (first, second))
+    before, after = (
+        np.hstack([*vars(out_of_fold_predictions(n, study.d)).values()]) for n in (first, second)
+    )
     np.testing.assert_array_equal(before[own], after[own])
     assert np.abs(before[~own] - after[~own]).max() > 0.01
 
@@ -46,7 +48,7 @@ def test_no_rows_z_comes_from_a_network_trained_on_it(strong, number):
 
 def test_clusters_stay_whole():
     clusters = np.random.default_rng(0).integers(50, size=1000)
-    fold = pd.Series(Sample(1000, clusters).folds(3, seed=0))
+    fold = pd.Series(SamplingDesign(1000, clusters).folds(3, seed=0))
     assert (fold.groupby(clusters).nunique() == 1).all()
     assert set(fold) == {0, 1, 2}
 
@@ -61,7 +63,7 @@ def test_batched_folds_match_separate_runs(mixed_table):
     ensemble.try_vectorizing(negative_elbo, batch)
     assert ensemble.vectorized
     torch.manual_seed(3)
-    together = sum(ensemble.terms(negative_elbo, batch).values())
+    together = sum(ensemble.losses(negative_elbo, batch).values())
     together.sum().backward()
     for number, pair in enumerate(pairs):
         torch.manual_seed(3)
@@ -74,6 +76,30 @@ def test_batched_folds_match_separate_runs(mixed_table):
         )
         torch.testing.assert_close(together[number], alone / 1000)
         torch.testing.assert_close(ensemble.weights.grad[number], expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("step", "trains"),
+    [
+        (lambda z: float(z.sum()), True),
+        (lambda z: z.detach().numpy(), True),
+        (lambda z: z[z > 0], True),
+        (lambda z: torch.empty(2**60 * is_batchedtensor(z)), False),
+    ],
+    ids=["item", "numpy", "mask", "out of memory"],
+)
+def test_only_a_refusal_by_vmap_falls_back_to_a_loop(quick, mixed_table, step, trains):
+    class Awkward(Model):
+        def information(self, z, c):
+            step(z.detach())
+            return super().information(z, c)
+
+    estimator = quick(model=Awkward, epochs=1)
+    if trains:
+        assert len(estimator.fit(mixed_table, "x", "y").history) == 3
+    else:
+        with pytest.raises(RuntimeError, match="allocate"):
+            estimator.fit(mixed_table, "x", "y")
 
 
 def test_a_fit_repeats_from_its_seed_and_a_second_leaves_it_alone(quick, mixed_table):
@@ -173,7 +199,7 @@ def test_the_papers_hyperparameters():
     spec = Spec.shared(schema, CoCoIV.paper().settings)
     assert (spec.z_dim, spec.c_dim, spec.hidden, spec.prediction_weight) == (3, 2, 200, 5)
     assert spec.depths == (2, 3, 3, 3, 1, 1, 2)
-    rates = [learning_rate(PAPER, epoch) for epoch in (0, 9.9, 10, 25)]
+    rates = [PAPER.learning_rate * spec.recipe.schedule(epoch, 128) for epoch in (0, 9.9, 10, 25)]
     assert rates == pytest.approx([0.001, 0.001, 0.0009, 0.00081])
 
 

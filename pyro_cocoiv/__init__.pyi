@@ -1,0 +1,17 @@
+from .cocoiv import CoCoIV as CoCoIV
+from .comparison import compare as compare
+from .data.reading import read_table as read_table
+from .effects.effect import Effect as Effect
+from .errors import InputError as InputError
+from .errors import TrainingError as TrainingError
+from .fit import Fit as Fit
+from .guide import Guide as Guide
+from .loading import load as load
+from .model import Model as Model
+from .nn.layers import GaussianNetwork as GaussianNetwork
+from .nn.layers import Network as Network
+from .nn.mixture import GaussianMixture as GaussianMixture
+from .nn.spec import Spec as Spec
+from .screening import Screening as Screening
+from .screening import screen as screen
+from .settings import Settings as Settings

@@ -1,0 +1,73 @@
+"""One draw of everything for some rows, from the posterior or from the trained priors.
+
+Draws run the user's own model and guide under Pyro's handlers, so added sites are included.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from pyro import poutine
+from pyro.infer import infer_discrete
+from torch import Tensor
+
+from pyro_cocoiv.criticism.observed import Part
+from pyro_cocoiv.model import Model
+from pyro_cocoiv.training.elbo import sample_sites, values_of
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Latents by site; fresh values and log likelihoods of ``d``, ``treatment`` and ``outcome``."""
+
+    latents: dict[str, Tensor]
+    replicates: dict[str, Tensor]
+    log_likelihood: dict[str, Tensor]
+
+
+def posterior_draw(part: Part) -> Draw:
+    """Latents from the guide, then data given them. This is a reconstruction of each row."""
+    model, (d, treatment, outcome, _) = part.pair.model, part.batch
+    assert treatment is not None
+    assert outcome is not None
+    drawn = values_of(poutine.trace(part.pair.guide.forward).get_trace(d))
+    # The summed-out sites are drawn from their exact posterior given the rest.
+    completed = infer_discrete(poutine.condition(model.forward, drawn), first_available_dim=-2)
+    sites = dict(sample_sites(poutine.trace(completed).get_trace(d)))
+    latents = {
+        k: site["value"] for k, site in sites.items() if k in drawn or not site["is_observed"]
+    }
+    z, c = latents["z"], latents["c"]
+    with poutine.condition(data=latents):
+        log_likelihood = {
+            "d": sites["d"]["fn"].log_prob(d),
+            "treatment": model.treatment_from_zc_dist(z, c).log_prob(treatment),
+            "outcome": model.outcome_term(model.treatment_from_z_dist(z).mean, c, outcome),
+        }
+        replicates = {"d": sites["d"]["fn"].sample(), **_targets(model, z, c)}
+    for name in (name for name in latents if not sites[name]["cond_indep_stack"]):
+        # A site outside the plate has one value for all of this network's rows.
+        latents[name] = latents[name].expand(len(d), *latents[name].shape)
+    return Draw(latents, replicates, log_likelihood)
+
+
+def prior_draw(part: Part) -> dict[str, Tensor]:
+    """New rows that owe nothing to the observed ones.
+
+    p(z | d) needs some d. It gets a random training row, which makes it the paper's p(z).
+    """
+    model, reference = part.pair.model, part.reference
+    chosen = torch.randint(len(reference), (len(part.positions),), device=reference.device)
+    values = values_of(
+        poutine.trace(poutine.uncondition(model.forward)).get_trace(reference[chosen])
+    )
+    with poutine.condition(data=values):
+        return {"d": values["d"], **_targets(model, values["z"], values["c"])}
+
+
+def _targets(model: Model, z: Tensor, c: Tensor) -> dict[str, Tensor]:
+    from_z = model.treatment_from_z_dist(z)
+    predicted = from_z.sample() if model.spec.schema.treatment.kind == "binary" else from_z.mean
+    return {
+        "treatment": model.treatment_from_zc_dist(z, c).sample(),
+        "outcome": model.outcome_dist(predicted, c).sample(),
+    }

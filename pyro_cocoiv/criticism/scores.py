@@ -1,0 +1,91 @@
+"""Held-out scores of a model and its guide, and each column's influence on Z."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+import torch
+from pyro.ops.stats import fit_generalized_pareto
+from torch import Tensor
+
+from pyro_cocoiv.criticism.export import log_jacobians
+from pyro_cocoiv.criticism.observed import Observed, Part
+from pyro_cocoiv.training.elbo import AtMeans, log_ratios, sample_sites, traces
+from pyro_cocoiv.training.isolation import isolated
+
+_PARETO_ROWS = 200
+
+
+@torch.no_grad()
+def held_out_scores(observed: Observed, draws: int) -> pd.Series:
+    """The ELBO, the importance-weighted likelihood and each factor per row, and Pareto k."""
+    networks, rows = observed.networks, len(observed.d)
+    weights = np.empty((2, draws, rows))
+    factors: dict[str, float] = defaultdict(float)
+    with isolated(networks.seed, networks.device):
+        for part in observed.parts():
+            for number in range(draws):
+                ratios, terms = _log_weights(part)
+                weights[:, number, part.positions] = ratios.cpu().numpy()
+                for name, term in terms.items():
+                    factors[name] += term * len(part.positions) / rows / draws
+    as_trained, proper = torch.from_numpy(weights + log_jacobians(observed)["d"])
+    shapes = [pareto_k(own) for own in as_trained.T[:: max(1, rows // _PARETO_ROWS)]]
+    return pd.Series(
+        {
+            "elbo": float(as_trained.mean()),
+            "log_likelihood": float(proper.logsumexp(0).mean()) - math.log(draws),
+            **factors,
+            "pareto_k": float(np.median(shapes)),
+        }
+    )
+
+
+def pareto_k(log_weights: Tensor) -> float:
+    """The tail shape of importance weights. Above 0.7, the guide is far from the posterior."""
+    size = math.ceil(min(len(log_weights) / 5, 3 * math.sqrt(len(log_weights))))
+    largest = (log_weights - log_weights.max()).topk(size + 1).values.exp()
+    excess = (largest[:-1] - largest[-1]).clamp(min=1e-300)
+    # Equal weights have no tail: the guide is exact.
+    return -math.inf if excess[0] < 1e-5 else float(fit_generalized_pareto(excess)[0])
+
+
+def influence(observed: Observed) -> pd.Series:
+    """The mean of |∂z/∂d| at the posterior mean, by covariate (the paper's Figure 3)."""
+    study, networks = observed.study, observed.networks
+    total = np.zeros(observed.d.shape[1])
+    with isolated(networks.seed, networks.device), torch.enable_grad(), AtMeans():
+        for part in observed.parts():
+            d = part.batch.d.requires_grad_()
+            z = part.pair.draw(d)[0]
+            for coordinate in z.sum(0):
+                (gradient,) = torch.autograd.grad(coordinate, d, retain_graph=True)
+                total += gradient.abs().sum(0).cpu().numpy() / z.shape[1] / len(observed.d)
+    means = {
+        name: total[study.schema.features([j])].mean() for j, name in enumerate(study.schema.names)
+    }
+    return pd.Series(
+        [means.get(name, 0.0) for name in study.covariates], study.labels, name="influence"
+    )
+
+
+def _log_weights(part: Part) -> tuple[Tensor, dict[str, float]]:
+    """log p − log q for each row (2, rows), and the factors as losses per row.
+
+    The first weight is the model as trained. Its p(z | d) has seen the row, so it is no density
+    for d. The second uses the paper's p(z), the mean of p(z | d′) over training rows, and is.
+    """
+    model, rows = part.pair.model, len(part.positions)
+    model_trace, guide_trace = traces(model, part.pair.guide, part.batch)
+    sites = dict(sample_sites(model_trace))
+    ratio, factors = torch.zeros_like(part.batch.d[:, 0]), {}
+    for name, log_ratio, _ in log_ratios(model_trace, guide_trace):
+        if name != "d" and name in sites and sites[name]["is_observed"]:
+            factors[name] = -float(log_ratio.sum()) / rows
+        elif name not in sites or sites[name]["cond_indep_stack"]:
+            ratio = ratio + log_ratio
+    z = sites["z"]["value"]
+    by_reference = model.z_dist(part.reference).log_prob(z.unsqueeze(-2))
+    marginal = by_reference.logsumexp(-1) - math.log(by_reference.shape[-1])
+    return torch.stack([ratio, ratio - sites["z"]["fn"].log_prob(z) + marginal]), factors

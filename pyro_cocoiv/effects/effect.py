@@ -1,0 +1,84 @@
+"""The answer to the user's question, in the user's units."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.estimators.diagnostics import ChiSquaredTest
+from pyro_cocoiv.estimators.intervals import Interval
+
+Verdict = Literal["identified", "ambiguous", "no_instrument", "unchecked"]
+
+
+@dataclass(frozen=True)
+class Rival:
+    """Another reading of the data. ``probability`` is None if it comes from a failed test."""
+
+    columns: tuple[Hashable, ...]
+    probability: float | None
+    estimate: float
+    interval: Interval
+
+
+@dataclass(frozen=True)
+class Effect:
+    """The effect of the treatment on the outcome.
+
+    Attributes
+    ----------
+    verdict, reason
+        How far the data settle the effect, and why, in a sentence.
+    estimate
+        The average derivative, or for a binary treatment the step between its arms. None when
+        there is no instrument.
+    interval
+        The 95% headline interval, which also covers doubt about the roles. Ends may be infinite.
+    confidence_set
+        The same as disjoint pieces. There is more than one only with weak instruments.
+    instruments
+        The columns that the estimate rests on.
+    std_error, conditional_interval
+        The robust standard error and the 95% interval if those columns are the right ones.
+    rivals
+        Other sets of instruments that fit the data and give another effect.
+    first_stage_f, weak
+        The effective F of the instruments' fixed terms, and whether it is so low that the
+        interval is an Anderson-Rubin set.
+    overidentification
+        Hansen's J test that the instruments' terms agree. None if there is only one.
+    breakdown
+        The smallest direct effect of the instruments on the outcome, per standard deviation of
+        their combined index, that would bring zero into the interval.
+    probability
+        The posterior mass of the splits that agree on this effect. None if roles were not inferred.
+    """
+
+    verdict: Verdict
+    reason: str
+    estimate: float | None
+    interval: Interval
+    confidence_set: tuple[Interval, ...]
+    instruments: tuple[Hashable, ...] = ()
+    std_error: float | None = None
+    conditional_interval: Interval | None = None
+    rivals: tuple[Rival, ...] = ()
+    first_stage_f: float | None = None
+    weak: bool = False
+    overidentification: ChiSquaredTest | None = None
+    breakdown: float | None = None
+    probability: float | None = None
+
+    def missing(self) -> InputError:
+        """The error for a request that needs an instrument, when there is none."""
+        return InputError(f"This fit found no instrument. {self.reason}")
+
+    def to_frame(self) -> pd.DataFrame:
+        """The answer and then its rivals, one row each."""
+        rows = [(self.instruments, self.probability, self.estimate, *self.interval)]
+        others = [(r.columns, r.probability, r.estimate, *r.interval) for r in self.rivals]
+        columns = ["instruments", "probability", "estimate", "lower", "upper"]
+        index = ["answer", *(f"rival {number + 1}" for number in range(len(others)))]
+        return pd.DataFrame([*rows, *others], index=index, columns=columns)

@@ -1,0 +1,93 @@
+"""Results as DataFrames, in the user's units."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from pyro_cocoiv.data.columns import Level
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.effects.effect import Effect
+from pyro_cocoiv.effects.findings import Findings
+from pyro_cocoiv.estimators.linear import least_squares, two_stage_least_squares
+from pyro_cocoiv.estimators.problem import Problem
+from pyro_cocoiv.estimators.response import Curve
+from pyro_cocoiv.roles.identification import Identification
+
+_BOUNDED = ["estimate", "lower", "upper"]
+
+
+def roles_table(study: Study, found: Identification | None) -> pd.DataFrame:
+    """Each covariate's probability of being an instrument, and how it was used."""
+    table = pd.DataFrame(index=pd.RangeIndex(len(study.schema.covariates)))
+    table["instrument_probability"] = found.roles.instrument_probability if found else np.nan
+    table["role"] = "control" if found else "unchecked"
+    table.loc[sorted(found.split if found else ()), "role"] = "instrument"
+    table.loc[sorted(study.controls), "role"] = "control"
+    table["declared"] = table.index.isin(study.instruments | study.controls)
+    rows = dict(zip(study.schema.names, table.to_dict("records"), strict=True))
+    unused = {"instrument_probability": 0.0, "role": "unused", "declared": False}
+    return pd.DataFrame([rows.get(name, unused) for name in study.covariates], index=study.labels)
+
+
+def comparisons_table(study: Study, split: frozenset[int]) -> pd.DataFrame:
+    """OLS with and without the covariates, and textbook 2SLS on the same split."""
+    plain = Problem(study.y, study.x, study.x[:, None], study.d[:, :0], study.design)
+    estimates = {
+        "OLS, plain": least_squares(plain),
+        "OLS, adjusted": least_squares(replace(plain, controls=study.d)),
+    }
+    if split:
+        features = study.schema.features(split)
+        columns = {"instruments": study.d[:, features], "controls": np.delete(study.d, features, 1)}
+        estimates["2SLS, linear terms"] = two_stage_least_squares(replace(plain, **columns))  # type: ignore[arg-type]
+    rows = {name: (found.value, *found.interval) for name, found in estimates.items()}
+    return pd.DataFrame.from_dict(rows, "index", columns=_BOUNDED) * study.schema.effect_unit
+
+
+def response_table(
+    study: Study, curve: Curve, effect: Effect, grid: ArrayLike, critical: float, straight: bool
+) -> pd.DataFrame:
+    """The curve with a band that covers the same doubts as the headline interval."""
+    assert effect.estimate is not None
+    assert effect.std_error is not None
+    schema, values = study.schema, pd.Series(np.atleast_1d(grid), name=study.schema.treatment.name)
+    x = schema.treatment.encode(values)[:, 0]
+    estimate, error = curve.curve(x)
+    # Whatever the headline interval adds to the Wald one tilts the curve about its centre.
+    beyond = np.subtract(effect.interval, effect.estimate) ** 2 - (critical * effect.std_error) ** 2
+    beyond = np.sqrt(beyond.clip(min=0)) / schema.effect_unit
+    offset = (x - study.design.mean(study.x))[:, None]
+    tilt = np.abs(offset).clip(min=1e-300) * np.where(offset > 0, beyond, beyond[::-1])
+    margins = np.hypot(critical * error[:, None], tilt)
+    if not straight:
+        margins[(x < study.x.min() - 1e-9) | (x > study.x.max() + 1e-9)] = np.inf
+    band = np.column_stack([estimate, estimate - margins[:, 0], estimate + margins[:, 1]])
+    band = band * schema.outcome.scale + schema.outcome.center
+    return pd.DataFrame(band, index=pd.Index(values), columns=_BOUNDED)
+
+
+def central_grid(study: Study) -> list[Level]:
+    """Both arms of a binary treatment, or the central 98% of a continuous one."""
+    treatment = study.schema.treatment
+    if treatment.kind == "binary":
+        return list(treatment.levels)
+    x = treatment.decode(study.x[:, None])
+    low, high = np.quantile(x, [0.01, 0.99])
+    # Round ends, since saved fits keep the grid and a quantile can be somebody's value.
+    step = 10 ** np.floor(np.log10((high - low or x.std()) / 20))
+    return np.linspace(np.ceil(low / step) * step, np.floor(high / step) * step, 100).tolist()
+
+
+def sensitivity_table(findings: Findings, direct: ArrayLike | None) -> pd.DataFrame:
+    """The answer less each direct effect over the instrument's first-stage slope."""
+    effect, spread = findings.effect, findings.spread
+    if effect.estimate is None or effect.std_error is None or spread is None:
+        raise effect.missing()
+    if direct is None:
+        reach = (abs(effect.estimate) + 2 * effect.std_error) * spread
+        direct = np.linspace(-reach, reach, 21)
+    index = pd.Index(np.atleast_1d(direct), dtype=float, name="direct_effect")
+    shifted = np.subtract([effect.estimate, *effect.interval], index.to_numpy()[:, None] / spread)
+    return pd.DataFrame(shifted, index=index, columns=_BOUNDED)

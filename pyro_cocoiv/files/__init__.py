@@ -1,0 +1,1 @@
+"""Files that the library writes: whole or not at all, and with no pickled code."""

@@ -1,0 +1,147 @@
+"""The result of :meth:`CoCoIV.fit`."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from pyro_cocoiv.answer import Answer
+from pyro_cocoiv.criticism import checks, export, scores
+from pyro_cocoiv.criticism.observed import Observed
+from pyro_cocoiv.data.schema import Table, as_frame
+from pyro_cocoiv.effects.analysis import Analysis
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.estimators.diagnostics import Moments
+from pyro_cocoiv.files.writing import FilePath
+from pyro_cocoiv.guide import Guide
+from pyro_cocoiv.methods import METHODS, Served
+from pyro_cocoiv.model import Model
+from pyro_cocoiv.reporting import page
+from pyro_cocoiv.storage import fits
+from pyro_cocoiv.training.crossfit import Networks
+
+# The most numbers that one ArviZ group holds unless the user asks for more: 100 MB.
+_ARVIZ_VALUES = 12_500_000
+
+
+class Fit(Answer):
+    """An :class:`Answer` with the trained networks behind it."""
+
+    def __init__(self, analysis: Analysis, networks: Networks) -> None:
+        super().__init__(analysis)
+        self.networks = networks
+
+    @property
+    def learned_strength(self) -> float:
+        """The effective first-stage F of the instruments that come from Z."""
+        return Moments(self.analysis.learned_problem()).first_stage_f
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The loss per row by (fold, epoch): one column for each site, and their sum, ``loss``."""
+        return self.networks.history.copy()
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        """The trained model of each fold."""
+        return tuple(pair.model for pair in self.networks.pairs)
+
+    @property
+    def guides(self) -> tuple[Guide, ...]:
+        """The trained guide of each fold."""
+        return tuple(pair.guide for pair in self.networks.pairs)
+
+    def instruments(self, frame: Table, draws: int | None = None) -> pd.DataFrame:
+        """Instruments for any IV library, on the frame's index. Columns are matched by name.
+
+        The controls are already partialled out, and rows from the fit get their out-of-fold
+        values. The paper's method gives the posterior mean of z, or ``draws`` draws of it with
+        (draw, coordinate) columns.
+        """
+        _require_count("draws", 1 if draws is None else draws)
+        if self.effect().estimate is None:
+            raise self.effect().missing()
+        method = METHODS[self.networks.spec.settings.method]
+        return method.instruments(self._served, as_frame(frame), draws)
+
+    def save(self, path: FilePath, *, rows: bool = False) -> None:
+        """Write the fit to one file for :func:`load`. It holds no rows unless ``rows`` is set."""
+        fits.save(path, self._saved(rows))
+
+    def to_arviz(
+        self, frame: Table | None = None, *, draws: int = 200, max_rows: int | None = None
+    ) -> Any:
+        """Posterior and predictive draws for ArviZ, for the fit's rows or those of ``frame``.
+
+        Each row is served by the network of its ``fold``, and latent coordinates differ between
+        folds. Past ``max_rows`` the rows are a seeded random sample; the default keeps each
+        group under 100 MB.
+        """
+        spec = self.networks.spec
+        _require_count("draws", draws)
+        width = max(len(spec.schema.covariates) + 2, spec.z_dim + spec.c_dim)
+        limit = max(1, _ARVIZ_VALUES // (draws * width)) if max_rows is None else max_rows
+        return export.to_arviz(self._observed(frame, limit), draws)
+
+    def check(
+        self,
+        frame: Table | None = None,
+        *,
+        statistics: Mapping[str, checks.Statistic] | None = None,
+        reconstruct: bool = False,
+        draws: int = 200,
+        max_rows: int = 5000,
+    ) -> pd.DataFrame:
+        """Statistics of each column beside their 95% predictive range and two-sided p-value.
+
+        Replicated tables come from the trained priors, so they never see the rows that they are
+        compared with. With ``reconstruct`` the latents come from the guide instead.
+        ``statistics`` maps names to functions of one column.
+        """
+        _require_count("draws", draws)
+        observed = self._observed(frame, max_rows)
+        return checks.predictive_check(observed, draws, statistics, reconstruct)
+
+    def score(
+        self, frame: Table | None = None, *, draws: int = 200, max_rows: int = 1000
+    ) -> pd.Series:
+        """Per row: the ELBO, the importance-weighted log likelihood of d and each factor's loss.
+
+        ``pareto_k`` is the median over rows. The default method scores each of its own rows with
+        the network that never saw it; the paper's needs a ``frame`` of new rows for that.
+        """
+        _require_count("draws", draws, least=25)
+        return scores.held_out_scores(self._observed(frame, max_rows), draws)
+
+    def influence(self, frame: Table | None = None, *, max_rows: int = 2000) -> pd.Series:
+        """How much Z moves with each covariate: the mean of |∂z/∂d| over rows and coordinates."""
+        return scores.influence(self._observed(frame, max_rows))
+
+    @cached_property
+    def _served(self) -> Served:
+        method = METHODS[self.networks.spec.settings.method]
+        exporter = method.exporter(self.analysis, self.networks)
+        return Served(self.study, self.networks, exporter, self.analysis)
+
+    def _saved(self, rows: bool) -> fits.Saved:
+        return fits.Saved.of(self.findings, self.analysis, self._served, rows)
+
+    def _page(self) -> str:
+        networks = self.networks
+        estimator = (
+            f"CoCoIV(\n    seed={networks.seed},\n    device={networks.trained_on!r},\n"
+            f"    model={type(self.models[0]).__name__},\n"
+            f"    guide={type(self.guides[0]).__name__},\n"
+            f"    settings={networks.spec.settings!r},\n)"
+        )
+        return page.whole(self.findings, f"{estimator}.fit", {}, networks.history)
+
+    def _observed(self, frame: Table | None, max_rows: int) -> Observed:
+        _require_count("max_rows", max_rows)
+        return Observed.of(self.analysis.study, self.networks, frame, max_rows)
+
+
+def _require_count(name: str, value: int, least: int = 1) -> None:
+    if not isinstance(value, int) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")

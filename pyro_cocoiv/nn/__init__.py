@@ -1,0 +1,1 @@
+"""What models and guides are made of: recipes, shapes, layers, heads and likelihoods."""

@@ -1,0 +1,40 @@
+"""What a model and a guide have in common as Pyro programs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyro
+from pyro import poutine
+from torch import Tensor, nn
+
+from pyro_cocoiv.nn.spec import Spec
+
+
+class Program(nn.Module):
+    """A module that tells Pyro about its parameters whenever it is called.
+
+    Parameters stay ordinary ``nn.Parameter`` objects, so a fit owns its weights and Pyro's
+    global store is only a view of them.
+    """
+
+    prefix: str
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    @classmethod
+    def qualified_name(cls) -> str:
+        """The name under which saved files record this class."""
+        return f"{cls.__module__}.{cls.__qualname__}"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        pyro.module(self.prefix, self)
+        return self.forward(*args, **kwargs)
+
+    @contextmanager
+    def rows(self, d: Tensor, total: int | None) -> Iterator[None]:
+        """The plate over a minibatch ``d``, weighted to stand for ``total`` rows."""
+        with pyro.plate("rows", len(d), dim=-1), poutine.scale(scale=(total or len(d)) / len(d)):
+            yield

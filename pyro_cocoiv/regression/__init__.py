@@ -1,0 +1,1 @@
+"""Least squares under weights, clusters and fixed effects."""

@@ -1,0 +1,81 @@
+"""Regression on many columns of many rows, without ever copying the whole matrix."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import Array, whitener
+
+ChunkReader = Callable[[slice], Array]
+
+
+class Span:
+    """Standardised columns, passed through :meth:`SamplingDesign.within` a chunk at a time.
+
+    ``read`` gives the raw columns for a slice of rows.
+
+    Attributes
+    ----------
+    scale
+        Each raw column's standard deviation, or infinity for a constant.
+    gram
+        The mean products of the standardised columns.
+    weights
+        Takes the standardised columns to an orthonormal basis.
+    """
+
+    def __init__(self, design: SamplingDesign, read: ChunkReader) -> None:
+        self.design, self._read, self._slices = design, read, design.chunks()
+        self._whole: Array | None = None
+        # Measuring from the first row keeps the sums of squares accurate in any units.
+        origin = read(slice(0, 1))[0]
+        sums = np.zeros((3, len(origin)))
+        for rows in self._slices:
+            shifted = read(rows) - origin
+            sums += [shifted.sum(0), (shifted**2).sum(0), design.root[rows] ** 2 @ shifted]
+        variance = sums[1] / design.rows - (sums[0] / design.rows) ** 2
+        self.scale = np.where(variance > 0, np.sqrt(variance.clip(min=0)), np.inf)
+        self.center = origin + sums[2] / np.sum(design.root**2)
+        if len(self._slices) == 1:
+            self._whole = design.within((read(self._slices[0]) - self.center) / self.scale)
+        self.gram: Array = np.sum([chunk.T @ chunk for _, chunk in self.chunks()], 0) / design.rows
+        self.weights = whitener(self.gram)
+
+    @classmethod
+    def of(cls, design: SamplingDesign, matrix: Array) -> "Span":
+        """The span of a matrix that is already in memory."""
+        return cls(design, matrix.__getitem__)
+
+    @property
+    def rank(self) -> int:
+        """The number of independent columns."""
+        return self.weights.shape[1]
+
+    def chunks(self) -> Iterator[tuple[slice, Array]]:
+        """The rows of each chunk, and its columns."""
+        for rows in self._slices:
+            if self._whole is not None:
+                yield rows, self._whole
+            else:
+                factors = self.design.root[rows, None]
+                yield rows, (self._read(rows) - self.center) / self.scale * factors
+
+    def combine(self, coefficients: Array) -> Array:
+        """The columns times ``coefficients``, for every row."""
+        result = np.empty((self.design.rows, *coefficients.shape[1:]))
+        for rows, chunk in self.chunks():
+            result[rows] = chunk @ coefficients
+        return result
+
+    def slopes(self, values: Array) -> Array:
+        """The least-squares coefficients of ``values``, which have been through ``within``."""
+        products = np.sum([chunk.T @ values[rows] for rows, chunk in self.chunks()], axis=0)
+        return self.weights @ (self.weights.T @ products) / self.design.rows
+
+    def remove_from(self, values: Array) -> Array:
+        """Subtract what these columns explain from ``values``, in place."""
+        slopes = self.slopes(values)
+        for rows, chunk in self.chunks():
+            values[rows] -= chunk @ slopes
+        return values

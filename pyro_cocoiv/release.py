@@ -1,0 +1,3 @@
+"""The version of this package, which saved fits record."""
+
+RELEASE = "0.3.0"

@@ -1,1 +1,0 @@
-"""What a fit knows, and how it is shown."""

@@ -1,0 +1,57 @@
+"""Decide which columns are instruments and whether the response bends. Each needs the other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.estimators.curvature import Curvature, fit_curvature, instruments_confirm
+from pyro_cocoiv.roles.blocks import find_dependence
+from pyro_cocoiv.roles.posterior import RolePosterior, infer_roles
+from pyro_cocoiv.roles.regressors import Regressors
+from pyro_cocoiv.roles.selection import SCREENING_ROWS, evaluate, select_terms
+from pyro_cocoiv.roles.terms import Term
+
+
+@dataclass(frozen=True)
+class Identification:
+    """The terms, the role posterior, the leading split (empty if there is none) and the bend."""
+
+    terms: tuple[Term, ...]
+    roles: RolePosterior
+    split: frozenset[int]
+    curvature: Curvature | None
+
+
+def identify(study: Study) -> Identification:
+    """Take the response as curved if the data show a bend and the instruments confirm it."""
+    probe = study.thinned(SCREENING_ROWS)
+    dependence = find_dependence(probe)
+    terms = select_terms(study, dependence)
+    curvature = fit_bend(probe, terms)
+    if curvature is not None and probe is not study:
+        curvature = fit_bend(study, terms)
+    if curvature is not None:
+        # A bend makes terms look needed that are not, so choose them again without it.
+        straight_terms = select_terms(replace(study, y=curvature.straightened), dependence)
+        curvature = fit_bend(study, straight_terms)
+    if curvature is not None:
+        roles = infer_roles(replace(study, y=curvature.straightened), dependence, straight_terms)
+        split = _leading_split(study, roles)
+        regressors = Regressors.of(study, straight_terms, split)
+        if split and instruments_confirm(curvature, regressors.problem(study)):
+            return Identification(tuple(straight_terms), roles, split, curvature)
+    roles = infer_roles(study, dependence, terms)
+    return Identification(tuple(terms), roles, _leading_split(study, roles), None)
+
+
+def fit_bend(study: Study, terms: Sequence[Term]) -> Curvature | None:
+    """The response's bend given these terms, or None if a line does as well."""
+    return fit_curvature(study.x, study.y, evaluate(terms, study.d), study.design)
+
+
+def _leading_split(study: Study, roles: RolePosterior) -> frozenset[int]:
+    if study.instruments:
+        return study.instruments
+    if roles.no_instrument > 0.5 or not roles.explanations:
+        return frozenset()
+    return roles.explanations[0].instruments

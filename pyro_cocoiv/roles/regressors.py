@@ -1,0 +1,81 @@
+"""The fixed instruments and the controls that go with one split of the columns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.estimators.problem import Problem
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import Array, Indices
+from pyro_cocoiv.roles.selection import evaluate
+from pyro_cocoiv.roles.terms import Term
+
+_FEW_TERMS = 3
+_INDEX_FOLDS = 20
+_ROWS_PER_CONTROL = 5
+
+
+@dataclass(frozen=True)
+class Regressors:
+    """A term that reads any instrument is an instrument. Everything else is a control."""
+
+    instruments: tuple[Term, ...]
+    controls: tuple[Term, ...]
+    linear_controls: Indices
+
+    @classmethod
+    def of(cls, study: Study, terms: Sequence[Term], split: frozenset[int]) -> "Regressors":
+        """Sort the terms by role. A wide block of controls enters whole, if the rows allow."""
+        instruments = tuple(term for term in terms if term.columns & split)
+        controls = tuple(term for term in terms if not term.columns & split)
+        features = study.schema.features(set(range(len(study.schema.covariates))) - split)
+        if len(features) * _ROWS_PER_CONTROL > study.rows:
+            return cls(instruments, controls, features[:0])
+        return cls(instruments, tuple(term for term in controls if not term.linear), features)
+
+    def instrument_values(self, d: Array) -> Array:
+        """The fixed instruments for these rows."""
+        return evaluate(self.instruments, d)
+
+    def control_values(self, d: Array) -> Array:
+        """The controls for these rows."""
+        return np.hstack([d[:, self.linear_controls], evaluate(self.controls, d)])
+
+    def problem(self, study: Study) -> Problem:
+        """The estimation problem with the fixed terms alone."""
+        instruments, controls = (
+            by_chunks(values, study.d) for values in (self.instrument_values, self.control_values)
+        )
+        return Problem(study.y, study.x, instruments, controls, study.design)
+
+
+def by_chunks(function: Callable[[Array], Array], d: Array) -> Array:
+    """``function(d)``, for a function of each row, with no temporary of its full size."""
+    result = np.empty((len(d), function(d[:1]).shape[1]))
+    for rows in SamplingDesign(len(d)).chunks():
+        result[rows] = function(d[rows])
+    return result
+
+
+def pooled(problem: Problem, seed: int) -> tuple[Array, Array]:
+    """The fixed instruments as a few columns, and the weights that do this for new rows.
+
+    2SLS on many terms leans towards OLS, because each row helps to predict its own treatment. So
+    more than a few are pooled into one index, fitted without the row's fold.
+    """
+    terms, design, x = problem.instruments, problem.design, problem.x
+    if terms.shape[1] <= _FEW_TERMS:
+        return terms, np.eye(terms.shape[1])
+    z, fold = problem.z, design.folds(_INDEX_FOLDS, seed)
+    # The slight ridge covers a rare category that lies wholly in one fold.
+    gram, moment = np.eye(z.shape[1]) * (design.rows + 1), z.T @ x
+    index = np.empty(design.rows)
+    for own in (fold == number for number in range(_INDEX_FOLDS)):
+        part = z[own]
+        index[own] = part @ np.linalg.solve(gram - part.T @ part, moment - part.T @ x[own])
+    weights = problem.z_weights @ moment / design.rows
+    # Put back what the controls explain, so that old and new rows are on the same footing.
+    index = terms @ weights + (index - problem.moved) / design.root
+    return index[:, None], weights[:, None]

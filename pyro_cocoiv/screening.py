@@ -1,0 +1,54 @@
+"""An answer without training: prepare, identify, estimate. It imports no torch."""
+
+from collections.abc import Hashable
+
+from pyro_cocoiv.answer import Answer
+from pyro_cocoiv.data.schema import Table
+from pyro_cocoiv.data.study import Names, prepare
+from pyro_cocoiv.effects.analysis import Checked
+from pyro_cocoiv.estimators.learned import Learned
+from pyro_cocoiv.reporting import page
+from pyro_cocoiv.roles.identification import identify
+from pyro_cocoiv.settings import require_seed
+
+
+class Screening(Answer):
+    """The result of :func:`screen`."""
+
+    _noun = "Screening"
+
+    def _page(self) -> str:
+        return page.whole(self.findings, "screen", {"seed": self.analysis.seed})
+
+
+def screen(
+    frame: Table,
+    treatment: Hashable,
+    outcome: Hashable,
+    *,
+    covariates: Names = None,
+    instruments: Names = None,
+    controls: Names = None,
+    cluster: Hashable | None = None,
+    weights: Hashable | None = None,
+    absorb: Names = None,
+    seed: int = 0,
+) -> Screening:
+    """The roles, the verdict and the estimate from fixed terms, with no networks.
+
+    The arguments are those of :meth:`CoCoIV.fit`, and the effect is the one that a fit with the
+    same ``seed`` gives under ``using="terms"``.
+    """
+    seed = require_seed(seed)
+    study = prepare(
+        frame,
+        treatment,
+        outcome,
+        covariates,
+        instruments=instruments,
+        controls=controls,
+        cluster=cluster,
+        weights=weights,
+        absorb=absorb,
+    )
+    return Screening(Checked(study, identify(study), Learned.nothing(study.rows), seed))

@@ -1,0 +1,235 @@
+"""Format 3, key by key.
+
+The keys are the format, and the classes are not. After renaming a field, point its key at the new
+name with ``.at``. Adding, removing or reinterpreting a key needs a new version and a migration.
+"""
+
+from types import SimpleNamespace
+
+import pandas as pd
+
+from pyro_cocoiv.data.columns import Column
+from pyro_cocoiv.data.grouping import Grouping
+from pyro_cocoiv.data.question import Question
+from pyro_cocoiv.data.schema import Schema
+from pyro_cocoiv.effects.effect import Effect, Rival
+from pyro_cocoiv.effects.findings import Findings
+from pyro_cocoiv.effects.instruments import Projection
+from pyro_cocoiv.estimators.curvature import Curvature
+from pyro_cocoiv.estimators.diagnostics import ChiSquaredTest
+from pyro_cocoiv.estimators.learned import Learned
+from pyro_cocoiv.estimators.splines import Spline
+from pyro_cocoiv.methods import Exporter
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.roles.identification import Identification
+from pyro_cocoiv.roles.posterior import Explanation, RolePosterior
+from pyro_cocoiv.roles.regressors import Regressors
+from pyro_cocoiv.roles.terms import Linear, Polynomial, Product, Term
+from pyro_cocoiv.settings import Settings
+from pyro_cocoiv.storage.codecs import (
+    FLAG,
+    LABEL,
+    NUMBER,
+    SMALL_ARRAY,
+    TEXT,
+    WHOLE,
+    Codec,
+    array,
+    index,
+    many,
+    one_of,
+    optional,
+    record,
+    table,
+    variant,
+)
+
+VERSION = 3
+
+_MAX_KNOTS = 100
+_MAX_REFERENCES = 4097
+_MAX_LATENTS = 1000
+_POSITIONS = many(WHOLE, frozenset)
+_INTERVAL = many(NUMBER)
+_BOUNDED = table(estimate=NUMBER, lower=NUMBER, upper=NUMBER)
+
+_COLUMN = record(
+    Column,
+    name=LABEL,
+    kind=one_of("continuous", "binary", "categorical"),
+    levels=many(LABEL),
+    center=NUMBER,
+    scale=NUMBER,
+    has_gaps=FLAG,
+)
+QUESTION = record(
+    Question,
+    columns=record(Schema, covariates=many(_COLUMN), treatment=_COLUMN, outcome=_COLUMN).at(
+        "schema"
+    ),
+    design=record(Grouping, cluster=LABEL, weights=LABEL, absorb=many(LABEL)).at("grouping"),
+    instruments=_POSITIONS,
+    controls=_POSITIONS,
+    covariates=many(LABEL),
+    unused=Codec(dict, dict),
+)
+
+_EFFECT = record(
+    Effect,
+    verdict=one_of("identified", "ambiguous", "no_instrument", "unchecked"),
+    reason=TEXT,
+    estimate=optional(NUMBER),
+    interval=_INTERVAL,
+    confidence_set=many(_INTERVAL),
+    instruments=many(LABEL),
+    std_error=optional(NUMBER),
+    conditional_interval=optional(_INTERVAL),
+    rivals=many(
+        record(
+            Rival,
+            columns=many(LABEL),
+            probability=optional(NUMBER),
+            estimate=NUMBER,
+            interval=_INTERVAL,
+        )
+    ),
+    first_stage_f=optional(NUMBER),
+    weak=FLAG,
+    overidentification=optional(
+        record(ChiSquaredTest, statistic=NUMBER, dof=WHOLE, p_value=NUMBER)
+    ),
+    breakdown=optional(NUMBER),
+    probability=optional(NUMBER),
+)
+
+
+def findings(question: Question) -> Codec:
+    """The findings as they were reported."""
+    return record(
+        lambda roles, **rest: Findings(question, roles=roles.set_axis(question.labels), **rest),
+        release=TEXT,
+        rows=WHOLE,
+        units=WHOLE,
+        rows_dropped=WHOLE,
+        effect=_EFFECT,
+        roles=table(instrument_probability=NUMBER, role=TEXT, declared=FLAG),
+        comparisons=_BOUNDED,
+        curved=FLAG,
+        response=optional(_BOUNDED),
+        spread=optional(NUMBER),
+    )
+
+
+_LINEAR = record(Linear, features=SMALL_ARRAY, center=SMALL_ARRAY, weights=SMALL_ARRAY)
+_POLYNOMIAL = record(Polynomial, feature=WHOLE, values=SMALL_ARRAY, ranks=SMALL_ARRAY, degree=WHOLE)
+_SIMPLE = {"linear": (Linear, _LINEAR), "polynomial": (Polynomial, _POLYNOMIAL)}
+_PRODUCT = record(Product, first=variant(**_SIMPLE), second=variant(**_SIMPLE))
+_TRANSFORM = variant(**_SIMPLE, product=(Product, _PRODUCT))
+_TERMS = many(record(Term, columns=_POSITIONS, transform=_TRANSFORM, linear=FLAG))
+
+_POSTERIOR = record(
+    RolePosterior,
+    instrument_probability=SMALL_ARRAY,
+    explanations=many(
+        record(
+            Explanation,
+            instruments=_POSITIONS,
+            probability=NUMBER,
+            estimate=NUMBER,
+            interval=_INTERVAL,
+            pooled_interval=_INTERVAL,
+            sources=WHOLE,
+        )
+    ),
+    no_instrument=NUMBER,
+    interval=_INTERVAL,
+    relevant=FLAG,
+)
+
+
+def identification(rows: int) -> Codec:
+    """The roles. The bend holds values for each row, so it is saved only with them."""
+    by_knot = array(rows, range(_MAX_KNOTS))
+    bend = {
+        "spline": record(Spline, knots=SMALL_ARRAY, growth=optional(SMALL_ARRAY)),
+        "coefficients": SMALL_ARRAY,
+        "influence": by_knot,
+        "straightened": array(rows),
+        "exposure": by_knot,
+    }
+    curvature = record(Curvature, **bend, runner_up=optional(record(Curvature, **bend)))
+    return record(
+        Identification,
+        terms=_TERMS,
+        posterior=_POSTERIOR.at("roles"),
+        split=_POSITIONS,
+        bend=optional(curvature).at("curvature"),
+    )
+
+
+SETTINGS = record(
+    Settings,
+    method=TEXT,
+    z_dim=optional(WHOLE),
+    c_dim=optional(WHOLE),
+    hidden=optional(WHOLE),
+    components=WHOLE,
+    prediction_weight=NUMBER,
+    information_weight=NUMBER,
+    information_form=TEXT,
+    standardize=FLAG,
+    folds=WHOLE,
+    epochs=WHOLE,
+    pretrain_epochs=WHOLE,
+    patience=WHOLE,
+    epoch_steps=optional(WHOLE),
+    batch_size=WHOLE,
+    learning_rate=NUMBER,
+    weight_decay=NUMBER,
+    draws=WHOLE,
+    joint_head_depth=WHOLE,
+)
+FEATURES = many(WHOLE)
+HISTORY = table()
+
+
+def exporter(width: int) -> Codec:
+    """What gives new rows their instruments."""
+    regressors = record(
+        Regressors, instruments=_TERMS, controls=_TERMS, linear_controls=SMALL_ARRAY
+    )
+    projection = record(
+        Projection,
+        regressors=regressors,
+        pooling=SMALL_ARRAY,
+        slopes=SMALL_ARRAY,
+        intercept=SMALL_ARRAY,
+        uses_networks=FLAG,
+    )
+    references = many(array(range(_MAX_REFERENCES), width))
+    return record(Exporter, projection=projection, references=references)
+
+
+def rows(count: int, question: Question) -> Codec:
+    """Everything that has a value for each row."""
+    design = record(
+        lambda **parts: SamplingDesign(count, **parts),
+        clusters=optional(array(count)),
+        weights=optional(array(count)),
+        absorbed=optional(array(count, len(question.grouping.absorb))),
+    )
+    columns = record(
+        lambda columns, values: pd.DataFrame(values, columns=columns),
+        names=many(TEXT, list).at("columns"),
+        values=array(count, range(_MAX_LATENTS)),
+    )
+    return record(
+        SimpleNamespace,
+        covariates=array(count, question.schema.width).at("d"),
+        treatment=array(count).at("x"),
+        outcome=array(count).at("y"),
+        labels=index(count).at("index"),
+        design=design,
+        fold=array(count),
+        learned=record(Learned, instruments=columns, controls=columns),
+    )

@@ -1,0 +1,86 @@
+"""Save trained networks, and rebuild them. Classes are recorded by name only."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pyro_cocoiv.data.schema import Schema
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.files import archive
+from pyro_cocoiv.guide import Guide
+from pyro_cocoiv.model import Model
+from pyro_cocoiv.nn.program import Program
+from pyro_cocoiv.nn.spec import Spec
+from pyro_cocoiv.settings import require_seed
+from pyro_cocoiv.storage import keys
+from pyro_cocoiv.training.crossfit import Networks
+from pyro_cocoiv.training.ensemble import Pair
+from pyro_cocoiv.training.isolation import isolated, resolve_device
+
+Chosen = TypeVar("Chosen", bound=Program)
+
+
+def dump(networks: Networks) -> dict[str, Any]:
+    """The networks without their folds. The library's own model and guide are named by None."""
+    spec, first = networks.spec, networks.pairs[0]
+    return {
+        "settings": keys.SETTINGS.dump(spec.settings),
+        "z_features": keys.FEATURES.dump(spec.z_features),
+        "c_features": keys.FEATURES.dump(spec.c_features),
+        "seed": networks.seed,
+        "device": networks.trained_on,
+        "model": None if type(first.model) is Model else first.model.qualified_name(),
+        "guide": None if type(first.guide) is Guide else first.guide.qualified_name(),
+        "weights": [pair.state_dict() for pair in networks.pairs],
+        "history": keys.HISTORY.dump(networks.history),
+    }
+
+
+def load(
+    saved: dict[str, Any],
+    schema: Schema,
+    model: type[Model] | None,
+    guide: type[Guide] | None,
+    device: str,
+) -> Networks:
+    """Rebuild the networks on ``device``. Weights are read only if they fit them."""
+    model, guide = _choose(Model, saved["model"], model), _choose(Guide, saved["guide"], guide)
+    features = (keys.FEATURES.load(saved[key]) for key in ("z_features", "c_features"))
+    spec = Spec(schema, keys.SETTINGS.load(saved["settings"]), *features)
+    seed, resolved = require_seed(saved["seed"]), resolve_device(device)
+    with isolated(seed, resolved):
+        pairs = [Pair(model(spec), guide(spec)) for _ in range(spec.recipe.folds(spec.settings))]
+    for pair, weights in zip(pairs, saved["weights"], strict=True):
+        wanted, found = (
+            {name: tuple(value.shape) for name, value in own.items()}
+            for own in (pair.state_dict(), weights)
+        )
+        if wanted != found:
+            name = min(name for name, _ in wanted.items() ^ found.items())
+            raise InputError(
+                f"The saved weights {name!r} do not fit {model.__name__} and {guide.__name__}. "
+                "The classes have changed since the fit was saved, or the file is damaged."
+            )
+        pair.to(resolved).eval().load_state_dict(archive.as_tensors(weights))
+    history = keys.HISTORY.load(saved["history"])
+    return Networks(spec, pairs, np.empty(0, np.intp), history, seed, saved["device"])
+
+
+def _choose(base: type[Chosen], name: str | None, given: type[Chosen] | None) -> type[Chosen]:
+    """The class that the file names. Importing it on the file's word would run code."""
+    argument, name = base.__name__.lower(), name or base.qualified_name()
+    if given is not None:
+        if given.__name__ != name.rpartition(".")[2]:
+            raise InputError(f"The fit was made with the {argument} {name}, not {given.__name__}.")
+        return given
+    matches = [cls for cls in _family(base) if cls.qualified_name() == name]
+    if not matches:
+        raise InputError(f"The fit needs the class {name}. Import it, or pass it as {argument}=.")
+    return matches[-1]
+
+
+def _family(base: type[Chosen]) -> Iterator[type[Chosen]]:
+    yield base
+    for subclass in base.__subclasses__():
+        yield from _family(subclass)
