@@ -6,7 +6,7 @@ The bound is 2SLS with the simulator's own first-stage signal, against the fixed
 from collections.abc import Sequence
 from dataclasses import replace
 
-from experiments.benchmark import FIRST_SEED
+from experiments.designs import FIRST_SEED
 from experiments.runner import Record, argument_parser, run_grid, write_table
 from pyro_cocoiv import datasets
 from pyro_cocoiv.data.study import prepare

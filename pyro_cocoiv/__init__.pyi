@@ -12,6 +12,7 @@ from .nn.layers import GaussianNetwork as GaussianNetwork
 from .nn.layers import Network as Network
 from .nn.mixture import GaussianMixture as GaussianMixture
 from .nn.spec import Spec as Spec
+from .priors import Priors as Priors
 from .screening import Screening as Screening
 from .screening import screen as screen
 from .settings import Settings as Settings

@@ -63,7 +63,9 @@ class Answer(ABC):
         """By covariate: ``instrument_probability``, ``role`` and whether it was ``declared``.
 
         The role is ``instrument``, ``control`` or ``unused``. The paper's method leaves the
-        probability NaN and the role ``unchecked``.
+        probability NaN and the role ``unchecked``. ``rank`` is 1 for the likeliest instrument.
+        ``first_stage_f`` and ``implied_effect`` take the column as the only instrument, and
+        ``predictability`` is the share of its variance that the other columns explain.
         """
         return self.findings.roles.copy()
 

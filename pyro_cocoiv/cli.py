@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ _NAMES = {
 _LISTS = {
     "covariates": "the columns to consider (default: all the others)",
     "instruments": "columns known to be instruments",
+    "candidates": "columns of which the largest group that agrees is valid",
     "controls": "columns known not to be instruments",
     "absorb": "columns of group labels whose fixed effects are removed",
 }
@@ -69,18 +71,37 @@ def _parser() -> argparse.ArgumentParser:
         table.add_argument(f"--{name}", nargs="+", action="extend", metavar="A", help=meaning)
     for name, meaning in _NAMES.items():
         table.add_argument(f"--{name}", metavar="A", help=meaning)
+    for flag, metavar, meaning in (
+        ("--prior", "NAME=V", "a field of Priors, such as no_instrument=0.2"),
+        ("--instrument-prior", "A=P", "a column's probability of being an instrument"),
+    ):
+        table.add_argument(
+            flag, nargs="+", action="extend", type=_pair, default=[], metavar=metavar, help=meaning
+        )
     table.add_argument("--sheet", metavar="NAME", help="the sheet of an Excel workbook")
     table.add_argument("--encoding", default="utf-8", metavar="E", help="default: utf-8")
     table.set_defaults(question=_from_file)
 
     parser = argparse.ArgumentParser(prog="cocoiv", description=pyro_cocoiv.__doc__)
     add = parser.add_subparsers(required=True, metavar="COMMAND").add_parser
-    demo = add("demo", parents=[output, training], help="analyse the 401(k) data")
+    demo = add(
+        "demo",
+        parents=[output, training],
+        help="screen the 401(k) data, and then declare its instrument",
+    )
     demo.set_defaults(question=_demo)
     screen = add("screen", parents=[table, output], help="roles and an effect, with no training")
     screen.set_defaults(run=_screen, save=None, save_rows=False, checkpoint=None)
     add("estimate", parents=[table, output, training], help="estimate an effect from a table")
     return parser
+
+
+def _pair(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    try:
+        return name, float(value if name else "")
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name, '=' and a number") from None
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
@@ -99,25 +120,36 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
 def _demo(arguments: argparse.Namespace) -> dict[str, Any]:
     from pyro_cocoiv.datasets import load_401k
 
-    print(
-        "Does a 401(k) plan (p401k) crowd out IRA saving (pira)? No roles are declared.\n",
-        file=sys.stderr,
+    question = {"frame": load_401k(), "treatment": "p401k", "outcome": "pira"}
+    # With --json, standard output holds the last step's object alone.
+    tell = partial(print, end="\n\n", file=sys.stderr if arguments.json else sys.stdout, flush=True)
+    tell("Does a 401(k) plan (p401k) crowd out IRA saving (pira)?")
+    tell("STEP 1. Screen the table with nothing declared, and read the candidates.")
+    tell(_screen(arguments, question).summary())
+    tell(
+        "STEP 2. Employers decide who is eligible (e401k), which is the usual case for taking it\n"
+        "as an instrument. That knowledge is not in the table, so declare it, and fit."
     )
-    return {"frame": load_401k(), "treatment": "p401k", "outcome": "pira"}
+    return {**question, "instruments": ["e401k"]}
 
 
 def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
     single = {key: vars(arguments)[key] for key in ("treatment", "outcome", *_NAMES)}
     lists = {key: vars(arguments)[key] for key in _LISTS}
     named = [*single.values(), *(name for names in lists.values() for name in names or ())]
+    beliefs, chances = dict(arguments.prior), dict(arguments.instrument_prior)
+    known = list(vars(pyro_cocoiv.Priors()))[1:]
+    for name in beliefs.keys() - known:
+        raise InputError(f"There is no prior {name!r}. They are {', '.join(known)}.")
+    priors = pyro_cocoiv.Priors(instrument=chances, **beliefs)
     frame = pyro_cocoiv.read_table(
         arguments.file,
-        header=list(filter(None, named)),
+        header=list(filter(None, [*named, *chances])),
         categorical=arguments.categorical or (),
         sheet=arguments.sheet,
         encoding=arguments.encoding,
     )
-    return {"frame": frame, **single, **lists}
+    return {"frame": frame, **single, **lists, "priors": priors}
 
 
 def _screen(arguments: argparse.Namespace, question: dict[str, Any]) -> "Answer":

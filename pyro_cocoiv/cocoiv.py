@@ -14,6 +14,7 @@ from pyro_cocoiv.fit import Fit
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.methods import METHODS
 from pyro_cocoiv.model import Model
+from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.settings import PAPER, Settings, require_seed
 from pyro_cocoiv.training.crossfit import Run, learn
 from pyro_cocoiv.training.isolation import resolve_device
@@ -87,6 +88,8 @@ class CoCoIV:
         covariates: Names = None,
         instruments: Names = None,
         controls: Names = None,
+        candidates: Names = None,
+        priors: Priors | None = None,
         cluster: Hashable | None = None,
         weights: Hashable | None = None,
         absorb: Names = None,
@@ -106,6 +109,11 @@ class CoCoIV:
             Columns known to be instruments. The estimate then rests on these alone.
         controls
             Columns known not to be instruments.
+        candidates
+            Columns of which the largest group that agrees on an effect is valid. The others
+            among the covariates are then controls.
+        priors
+            Beliefs about the roles, such as ``Priors(instrument={"a": 0.9})``.
         cluster
             A column of group labels, when rows in a group are not independent.
         weights
@@ -130,6 +138,8 @@ class CoCoIV:
             covariates=covariates,
             instruments=instruments,
             controls=controls,
+            candidates=candidates,
+            priors=priors,
             cluster=cluster,
             weights=weights,
             absorb=absorb,

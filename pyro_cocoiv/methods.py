@@ -95,8 +95,10 @@ def _cross_fitted_instruments(fit: Served, frame: pd.DataFrame, draws: int | Non
 
 
 def _refuse_declared(study: Study) -> None:
-    if study.instruments:
-        raise InputError("The paper's method takes no declared instruments; CoCoIV() does.")
+    if study.instruments or study.candidates or study.priors.changes:
+        raise InputError(
+            "The paper's method takes no declared instruments, candidates or priors; CoCoIV() does."
+        )
 
 
 def _posterior_mean(networks: Networks, d: Array) -> Learned:

@@ -7,6 +7,7 @@ from pyro_cocoiv.data.schema import Table
 from pyro_cocoiv.data.study import Names, prepare
 from pyro_cocoiv.effects.analysis import Checked
 from pyro_cocoiv.estimators.learned import Learned
+from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.reporting import page
 from pyro_cocoiv.roles.identification import identify
 from pyro_cocoiv.settings import require_seed
@@ -29,6 +30,8 @@ def screen(
     covariates: Names = None,
     instruments: Names = None,
     controls: Names = None,
+    candidates: Names = None,
+    priors: Priors | None = None,
     cluster: Hashable | None = None,
     weights: Hashable | None = None,
     absorb: Names = None,
@@ -47,6 +50,8 @@ def screen(
         covariates,
         instruments=instruments,
         controls=controls,
+        candidates=candidates,
+        priors=priors,
         cluster=cluster,
         weights=weights,
         absorb=absorb,

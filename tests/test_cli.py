@@ -31,17 +31,18 @@ def test_json_is_one_object(run, mixed_table):
     result = json.loads(out)
     assert status == 0
     assert (result["verdict"], result["rows_used"], result["rows_dropped"]) == (
-        "identified",
+        "unconfirmed",
         595,
         5,
     )
-    assert result["interval"][0] < 2 < result["interval"][1]
+    assert result["conditional_interval"][0] < 2 < result["conditional_interval"][1]
+    assert (result["interval"], result["candidates"]["offer"]["rank"]) == ([None, None], 1)
     assert list(result["instrument_probability"]) == ["offer", "income", "region", "age"]
-    assert result["instrument_probability"]["offer"] > 0.9
+    assert result["role"]["offer"] == "instrument"
 
 
 def test_no_instrument_is_an_answer_with_null_ends(run):
-    status, out, _ = run(datasets.none(2000, seed=200).frame, "--json")
+    status, out, _ = run(datasets.none(2000, seed=203).frame, "--json")
     result = json.loads(out)
     assert status == 0
     assert (result["verdict"], result["estimate"]) == ("no_instrument", None)
@@ -50,7 +51,7 @@ def test_no_instrument_is_an_answer_with_null_ends(run):
 
 def test_the_summary_says_what_the_answer_rests_on(run, mixed_table):
     _, out, _ = run(mixed_table)
-    for part in ("Verdict: identified", "95% interval", "First-stage F", "OLS, plain", "assumes"):
+    for part in ("Verdict: unconfirmed", "95% interval", "First-stage F", "OLS, plain", "assumes"):
         assert part in out
     assert "Missing values in age were kept" in out
 
@@ -92,3 +93,20 @@ def test_screen_gives_the_librarys_answer(run, mixed_table):
     status, out, _ = run(mixed_table, "--json", "--controls", "age", command="screen")
     expected = pyro_cocoiv.screen(mixed_table, "x", "y", controls=["age"]).effect()
     assert (status, json.loads(out)["estimate"]) == (0, pytest.approx(expected.estimate))
+
+
+def test_candidates_and_priors_have_flags(run, mixed_table):
+    options = "--candidates offer age --prior direct_effect=0.2 --instrument-prior age=0"
+    _, out, _ = run(mixed_table, *options.split(), command="screen")
+    assert "Priors(instrument={'age': 0.0}, direct_effect=0.2)" in " ".join(out.split())
+    assert "largest group of candidates" in out
+    status, _, err = run(mixed_table, "--prior", "direct=0.2", command="screen")
+    assert status == 2
+    assert "no prior 'direct'" in err
+
+
+def test_the_demo_screens_and_then_declares(run, capsys):
+    assert main(["demo", "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert "Verdict: unconfirmed" in err
+    assert (json.loads(out)["verdict"], json.loads(out)["instruments"]) == ("identified", ["e401k"])

@@ -53,7 +53,7 @@ def test_binary_treatment(quick, binary_outcome):
     mean = 0.35 + 0.2 * x + 0.1 * other + 0.35 * u
     y = rng.random(4000) < mean if binary_outcome else mean + 0.1 * rng.normal(size=4000)
     fit = quick().fit(pd.DataFrame({"x": x, "y": y, "offer": offer, "other": other}), "x", "y")
-    low, high = fit.effect().interval
+    low, high = fit.effect().conditional_interval
     assert fit.effect().instruments == ("offer",)
     assert low < 0.2 < high < fit.comparisons["estimate"]["OLS, plain"]
     assert fit.response([0, 1])["estimate"].diff().iloc[1] == pytest.approx(fit.effect().estimate)
@@ -69,9 +69,12 @@ def test_units_column_order_and_row_labels_do_not_matter(quick, mixed_table):
     fit = quick().fit(changed, "x", "y")
     assert fit.effect().estimate == pytest.approx(expected.effect().estimate * 1e8, rel=1e-4)
     np.testing.assert_allclose(
-        fit.effect().interval, np.multiply(expected.effect().interval, 1e8), 1e-4
+        fit.effect().conditional_interval,
+        np.multiply(expected.effect().conditional_interval, 1e8),
+        1e-4,
     )
-    pd.testing.assert_frame_equal(fit.roles.sort_index(), expected.roles.sort_index(), atol=1e-6)
+    roles = fit.roles.assign(implied_effect=lambda own: own["implied_effect"] / 1e8)
+    pd.testing.assert_frame_equal(roles.sort_index(), expected.roles.sort_index(), atol=1e-6)
     pd.testing.assert_frame_equal(changed, original)
 
 
@@ -79,7 +82,7 @@ def test_every_column_may_be_an_instrument(quick):
     truth = datasets.proxies(1000, seed=202)
     effect = quick().fit(truth.frame, "x", "y", covariates=truth.instruments).effect()
     assert set(effect.instruments) == set(truth.instruments)
-    assert effect.interval[0] < 3 < effect.interval[1]
+    assert effect.conditional_interval[0] < 3 < effect.conditional_interval[1]
 
 
 class TestPaper:
@@ -132,7 +135,7 @@ def test_columns_that_overlap_in_part(quick, mixed_table):
     table = mixed_table.assign(town=town, height=height)
     effect = quick().fit(table, "x", "y").effect()
     assert effect.instruments == ("offer",)
-    assert effect.interval[0] < 2 < effect.interval[1]
+    assert effect.conditional_interval[0] < 2 < effect.conditional_interval[1]
 
 
 def test_scikit_learn_can_clone_it():

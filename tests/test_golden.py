@@ -32,7 +32,7 @@ def fitted(case):
         "default": (default, strong.frame, {}),
         "binary": (default, datasets.strong(1500, seed=301, treatment="binary").frame, {}),
         "rivals": (default, datasets.one_vs_proxies(1000, seed=240).frame, {}),
-        "none": (default, datasets.none(1000, seed=200).frame, {}),
+        "none": (default, datasets.none(2000, seed=203).frame, {}),
         "declared": (default, strong.frame, declared),
         "weak": (default, datasets.load_card().rename(columns={"educ": "x", "lwage": "y"}),
                  {"instruments": ["nearc4"]}),
@@ -48,6 +48,7 @@ def fitted(case):
 def answer(fit):
     found = fit.to_dict()
     numbers = [found["estimate"], found["std_error"], *found["interval"]]
+    numbers += found["conditional_interval"] or []
     if found["estimate"] is not None:
         numbers += [fit.effect(name).estimate for name in ("gmm", "kernel_iv")]
         numbers += list(fit.response([0, 1]).to_numpy().ravel())

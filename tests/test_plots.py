@@ -38,7 +38,7 @@ def test_history_latents_and_response(strong_fit):
 
 
 def test_the_effect_plot_shows_rivals_and_ols(quick):
-    fit = quick().fit(datasets.one_vs_proxies(1000, seed=240).frame, "x", "y")
+    fit = quick().fit(datasets.rivals(1000, seed=240).frame, "x", "y")
     ax = drawn(plots.effect, fit)
     dots = [line.get_xdata()[0] for line in ax.lines if line.get_marker() == "o"]
     assert dots[:2] == [fit.effect().estimate, fit.effect().rivals[0].estimate]

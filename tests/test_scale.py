@@ -22,7 +22,7 @@ def test_small_chunks_give_the_same_answer(quick, strong, monkeypatch, design):
     np.testing.assert_allclose(
         *(fit.roles["instrument_probability"] for fit in (whole, chunked)), atol=1e-8
     )
-    for name in ("interval", "first_stage_f"):
+    for name in ("conditional_interval", "first_stage_f"):
         assert getattr(chunked.effect(), name) == pytest.approx(getattr(expected[0], name))
     np.testing.assert_allclose(chunked.instruments(frame), expected[1], atol=1e-8)
     np.testing.assert_allclose(chunked.comparisons, expected[2])

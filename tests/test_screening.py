@@ -14,7 +14,7 @@ def test_it_gives_a_fits_roles_and_its_estimate_from_fixed_terms(quick, mixed_ta
     pd.testing.assert_frame_equal(screening.roles, fit.roles)
     found, expected = screening.effect(), fit.effect(using="terms")
     assert (found.verdict, found.instruments) == (expected.verdict, expected.instruments)
-    assert found.interval == pytest.approx(expected.interval, rel=1e-9)
+    assert found.conditional_interval == pytest.approx(expected.conditional_interval, rel=1e-9)
     assert f"{found.estimate:.4g}" in screening.summary()
     assert plots.effect(screening).get_xlabel() == "effect of x on y"
     with pytest.raises(InputError, match="trains no networks"):

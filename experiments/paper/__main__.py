@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,10 +11,13 @@ import pandas as pd
 
 from experiments.paper import figures, fresh, plan, tables
 from experiments.paper.cases import COVARIATES, Sources
+from experiments.paper.methods import DEFAULT
 from experiments.paper.replication import INFORMATION_PAIRS, replicate, replicate_default
 from experiments.runner import RESULTS, argument_parser, run_grid, write_table
 from pyro_cocoiv import InputError
 from pyro_cocoiv.estimators import NAMES
+
+Writer = Callable[[pd.DataFrame, Path, str], None]
 
 _MEASURES = {
     "table_9": INFORMATION_PAIRS,
@@ -43,18 +46,22 @@ def main(argv: Sequence[str] | None = None) -> None:
         _check_data(sources, cells)
     except InputError as error:
         parser.error(str(error))
+    write: Writer = tables.update_default if options.default_only else write_table
     if jobs := plan.replications(cells, sources, counts):
         shared = {"sources": sources, "quick": options.quick}
+        jobs = [] if options.default_only else jobs
         single = grid(partial(replicate, **shared), jobs, runs / "replications")
         jobs = plan.default_batches(cells, sources, counts)
         batches = grid(partial(replicate_default, **shared), jobs, runs / "default_replications")
         finished = pd.concat([single, *map(pd.DataFrame, batches.get("runs", []))])
         for name, own in parts.items():
-            _write(name, finished, own, results)
+            if not (options.default_only and name in _FIGURES):
+                _write(name, finished, own, results, write)
     if "fresh" in options.only:
         work = partial(fresh.score_draw, rows=sources.rows, quick=options.quick)
-        finished = grid(work, plan.fresh_draws(counts), runs / "fresh")
-        write_table(fresh.fresh_table(finished), results, "fresh")
+        jobs = plan.fresh_draws(counts, [DEFAULT] if options.default_only else fresh.ROWS)
+        finished = grid(work, jobs, runs / "fresh")
+        write(fresh.fresh_table(finished), results, "fresh")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -65,10 +72,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--police", type=Path, help="main_data_all.dta, for the right half of Table 3")
     add("--only", nargs="+", choices=parts, default=parts, metavar="PART", help=", ".join(parts))
     add("--quick", action="store_true", help="one seed and a moment's training, as a smoke test")
+    add("--default-only", action="store_true", help="rerun the default, and keep the other cells")
     add("--seeds", type=_count, help="repeats of a CoCoIV cell, and fresh draws (default: 20)")
-    add(
-        "--slow", type=_count, help="repeats for MNIST, the neural rivals and Figure 3 (default: 5)"
-    )
+    add("--slow", type=_count, help="repeats for the slow cells and the default (5)")
     return parser
 
 
@@ -87,14 +93,16 @@ def _check_data(sources: Sources, cells: Sequence[plan.Cell]) -> None:
             sources.load(data)
 
 
-def _write(name: str, runs: pd.DataFrame, cells: Sequence[plan.Cell], folder: Path) -> None:
+def _write(
+    name: str, runs: pd.DataFrame, cells: Sequence[plan.Cell], folder: Path, write: Writer
+) -> None:
     measures = _MEASURES.get(name, NAMES)
     if name in _FIGURES:
         table = tables.summarized(runs, cells, measures)
         write_table(table, folder, name)
         _FIGURES[name](table, folder / f"{name}.png")
     elif runs["data"].isin(dict(cells)).any():
-        write_table(tables.side_by_side(runs, cells, measures), folder, name)
+        write(tables.side_by_side(runs, cells, measures), folder, name)
 
 
 if __name__ == "__main__":

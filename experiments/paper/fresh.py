@@ -23,7 +23,8 @@ _FIRST_SEED = 3000
 def score_draw(setting: str, method: str, draw: int, *, rows: int, quick: bool) -> Record:
     """Each estimator's error in the average derivative, and whether its interval covers it.
 
-    "No instrument" counts as an infinite error and an infinite interval.
+    The interval is the one given the method's instruments, as every rival's is. "No instrument"
+    counts as an infinite error and an infinite interval.
     """
     design: dict[str, Any] = dict(zip(("treatment", "response"), setting.split("_"), strict=True))
     truth = datasets.paper(rows, seed=_FIRST_SEED + draw, **design)
@@ -31,7 +32,7 @@ def score_draw(setting: str, method: str, draw: int, *, rows: int, quick: bool) 
     for estimator in NAMES:
         effect = answer(estimator)
         error = np.inf if effect.estimate is None else abs(effect.estimate - truth.effect)
-        low, high = effect.interval
+        low, high = getattr(effect, "conditional_interval", None) or effect.interval
         record[estimator] = error, low <= truth.effect <= high, high - low
     return record
 

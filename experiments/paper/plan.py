@@ -1,5 +1,6 @@
 """Which methods each table and figure runs on which data, and how many times."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -50,7 +51,7 @@ PARTS: dict[str, list[Cell]] = {
 
 @dataclass(frozen=True)
 class Counts:
-    """Repeats: ``slow`` is for MNIST, the neural rivals and each β but the published one."""
+    """Repeats: ``slow`` is for MNIST, the neural rivals, the default and each β but 5."""
 
     seeds: int = 20
     slow: int = 5
@@ -60,7 +61,8 @@ class Counts:
         if method in _DETERMINISTIC:
             return 1
         swept = method in SWEEP and method != PAPER
-        return self.slow if swept or method in NEURAL or data.endswith("mnist") else self.seeds
+        slow = swept or method in (*NEURAL, DEFAULT) or data.endswith("mnist")
+        return self.slow if slow else self.seeds
 
 
 def replications(cells: list[Cell], sources: Sources, counts: Counts) -> list[Record]:
@@ -82,11 +84,11 @@ def default_batches(cells: list[Cell], sources: Sources, counts: Counts) -> list
     ]
 
 
-def fresh_draws(counts: Counts) -> list[Record]:
+def fresh_draws(counts: Counts, rows: Sequence[str] = fresh.ROWS) -> list[Record]:
     """The jobs of the study on fresh draws."""
     return [
         {"setting": setting, "method": method, "draw": draw}
-        for setting, method in product(fresh.SETTINGS, fresh.ROWS)
+        for setting, method in product(fresh.SETTINGS, rows)
         if applies(method, setting.split("_")[0])
         for draw in range(counts.slow if method in NEURAL else counts.seeds)
     ]

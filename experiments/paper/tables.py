@@ -7,6 +7,7 @@ import pandas as pd
 
 from experiments.paper.methods import DEFAULT
 from experiments.paper.plan import Cell
+from experiments.runner import write_table
 
 _PUBLISHED = Path(__file__).with_name("published.csv")
 _KEYS = ["data", "method", "measure"]
@@ -42,6 +43,17 @@ def side_by_side(
     table["default_verdict"] = table["data"].map(by_data["verdict"].agg(_tally))
     table["origin"] = table["data"].map(by_data["origin"].first()).fillna("not run")
     return table.set_index(_KEYS)
+
+
+def update_default(table: pd.DataFrame, folder: Path, name: str) -> None:
+    """Put the default method's columns, or its rows, into the table that is already there."""
+    old = pd.read_csv(folder / f"{name}.csv", index_col=list(table.index.names))
+    own = table.filter(regex="^default")
+    if own.columns.empty:
+        old.loc[table.index] = table
+    else:
+        old[own.columns] = own
+    write_table(old, folder, name)
 
 
 def _tally(verdicts: pd.Series) -> str:

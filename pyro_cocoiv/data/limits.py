@@ -11,6 +11,7 @@ MAX_ROWS = 5_000_000
 MAX_FEATURES = 5_000
 MAX_CELLS = 200_000_000
 MAX_LEVELS = 500
+MAX_CORRELATED_CANDIDATES = 100
 
 
 def refuse_size(rows: int, features: int) -> None:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from pyro_cocoiv.data.grouping import Grouping
 from pyro_cocoiv.data.schema import Schema
+from pyro_cocoiv.priors import Priors
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Question:
 
     Attributes
     ----------
-    instruments, controls
+    instruments, controls, candidates
         Positions in ``schema.covariates`` of the columns whose role the user declared.
     covariates
         Every covariate's name in the user's order, those in ``unused`` included.
@@ -27,8 +28,23 @@ class Question:
     grouping: Grouping
     instruments: frozenset[int]
     controls: frozenset[int]
+    candidates: frozenset[int]
+    priors: Priors
     covariates: tuple[Hashable, ...]
     unused: Mapping[Hashable, str]
+
+    @property
+    def held_fixed(self) -> frozenset[int]:
+        """The columns that cannot be instruments: declared controls, or all but the candidates."""
+        if self.candidates:
+            return frozenset(range(len(self.schema.covariates))) - self.candidates
+        return self.controls
+
+    @property
+    def believed(self) -> dict[int, float]:
+        """The probabilities that ``priors`` gives to single columns, by position."""
+        named = self.priors.instrument
+        return {j: named[name] for j, name in enumerate(self.schema.names) if name in named}
 
     @property
     def labels(self) -> pd.Index:

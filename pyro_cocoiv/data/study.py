@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
+from pandas.api import types
 
 from pyro_cocoiv.data.columns import Column, tidy_values
 from pyro_cocoiv.data.covariates import describe_covariates, informative
@@ -13,6 +14,7 @@ from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.redundancy import refuse_determined
 from pyro_cocoiv.data.schema import Table, as_frame, require_columns
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, unusual_rows
 
@@ -60,6 +62,8 @@ def prepare(
     *,
     instruments: Names = None,
     controls: Names = None,
+    candidates: Names = None,
+    priors: Priors | None = None,
     cluster: Hashable | None = None,
     weights: Hashable | None = None,
     absorb: Names = None,
@@ -67,17 +71,26 @@ def prepare(
 ) -> Study:
     """Check and encode a table. The arguments are those of :meth:`CoCoIV.fit`."""
     frame, instruments, controls = as_frame(table), _names(instruments), _names(controls)
+    candidates, priors = _names(candidates), Priors() if priors is None else priors
     _names([treatment, outcome, cluster, weights])  # Refuses an array passed in place of a name.
     grouping = Grouping(cluster, weights, tuple(_names(absorb)))
     reserved = [treatment, outcome, *grouping.names]
     if covariates is None:
         covariates = [name for name in frame.columns if name not in reserved]
-    names = _names([*_names(covariates), *instruments, *controls])
+    names = _names([*_names(covariates), *instruments, *candidates, *controls])
     refuse_size(len(frame), len(names))
     require_columns(frame, [*reserved, *names])
     parts = {"the treatment": [treatment], "the outcome": [outcome], "a covariate": names}
     _refuse_overlap({**parts, "part of the study design": grouping.names})
-    _refuse_overlap({"an instrument": instruments, "a control": controls})
+    _refuse_overlap(
+        {"an instrument": instruments, "a candidate": candidates, "a control": controls}
+    )
+    if instruments and candidates:
+        raise InputError(
+            "Give instruments= or candidates=, not both. To favour some of the candidates, use "
+            "priors=Priors(instrument={name: probability})."
+        )
+    _check_priors(priors, frame, set(candidates or names) - {*instruments, *controls})
 
     rows = _usable_rows(frame[[*reserved, *names]], treatment, outcome, grouping)
     design = grouping.design(rows)
@@ -87,17 +100,19 @@ def prepare(
             f"{MIN_CLUSTERS}."
         )
     targets = _target("treatment", rows[treatment]), _target("outcome", rows[outcome])
-    columns, unused = describe_covariates(rows, names, declared=[*instruments, *controls])
+    columns, unused = describe_covariates(rows, names, [*instruments, *candidates, *controls])
     if not standardize:
         targets = targets[0].in_own_units(), targets[1].in_own_units()
         columns = [column.in_own_units() for column in columns]
     x, y = (column.encode(rows[column.name])[:, 0] for column in targets)
     _refuse_rare("treatment", treatment, x[:, None])
     _refuse_rare("outcome", outcome, y[:, None])
-    schema, d, redundant = informative(columns, targets, rows, x, design, [controls, instruments])
+    preferred = [controls, instruments or candidates]
+    schema, d, redundant = informative(columns, targets, rows, x, design, preferred)
     unused |= redundant
-    if instruments and all(name in unused for name in instruments):
-        raise InputError(f"The instrument {instruments[0]!r} is {unused[instruments[0]]}.")
+    for role, given in {"instrument": instruments, "candidate": candidates}.items():
+        if given and all(name in unused for name in given):
+            raise InputError(f"The {role} {given[0]!r} is {unused[given[0]]}.")
     refuse_determined(schema, d, x, y, design)
     for name in (name for name in instruments if name not in unused):
         _refuse_rare("instrument", name, d[:, schema.features([schema.names.index(name)])])
@@ -111,6 +126,8 @@ def prepare(
         design=design,
         instruments=frozenset(j for j, name in enumerate(schema.names) if name in instruments),
         controls=frozenset(j for j, name in enumerate(schema.names) if name in controls),
+        candidates=frozenset(j for j, name in enumerate(schema.names) if name in candidates),
+        priors=priors,
         covariates=tuple(names),
         unused=unused,
         rows_dropped=len(frame) - len(rows),
@@ -133,12 +150,29 @@ def prepare_again(question: Question, table: Table) -> Study:
 def _names(names: Names) -> list[Hashable]:
     if names is None:
         return []
+    # A Series of numbers under labels of its own is a mapping too.
+    weighted = isinstance(names, pd.Series) and not types.is_integer_dtype(names.index)
+    if isinstance(names, Mapping) or (weighted and types.is_float_dtype(names)):
+        raise InputError(
+            "Give a list of columns, not a mapping. To say how likely each is to be an instrument, "
+            "use priors=Priors(instrument={name: probability})."
+        )
     try:
         return [names] if isinstance(names, str | int) else list(dict.fromkeys(names))
     except TypeError as error:
         raise InputError(
             "Give columns by their names in the table, not by their values."
         ) from error
+
+
+def _check_priors(priors: Priors, frame: pd.DataFrame, open_columns: set[Hashable]) -> None:
+    if not isinstance(priors, Priors):
+        raise InputError(f"priors must be a Priors, not {type(priors).__name__}.")
+    require_columns(frame, priors.instrument)
+    for name in (name for name in priors.instrument if name not in open_columns):
+        raise InputError(
+            f"Priors gives {name!r} a probability, but it is not a covariate whose role is open."
+        )
 
 
 def _refuse_overlap(parts: Mapping[str, Sequence[Hashable]]) -> None:

@@ -33,6 +33,8 @@ class Simulation:
         Whether the response is 3x or exp(x/2).
     signal
         What the instruments add to each row's treatment index. Only :func:`paper` records it.
+    candidates
+        The columns that the design offers as possible instruments, if it names any.
     """
 
     frame: pd.DataFrame
@@ -40,6 +42,7 @@ class Simulation:
     effect: float
     shape: Shape
     signal: Array | None = None
+    candidates: tuple[str, ...] = ()
 
     @property
     def controls(self) -> tuple[str, ...]:

@@ -3,6 +3,8 @@
 The effect is 3 throughout, and ``u`` is the hidden confounder.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import toeplitz
 
@@ -13,7 +15,16 @@ from pyro_cocoiv.datasets.simulation import (
     assemble,
     gaussian_process,
 )
+from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import Array
+
+_GUO_DIRECT = {
+    1: (0, 0, 0, 0, 0, 0, 0.1, 0.1, -0.5, -1),
+    2: (0, 0, 0, 0, 0.1, 0.1, -1 / 3, -2 / 3, -1, -4 / 3),
+    3: (0, 0, 0, 0, 0.1, 0.1, -1 / 6, -1 / 3, -1 / 2, -2 / 3),
+    4: (0, 0, 0.1, -0.8, -0.4, 0.6),
+    5: (0, 0, 0.1, -0.8, -0.4, 0.2),
+}
 
 
 def strong(rows: int = 5000, *, seed: int = 0, treatment: Treatment = "continuous") -> Simulation:
@@ -67,7 +78,29 @@ def ciiv(rows: int = 2000, *, seed: int = 0, direct: float = 0.4) -> Simulation:
     v, noise = rng.normal(size=(2, rows))
     baseline = d[:, :12] @ np.repeat([direct, direct / 2], 6)
     baseline += 0.25 * v + np.sqrt(1 - 0.25**2) * noise
-    return assemble(rng, d[:, 12:], d[:, :12], 0.4 * d.sum(axis=1) + v, baseline)
+    truth = assemble(rng, d[:, 12:], d[:, :12], 0.4 * d.sum(axis=1) + v, baseline)
+    return replace(truth, candidates=tuple(truth.frame.columns[2:]))
+
+
+def guo(rows: int = 500, *, seed: int = 0, setting: int = 1) -> Simulation:
+    """Settings 1 to 5 of Guo (2023): correlated candidates, some with violations hard to detect.
+
+    Ten controls are correlated with them.
+    """
+    if setting not in _GUO_DIRECT:
+        raise InputError(f"setting must be from 1 to 5, not {setting!r}.")
+    rng, direct = np.random.default_rng([seed, setting]), np.array(_GUO_DIRECT[setting])
+    count, ramp = len(direct), np.linspace(0.1, 1, 10)
+    d = rng.multivariate_normal(
+        np.zeros(count + 10), toeplitz(0.5 ** np.arange(count + 10)), rows, method="cholesky"
+    )
+    v, noise = rng.normal(size=(2, rows))
+    x = d @ np.append(np.full(count, 0.5), ramp + 1) + v
+    baseline = d @ np.append(direct, ramp + 0.5) + 0.8 * v + 0.6 * noise
+    names = [*(f"z{j + 1}" for j in range(count)), *(f"w{j + 1}" for j in range(10))]
+    valid = np.sum(direct == 0)
+    truth = assemble(rng, d[:, :valid], d[:, valid:], x, baseline, labels=names)
+    return replace(truth, candidates=tuple(names[:count]))
 
 
 def snps(

@@ -129,12 +129,12 @@ class Checked(Analysis):
         return self.instruments.problem("z")
 
     def response(self, using: Using) -> Response:
-        return self._assessment(using).response
+        return self.assessment(using).response
 
     def judge(self, estimator: str, using: Using) -> Effect:
         if not self.found.split:
             return verdict.no_instrument(self.found.roles)
-        return self._assessment(using).effect(self.estimate(estimator, using))
+        return self.assessment(using).effect(self.estimate(estimator, using))
 
     def afresh(self) -> "Checked":
         found = identify(self.study)
@@ -151,7 +151,8 @@ class Checked(Analysis):
         regressors = Regressors.of(self.study, self.found.terms, self.found.split)
         return Instruments(self.study, regressors, self.learned, self.seed)
 
-    def _assessment(self, using: Using) -> verdict.Assessment:
+    def assessment(self, using: Using) -> verdict.Assessment:
+        """The evidence about the leading split, with these instruments."""
         if using not in self._assessments:
             self._assessments[using] = verdict.Assessment(self.found, self.instruments, using)
         return self._assessments[using]

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from math import isfinite
 from typing import Literal
 
 import pandas as pd
@@ -10,7 +11,12 @@ from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.diagnostics import ChiSquaredTest
 from pyro_cocoiv.estimators.intervals import Interval
 
-Verdict = Literal["identified", "ambiguous", "no_instrument", "unchecked"]
+Verdict = Literal["identified", "unconfirmed", "ambiguous", "no_instrument", "unchecked"]
+
+
+def workable(interval: Interval, conditional: Interval | None) -> Interval:
+    """The interval that a sensitivity analysis moves: the headline one, if that is bounded."""
+    return interval if conditional is None or all(map(isfinite, interval)) else conditional
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,8 @@ class Effect:
         Hansen's J test that the instruments' terms agree. None if there is only one.
     breakdown
         The smallest direct effect of the instruments on the outcome, per standard deviation of
-        their combined index, that would bring zero into the interval.
+        their combined index, that would bring zero into the interval, or into the conditional one
+        where that alone is bounded.
     probability
         The posterior mass of the splits that agree on this effect. None if roles were not inferred.
     """

@@ -8,27 +8,43 @@ from numpy.typing import ArrayLike
 
 from pyro_cocoiv.data.columns import Level
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.effects.effect import Effect
+from pyro_cocoiv.effects.effect import Effect, workable
 from pyro_cocoiv.effects.findings import Findings
 from pyro_cocoiv.estimators.linear import least_squares, two_stage_least_squares
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.estimators.response import Curve
 from pyro_cocoiv.roles.identification import Identification
+from pyro_cocoiv.roles.profile import profile
 
 _BOUNDED = ["estimate", "lower", "upper"]
 
 
 def roles_table(study: Study, found: Identification | None) -> pd.DataFrame:
-    """Each covariate's probability of being an instrument, and how it was used."""
+    """Each covariate's probability of being an instrument, how it was used, and its profile."""
     table = pd.DataFrame(index=pd.RangeIndex(len(study.schema.covariates)))
     table["instrument_probability"] = found.roles.instrument_probability if found else np.nan
     table["role"] = "control" if found else "unchecked"
     table.loc[sorted(found.split if found else ()), "role"] = "instrument"
     table.loc[sorted(study.controls), "role"] = "control"
     table["declared"] = table.index.isin(study.instruments | study.controls)
+    table = table.join(profile(study))
+    keys = table.assign(
+        open=~table.index.isin(study.held_fixed),
+        given=table.index.isin(study.instruments),
+        # Probabilities come from draws, so closer ones than this are ranked by strength.
+        rounded=table["instrument_probability"].round(2),
+    )
+    order = keys.sort_values(["open", "given", "rounded", "first_stage_f"], ascending=False).index
+    table.insert(3, "rank", order.argsort() + 1)
     rows = dict(zip(study.schema.names, table.to_dict("records"), strict=True))
-    unused = {"instrument_probability": 0.0, "role": "unused", "declared": False}
-    return pd.DataFrame([rows.get(name, unused) for name in study.covariates], index=study.labels)
+    for rank, name in enumerate(sorted(study.unused, key=str), len(rows) + 1):
+        rows[name] = {
+            "instrument_probability": 0.0,
+            "role": "unused",
+            "declared": False,
+            "rank": rank,
+        }
+    return pd.DataFrame([rows[name] for name in study.covariates], study.labels, table.columns)
 
 
 def comparisons_table(study: Study, split: frozenset[int]) -> pd.DataFrame:
@@ -89,5 +105,6 @@ def sensitivity_table(findings: Findings, direct: ArrayLike | None) -> pd.DataFr
         reach = (abs(effect.estimate) + 2 * effect.std_error) * spread
         direct = np.linspace(-reach, reach, 21)
     index = pd.Index(np.atleast_1d(direct), dtype=float, name="direct_effect")
-    shifted = np.subtract([effect.estimate, *effect.interval], index.to_numpy()[:, None] / spread)
+    answer = effect.estimate, *workable(effect.interval, effect.conditional_interval)
+    shifted = np.subtract(answer, index.to_numpy()[:, None] / spread)
     return pd.DataFrame(shifted, index=index, columns=_BOUNDED)

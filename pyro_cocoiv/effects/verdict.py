@@ -1,40 +1,32 @@
 """Put the estimate, the role posterior and the diagnostics together into one honest answer."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from math import hypot, inf, isfinite, sqrt
+from math import inf, isfinite
 
 import numpy as np
 
 from pyro_cocoiv.data.schema import Schema, listed
-from pyro_cocoiv.effects.effect import Effect, Rival
+from pyro_cocoiv.effects.effect import Effect, Rival, Verdict, workable
 from pyro_cocoiv.effects.instruments import Instruments, Using
 from pyro_cocoiv.estimators.diagnostics import Moments
-from pyro_cocoiv.estimators.intervals import Interval, hull, merged, scaled
+from pyro_cocoiv.estimators.intervals import MISS_RATE, Interval, hull, merged, scaled
 from pyro_cocoiv.estimators.linear import two_stage_least_squares
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.estimators.response import Response, straighten
 from pyro_cocoiv.roles.identification import Identification
-from pyro_cocoiv.roles.posterior import IDENTIFIED, Explanation, RolePosterior
+from pyro_cocoiv.roles.reading import Explanation, Reading
 
 _CONTRADICTED = 0.001
-_SPANNED = 0.02
 _MAX_DRIFT = 3.0
 _MAX_TERM_RIVALS = 6
 _STRONG_TERM = 10
 _EVERYTHING = (-inf, inf)
 
 
-def no_instrument(roles: RolePosterior) -> Effect:
+def no_instrument(roles: Reading) -> Effect:
     """The answer when no split is believable."""
-    reason = (
-        "Every column that moves the treatment also seems to reach the outcome another way, or "
-        "is too closely tied to the other columns to pass for an instrument."
-        if roles.relevant
-        else "No column that could be an instrument moves the treatment by more than chance."
-    )
-    return Effect("no_instrument", reason, None, _EVERYTHING, (_EVERYTHING,))
+    return Effect("no_instrument", roles.reason, None, _EVERYTHING, (_EVERYTHING,))
 
 
 def unchecked(problem: Problem, estimate: Estimate, schema: Schema) -> Effect:
@@ -73,7 +65,7 @@ class Assessment:
         self.overidentification = self.moments.overidentification()
 
     @cached_property
-    def _bend(self) -> float:
+    def bend(self) -> float:
         """What the bend adds to a slope to make it an average derivative."""
         return self.response.average_derivative().value - self.response.slope.value
 
@@ -85,45 +77,45 @@ class Assessment:
 
     def effect(self, estimate: Estimate) -> Effect:
         """The verdict on an estimate from these instruments."""
-        conditional = self._conditional_set(estimate)
-        doubts, rivals = self._failed_tests(hull(conditional))
-        spans = [rival.interval for rival in rivals]
-        pieces, probability = conditional, None
-        if not self.study.instruments:
-            roles = self.found.roles
-            leading, *others = roles.explanations
-            pieces = _widened(conditional, estimate.value, leading)
-            probability = leading.probability
-            rivals += [self._rival(other) for other in others]
-            if leading.probability < IDENTIFIED:
-                doubts.insert(0, _undecided(roles))
-                spans += [self._shifted(roles.interval)]
-                spans += [r.interval for r in rivals if (r.probability or 0) >= _SPANNED]
-        if spans:
-            pieces = (hull([*pieces, *spans]),)
+        roles, declared = self.found.roles, bool(self.study.instruments)
+        verdict: Verdict = "identified" if declared else roles.verdict
+        reason = self._declared() if declared else roles.reason
+        pieces = conditional = self._conditional_set(estimate)
+        doubts, rivals = self._failed_tests(hull(conditional), verdict)
+        if rivals:
+            pieces = (hull([*pieces, *(rival.interval for rival in rivals)]),)
+        if not declared:
+            low, high = hull([*pieces, self._shifted(roles.interval)])
+            whole = verdict == "ambiguous" or not any(map(isfinite, roles.interval))
+            ends = [(low, high)] if whole else [(low, pieces[0][1]), (pieces[-1][0], high)]
+            pieces = merged([*pieces, *ends])
+            rivals += map(self._rival, roles.explanations[1:])
         if not all(map(isfinite, hull(conditional))):
             doubts.append("The instruments are too weak to bound the effect.")
+        if doubts:
+            verdict, reason = "ambiguous", " ".join([reason] * (verdict != "identified") + doubts)
 
         schema, unit = self.study.schema, self.study.schema.effect_unit
-        interval = scaled(hull(pieces), unit)
+        interval, given = scaled(hull(pieces), unit), scaled(hull(conditional), unit)
+        spread = instrument_spread(self.problem, schema)
         return Effect(
-            verdict="ambiguous" if doubts else "identified",
-            reason=" ".join(doubts) or self._support(),
+            verdict=verdict,
+            reason=reason,
             estimate=estimate.value * unit,
             interval=interval,
             confidence_set=tuple(scaled(piece, unit) for piece in pieces),
             instruments=self.study.names(self.found.split),
             std_error=estimate.std_error * unit,
-            conditional_interval=scaled(hull(conditional), unit),
+            conditional_interval=given,
             rivals=tuple(
                 replace(r, estimate=r.estimate * unit, interval=scaled(r.interval, unit))
                 for r in rivals
             ),
             first_stage_f=self.instruments.strength,
             weak=self.instruments.weak,
-            probability=probability,
+            probability=None if declared else roles.explanations[0].probability,
             overidentification=self.overidentification,
-            breakdown=_breakdown(interval, instrument_spread(self.problem, schema)),
+            breakdown=_breakdown(workable(interval, given), spread),
         )
 
     def _conditional_set(self, estimate: Estimate) -> tuple[Interval, ...]:
@@ -133,11 +125,12 @@ class Assessment:
         # With several terms the set shrinks when they disagree, which is not precision.
         return merged([*pieces, estimate.interval] if self.moments.count > 1 else pieces)
 
-    def _failed_tests(self, interval: Interval) -> tuple[list[str], list[Rival]]:
+    def _failed_tests(self, interval: Interval, verdict: Verdict) -> tuple[list[str], list[Rival]]:
         """The tests that contradict the split: each in a sentence, and the effects at stake."""
         doubts, rivals = [], []
         test = self.overidentification
-        if test is not None and test.p_value < _CONTRADICTED:
+        # An unconfirmed reading has already paid for terms that disagree, and claims nothing.
+        if verdict != "unconfirmed" and test is not None and test.p_value < _CONTRADICTED:
             doubts.append(
                 "The data contradict the instruments: their terms give different effects."
             )
@@ -149,7 +142,7 @@ class Assessment:
         for free in self.found.roles.explanations[:1] if self.study.instruments else ():
             rival = self._rival(free)
             apart = rival.interval[0] > interval[1] or rival.interval[1] < interval[0]
-            agreed = free.probability >= IDENTIFIED and free.sources > 1
+            agreed = self.found.roles.verdict == "identified"
             if agreed and apart and not self.study.instruments <= free.instruments:
                 doubts.append(
                     f"The data contradict the declared instruments: {listed(rival.columns)} "
@@ -172,57 +165,26 @@ class Assessment:
         del rivals[_MAX_TERM_RIVALS // 2 : -_MAX_TERM_RIVALS // 2]
         return rivals
 
-    def _support(self) -> str:
-        names = listed(self.study.names(self.found.split))
-        if self.study.instruments:
-            test = self.overidentification
-            if test is None:
-                return (
-                    f"You declared {names}, and with one term there is nothing to test it against."
-                )
-            if test.p_value < 0.05:
-                return f"You declared {names}. Their terms agree poorly (p = {test.p_value:.2g})."
-            return f"You declared {names}, and the data do not contradict that."
-        leading = self.found.roles.explanations[0]
-        if leading.sources > 1:
-            return f"{leading.sources} independent sources ({names}) agree on one effect."
-        return (
-            f"Only one source ({names}) passes for an instrument. No independent one confirms it, "
-            "so check that it makes sense as one."
-        )
+    def _declared(self) -> str:
+        names, test = listed(self.study.names(self.found.split)), self.overidentification
+        if test is None:
+            return f"You declared {names}, and with one term there is nothing to test it against."
+        if test.p_value < MISS_RATE:
+            return f"You declared {names}. Their terms agree poorly (p = {test.p_value:.2g})."
+        return f"You declared {names}, and the data do not contradict that."
 
     def _rival(self, explanation: Explanation) -> Rival:
         names = self.study.names(explanation.instruments)
         interval = self._shifted(explanation.interval)
-        return Rival(names, explanation.probability, explanation.estimate + self._bend, interval)
+        return Rival(names, explanation.probability, explanation.estimate + self.bend, interval)
 
     def _from_estimate(self, columns: frozenset[int], slope: Estimate) -> Rival:
         return Rival(
-            self.study.names(columns), None, slope.value + self._bend, self._shifted(slope.interval)
+            self.study.names(columns), None, slope.value + self.bend, self._shifted(slope.interval)
         )
 
     def _shifted(self, slopes: Interval) -> Interval:
-        return slopes[0] + self._bend, slopes[1] + self._bend
-
-
-def _undecided(roles: RolePosterior) -> str:
-    if roles.no_instrument > 1 - roles.no_instrument - roles.explanations[0].probability:
-        return f"There may be no valid instrument (probability {roles.no_instrument:.2f})."
-    return "Different columns, taken as the instruments, give different effects."
-
-
-def _widened(
-    pieces: Sequence[Interval], estimate: float, leading: Explanation
-) -> tuple[Interval, ...]:
-    """Add, in quadrature on each side, the spread among the splits that agree on the effect."""
-    ends = []
-    for side, end in enumerate(hull(pieces)):
-        pooled = leading.pooled_interval[side] - leading.estimate
-        own = leading.interval[side] - leading.estimate
-        extra = sqrt(max(0.0, pooled**2 - own**2)) if pooled * own > 0 else 0.0
-        ends.append(estimate + (2 * side - 1) * hypot(end - estimate, extra))
-    first, last = pieces[0], pieces[-1]
-    return merged([(ends[0], first[1]), *pieces, (last[0], ends[1])])
+        return slopes[0] + self.bend, slopes[1] + self.bend
 
 
 def _breakdown(interval: Interval, spread: float) -> float:

@@ -106,12 +106,16 @@ class SamplingDesign:
 
     def outer(self, scores: Iterable[tuple[slice, Array]]) -> Array:
         """Σ s·sᵀ over independent units, from chunks of the rows' scores."""
+        return np.sum([chunk.T @ chunk for chunk in self._by_unit(scores)], axis=0)
+
+    def squares(self, scores: Iterable[tuple[slice, Array]]) -> Array:
+        """The diagonal of :meth:`outer`."""
+        return np.sum([(chunk**2).sum(axis=0) for chunk in self._by_unit(scores)], axis=0)
+
+    def _by_unit(self, scores: Iterable[tuple[slice, Array]]) -> Iterable[Any]:
         if self.clusters is None:
-            return np.sum([chunk.T @ chunk for _, chunk in scores], axis=0)
-        sums: Any = 0.0
-        for rows, chunk in scores:
-            sums = sums + self._membership[:, rows] @ chunk
-        return sums.T @ sums
+            return (chunk for _, chunk in scores)
+        return [sum(self._membership[:, rows] @ chunk for rows, chunk in scores)]
 
     def score_statistic(self, scores: Array) -> tuple[float, int]:
         """The robust chi-squared statistic that ``scores`` have mean zero, and its rank."""

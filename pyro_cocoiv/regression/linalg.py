@@ -1,6 +1,7 @@
 """Least-squares building blocks shared by the role step and the estimators."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,3 +59,15 @@ def new_directions(gram: Array, groups: Sequence[Indices]) -> list[Array]:
         rank += weights.shape[1]
         found.append(weights / np.linalg.norm(weights, axis=0))
     return found
+
+
+def log(values: Any) -> Any:
+    """The logarithm, with no warning at zero."""
+    with np.errstate(divide="ignore"):
+        return np.log(values)
+
+
+def log_sum(values: Array) -> Array:
+    """log Σ exp over the first axis. scipy's handles signs too, at several times the cost."""
+    peak = np.nan_to_num(values.max(axis=0, initial=-np.inf), neginf=0.0)
+    return peak + log(np.exp(values - peak).sum(axis=0))

@@ -49,7 +49,7 @@ def influence(findings: Findings, values: pd.Series, ax: Axes | None) -> Axes:
 
 
 def effect(findings: Findings, ax: Axes | None) -> Axes:
-    """The estimate and its interval, beside its rivals and OLS."""
+    """The estimate and its interval, beside its rivals and OLS. The conditional one is thick."""
     ax, found = _axes(ax), findings.effect
     rows = [("CoCoIV", found.estimate, found.confidence_set, _OURS)]
     rows += [(listed(r.columns, 3), r.estimate, (r.interval,), _RIVAL) for r in found.rivals]
@@ -58,6 +58,7 @@ def effect(findings: Findings, ax: Axes | None) -> Axes:
     numbers = np.array(
         [n for _, value, pieces, _ in rows for n in (value, *np.ravel(pieces))], float
     )
+    numbers = np.append(numbers, found.conditional_interval or ())
     finite = numbers[np.isfinite(numbers)]
     limits = finite.min() - 0.15 * np.ptp(finite), finite.max() + 0.15 * np.ptp(finite)
     for place, (_, value, pieces, color) in enumerate(rows):
@@ -68,6 +69,9 @@ def effect(findings: Findings, ax: Axes | None) -> Axes:
                     ax.plot(limit, place, arrow, color=color, clip_on=False)
         if value is not None:
             ax.plot(value, place, "o", color=color)
+    if found.conditional_interval not in (None, found.interval):
+        given = np.clip(np.array(found.conditional_interval), *limits)
+        ax.plot(given, [0, 0], color=_OURS, linewidth=7, alpha=0.4, solid_capstyle="butt")
     _name_rows(ax, (row[0] for row in rows))
     ax.set(xlim=limits, title=f"Effect: {found.verdict.replace('_', ' ')}")
     schema = findings.question.schema

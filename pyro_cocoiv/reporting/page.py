@@ -37,7 +37,6 @@ def fragment(findings: Findings, pictures: str = "", level: int = 3) -> str:
         return f"<h{level + 1}>{title}</h{level + 1}>\n{body}\n" if body else ""
 
     account = Account(findings)
-    hidden = account.hidden_roles()
     return "".join(
         [
             f"<h{level}>{_text(account.title)}</h{level}>\n",
@@ -46,7 +45,9 @@ def fragment(findings: Findings, pictures: str = "", level: int = 3) -> str:
             _table(list(account.numbers()), header=False),
             section("Rival explanations", _table(account.rivals())),
             section("Plots", pictures),
-            section("Roles", _table(account.shown_roles()) + (hidden and f"<p>{hidden}</p>")),
+            section(
+                "Candidates", _table(account.shown_roles()) + f"<p>{account.key_to_roles()}</p>"
+            ),
             section("Data", _bullets(account.notes())),
             section("The answer assumes that", _bullets(account.assumptions())),
         ]
@@ -111,6 +112,8 @@ def _call(question: Question, function: str, options: Mapping[str, Any]) -> str:
         "covariates": list(question.covariates),
         "instruments": list(question.names(question.instruments)),
         "controls": list(question.names(question.controls)),
+        "candidates": list(question.names(question.candidates)),
+        "priors": question.priors if question.priors.changes else None,
         **asdict(question.grouping),
         **options,
     }

@@ -13,7 +13,9 @@ from pyro_cocoiv.estimators.intervals import Interval
 from pyro_cocoiv.release import RELEASE
 
 _WIDTH = 88
+_PROFILE = ["rank", "first_stage_f", "implied_effect", "predictability"]
 _MAX_COLUMNS_SHOWN = 25
+_MAX_NAMED = 8
 
 
 class Summary(str):
@@ -38,13 +40,23 @@ class Account:
     @property
     def verdict(self) -> str:
         """The verdict, its reason and what to do about it."""
-        effect = self.effect
+        effect, schema = self.effect, self.question.schema
         text = f"Verdict: {effect.verdict.replace('_', ' ')}. {effect.reason}"
-        if effect.verdict in ("ambiguous", "no_instrument") and not self.question.instruments:
-            text += (
-                " If you know the role of some columns, declare them as instruments or controls."
+        if self.question.instruments or effect.verdict in ("identified", "unchecked"):
+            return text
+        if effect.verdict != "unconfirmed":
+            return (
+                f"{text} If you know some columns' roles, declare them as instruments or controls."
             )
-        return text
+        names, one = effect.instruments, len(effect.instruments) == 1
+        call = f"instruments={list(names)!r}" if len(names) <= _MAX_NAMED else "instruments="
+        return (
+            f"{text} To use the estimate, you must believe that {listed(names)} "
+            f"{'affects' if one else 'affect'} {schema.outcome.name} only through "
+            f"{schema.treatment.name}, and {'is' if one else 'are'} as good as random given the "
+            f"other columns. If you do, declare {'it' if one else 'them'} with {call}, or with "
+            "--instruments on the command line."
+        )
 
     @property
     def revision(self) -> str:
@@ -65,7 +77,7 @@ class Account:
             textwrap.wrap(self.revision, _WIDTH),
             _aligned(list(self.numbers())),
             _aligned(self.rivals()),
-            [*_aligned(self.shown_roles()), *filter(None, [self.hidden_roles()])],
+            [*_aligned(self.shown_roles()), _wrapped(self.key_to_roles())],
             ["Data", *(_wrapped(note, "- ") for note in self.notes())],
             ["The answer assumes that", *(_wrapped(line, "- ") for line in self.assumptions())],
         ]
@@ -80,6 +92,7 @@ class Account:
                 **asdict(self.effect),
                 "instrument_probability": self.findings.roles["instrument_probability"].to_dict(),
                 "role": self.findings.roles["role"].to_dict(),
+                "candidates": self.findings.roles[_PROFILE].to_dict("index"),
                 "curved": self.findings.curved,
                 "comparisons": self.findings.comparisons.to_dict("index"),
                 "rows_used": self.findings.rows,
@@ -112,6 +125,8 @@ class Account:
         for column in (schema.treatment, schema.outcome):
             if column.kind == "binary":
                 yield _contrast(column, "treated" if column is schema.treatment else "the event")
+        if question.priors.changes:
+            yield f"The roles rest on your {question.priors!r}."
         if gappy := [column.name for column in schema.covariates if column.has_gaps]:
             yield f"Missing values in {listed(gappy)} were kept, and flagged by an indicator."
         for reason in dict.fromkeys(question.unused.values()):
@@ -127,9 +142,12 @@ class Account:
                 "the declared instruments reach the outcome only through the treatment, and are "
                 "unrelated to hidden causes once the other columns are held fixed."
             )
-        else:
-            yield "some column probably is a valid instrument."
-            yield "independent columns that agree on an effect do not do so by coincidence."
+        elif self.question.candidates:
+            yield "the largest group of candidates that agrees on an effect is valid."
+        elif self.effect.verdict == "identified":
+            yield "independent columns that agree so closely do not share one hidden pathway."
+        elif self.effect.instruments:
+            yield "the estimate's columns are instruments, which this table cannot show."
         yield "every covariate was fixed before the treatment."
         yield (
             "hidden causes add to the outcome, and the effect is the same for everyone; otherwise "
@@ -146,10 +164,12 @@ class Account:
                 f"{effect.estimate:.4g}  ({kind}standard error {effect.std_error:.2g})",
             )
             method = "  (Anderson-Rubin)" if effect.weak else ""
+            if effect.verdict == "unconfirmed" and not any(map(isfinite, effect.interval)):
+                method = "  (unbounded if there is no instrument)"
             yield "95% interval", " or ".join(map(_span, effect.confidence_set)) + method
             if effect.conditional_interval and effect.conditional_interval != effect.interval:
                 yield "  given these instruments", _span(effect.conditional_interval)
-            if effect.probability is not None:
+            if effect.probability is not None and effect.verdict != "unconfirmed":
                 yield "Posterior support", f"{effect.probability:.2f}"
             yield "First-stage F", f"{effect.first_stage_f:,.1f}{'  (weak)' if effect.weak else ''}"
         if test := effect.overidentification:
@@ -175,22 +195,34 @@ class Account:
         return [("Rival instruments", "Probability", "Effect"), *rows] if rows else []
 
     def shown_roles(self) -> list[tuple[str, ...]]:
-        """The likeliest instruments under a header, or nothing if no roles were inferred."""
-        if self.effect.verdict == "unchecked":
-            return []
-        table = self.findings.roles.sort_values(
-            "instrument_probability", ascending=False, kind="stable"
-        )
+        """The likeliest instruments under a header."""
+        table = self.findings.roles.sort_values("rank").head(_MAX_COLUMNS_SHOWN)
         rows = [
-            (str(name), f"{probability:.2f}", role + (" (declared)" if declared else ""))
-            for name, probability, role, declared in table.head(_MAX_COLUMNS_SHOWN).itertuples()
+            (
+                str(name),
+                _cell(row["instrument_probability"], ".2f"),
+                _cell(row["first_stage_f"], ",.1f"),
+                _cell(row["implied_effect"], ".4g"),
+                _cell(row["predictability"], ".0%"),
+                row["role"] + (" (declared)" if row["declared"] else ""),
+            )
+            for name, row in table.iterrows()
         ]
-        return [("Column", "P(instrument)", "Used as"), *rows]
+        header = "Column", "P(instrument)", "F", "Implied effect", "Predictable", "Used as"
+        return [header, *rows]
 
-    def hidden_roles(self) -> str:
-        """Where to find the columns that :meth:`shown_roles` has no room for."""
-        hidden = len(self.findings.roles) - _MAX_COLUMNS_SHOWN if self.shown_roles() else 0
-        return f"{hidden} more are in fit.roles and in the JSON output." if hidden > 0 else ""
+    def key_to_roles(self) -> str:
+        """What :meth:`shown_roles` means, and where to find the columns that it has no room for."""
+        hidden = len(self.findings.roles) - _MAX_COLUMNS_SHOWN
+        more = f" {hidden} more are in fit.roles and in the JSON output." if hidden > 0 else ""
+        return (
+            "Likeliest first. F and the implied effect take the column as the only instrument. "
+            f"Predictable is the share of its variance that the other columns explain.{more}"
+        )
+
+
+def _cell(value: float, style: str) -> str:
+    return format(value, style) if isfinite(value) else ""
 
 
 def _contrast(column: Column, meaning: str) -> str:
@@ -204,7 +236,13 @@ def _span(interval: Interval) -> str:
 
 
 def _wrapped(text: str, bullet: str = "") -> str:
-    return textwrap.fill(text, _WIDTH, initial_indent=bullet, subsequent_indent=" " * len(bullet))
+    return textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
+        break_on_hyphens=False,
+    )
 
 
 def _aligned(rows: list[tuple[str, ...]]) -> list[str]:

@@ -7,7 +7,9 @@ import numpy as np
 from scipy import stats
 from scipy.sparse.csgraph import connected_components
 
+from pyro_cocoiv.data.limits import MAX_CORRELATED_CANDIDATES
 from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import (
     Array,
     Indices,
@@ -28,12 +30,14 @@ _MIN_UNUSUAL_ROWS = 20
 class Dependence:
     """The Gaussian copula of the undeclared columns, given the declared controls.
 
-    ``correlation`` is between normal scores, and ``owner`` gives the column of each score.
+    ``correlation`` is between normal scores, and ``owner`` gives the column of each score. The
+    ``wide`` blocks each take one role.
     """
 
     correlation: Array
     owner: Indices
     blocks: tuple[tuple[int, ...], ...]
+    wide: tuple[frozenset[int], ...] = ()
 
     def information(self, inside: Sequence[int], outside: Sequence[int]) -> float:
         """The mutual information between two sets of columns, in nats."""
@@ -49,11 +53,11 @@ class Dependence:
 
 def find_dependence(study: Study) -> Dependence:
     """Link columns that are clearly dependent, and return the linked groups."""
-    free = [j for j in range(len(study.schema.covariates)) if j not in study.controls]
+    free = [j for j in range(len(study.schema.covariates)) if j not in study.held_fixed]
     if not free:
         return Dependence(np.empty((0, 0)), np.empty(0, dtype=np.intp), ())
     design = study.design
-    given = design.basis(study.d[:, study.schema.features(study.controls)])
+    given = design.basis(study.d[:, study.schema.features(study.held_fixed)])
     scores, shapes = [], []
     for column in free:
         own = design.partial(normal_scores(study, column), given)
@@ -69,7 +73,16 @@ def find_dependence(study: Study) -> Dependence:
     # A monotone transform of another column has the same scores; the ridge keeps that finite.
     correlation = joined.T @ joined / study.rows + 1e-6 * np.eye(joined.shape[1])
     owner = np.repeat(free, [block.shape[1] for block in scores])
-    return Dependence(correlation, owner, tuple(b for b in blocks if _varies_enough(study, b)))
+    blocks = [block for block in blocks if _varies_enough(study, block)]
+    if not study.candidates:
+        wide = tuple(frozenset(block) for block in blocks if len(block) > WIDE)
+        return Dependence(correlation, owner, tuple(blocks), wide)
+    if (widest := max(map(len, blocks), default=0)) > MAX_CORRELATED_CANDIDATES:
+        raise InputError(
+            f"{widest} of the candidates are correlated with each other, and the limit is "
+            f"{MAX_CORRELATED_CANDIDATES}. Keep one of each closely related set."
+        )
+    return Dependence(correlation, owner, tuple(blocks))
 
 
 def normal_scores(study: Study, column: int) -> Array:
@@ -95,9 +108,12 @@ def _links(shapes: Sequence[Array], effective_rows: float) -> Array:
 
 
 def _by_role(study: Study, block: Sequence[int]) -> list[tuple[int, ...]]:
-    """A wide block takes one role, so declared instruments are split off from it."""
-    declared = study.instruments.intersection(block) if len(block) > WIDE else frozenset()
-    return [tuple(sorted(part)) for part in (declared, set(block) - declared) if part]
+    """A wide block takes one role, so columns with a role of their own are split off from it."""
+    if len(block) <= WIDE or study.candidates:
+        return [tuple(sorted(block))]
+    declared, named = study.instruments.intersection(block), study.believed.keys() & block
+    parts = declared, named, set(block) - declared - named
+    return [tuple(sorted(part)) for part in parts if part]
 
 
 def _varies_enough(study: Study, block: Sequence[int]) -> bool:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.estimators.curvature import Curvature, fit_curvature, instruments_confirm
-from pyro_cocoiv.roles.blocks import find_dependence
-from pyro_cocoiv.roles.posterior import RolePosterior, infer_roles
+from pyro_cocoiv.roles.blocks import Dependence, find_dependence
+from pyro_cocoiv.roles.posterior import RoleModel
+from pyro_cocoiv.roles.reading import Reading, read
+from pyro_cocoiv.roles.reduced_form import reduced_form
 from pyro_cocoiv.roles.regressors import Regressors
 from pyro_cocoiv.roles.selection import SCREENING_ROWS, evaluate, select_terms
 from pyro_cocoiv.roles.terms import Term
@@ -17,7 +19,7 @@ class Identification:
     """The terms, the role posterior, the leading split (empty if there is none) and the bend."""
 
     terms: tuple[Term, ...]
-    roles: RolePosterior
+    roles: Reading
     split: frozenset[int]
     curvature: Curvature | None
 
@@ -44,14 +46,19 @@ def identify(study: Study) -> Identification:
     return Identification(tuple(terms), roles, _leading_split(study, roles), None)
 
 
+def infer_roles(study: Study, dependence: Dependence, terms: Sequence[Term]) -> Reading:
+    """The posterior's verdict, for an outcome that is linear in the treatment."""
+    return read(RoleModel(reduced_form(study, terms), dependence, study))
+
+
 def fit_bend(study: Study, terms: Sequence[Term]) -> Curvature | None:
     """The response's bend given these terms, or None if a line does as well."""
     return fit_curvature(study.x, study.y, evaluate(terms, study.d), study.design)
 
 
-def _leading_split(study: Study, roles: RolePosterior) -> frozenset[int]:
+def _leading_split(study: Study, roles: Reading) -> frozenset[int]:
     if study.instruments:
         return study.instruments
-    if roles.no_instrument > 0.5 or not roles.explanations:
+    if not roles.explanations:
         return frozenset()
     return roles.explanations[0].instruments

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
@@ -22,12 +21,7 @@ from pyro_cocoiv.regression.linalg import (
 )
 from pyro_cocoiv.regression.span import Span
 from pyro_cocoiv.roles.selection import NEW_VARIANCE, evaluate
-from pyro_cocoiv.roles.terms import Term
-
-# Prior variances of a first-stage coefficient, as multiples of its sampling variance.
-_SIGNAL = np.array([0.0, 2.0, 8.0, 32.0, 128.0, 1e3, 1e4, 1e5, 1e6])
-_NULL_PSEUDO_COUNT = 10.0
-_SIGNAL_PSEUDO_COUNT = 0.05
+from pyro_cocoiv.roles.terms import Split, Term
 
 
 @dataclass(frozen=True)
@@ -68,6 +62,16 @@ class ReducedForm:
         """The coefficients that belong to some terms."""
         return np.flatnonzero(np.isin(self.term, terms))
 
+    def within(self, columns: Split, linear: bool = False) -> Indices:
+        """The coefficients of the terms that read only these columns, or of the linear ones."""
+        inside = (own.columns <= columns and (own.linear or not linear) for own in self.terms)
+        return np.flatnonzero(np.fromiter(inside, bool)[self.term])
+
+    def strength(self, columns: Split) -> float:
+        """The first-stage statistic of some columns' own terms, less what chance would give."""
+        positions = self.within(columns)
+        return max(self.first_stage(positions) - len(positions), 1.0)
+
     def covariance(self, positions: Indices) -> Array:
         """The covariance of these (outcome, treatment) coefficients, stacked.
 
@@ -94,7 +98,7 @@ def reduced_form(study: Study, terms: Sequence[Term]) -> ReducedForm:
     design, rows = study.design, study.rows
     span = Span(design, lambda own: evaluate(terms, study.d[own]))
     widths = [term.transform(study.d[:1]).shape[1] for term in terms]
-    mapping, sizes = _distinct_directions(span, widths, terms, study.controls)
+    mapping, sizes = _distinct_directions(span, widths, terms, study.held_fixed)
     weights = whitener(mapping.T @ span.gram @ mapping)
     inverse, width = weights @ weights.T / rows, sum(sizes)
     targets = design.within(np.column_stack([study.x, study.y]))
@@ -162,21 +166,3 @@ def _distinct_directions(
         directions = whitener(novel.T @ gram @ novel, 100 * NEW_VARIANCE)
         blocks.append(own @ (directions / np.linalg.norm(directions, axis=0)))
     return np.hstack(blocks), [block.shape[1] for block in blocks]
-
-
-def first_stage_signal(statistics: Array, dof: Array) -> tuple[Array, Array]:
-    """Empirical-Bayes shrinkage for first-stage terms, and the probability that each is real.
-
-    The prior is a mixture of normals whose weights are fitted to all the Wald ``statistics``.
-    A lone weak term is then put down to chance, while hundreds of them support each other.
-    """
-    inflation = 1 + _SIGNAL
-    likelihood = stats.chi2.logpdf(np.maximum(statistics, 1e-9)[:, None] / inflation, dof[:, None])
-    likelihood -= np.log(inflation)
-    prior_counts = np.where(_SIGNAL == 0, _NULL_PSEUDO_COUNT, _SIGNAL_PSEUDO_COUNT)
-    membership = special.softmax(likelihood, axis=1)
-    for _ in range(200):
-        # Leaving a term out of its own prior stops it from vouching for itself.
-        counts = prior_counts + membership.sum(axis=0) - membership
-        membership = special.softmax(likelihood + np.log(counts), axis=1)
-    return membership @ (_SIGNAL / inflation), 1 - membership[:, 0]

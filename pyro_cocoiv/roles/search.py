@@ -1,237 +1,157 @@
-"""Sum the posterior over splits.
+"""Score the splits of columns whose likelihoods cannot be taken apart.
 
-Given the bias and the share θ of sources that are valid, sources are independent unless a pair
-term joins them. So the sum over all splits is a product of small sums, one for each *group* of
-joined sources. Small groups are enumerated, which is exact; large ones are searched.
+Given the bias, the climate and the scenario, blocks are independent unless a pair term joins
+them. So the sum over all splits is a product of small sums, one for each *group* of joined blocks.
+Small groups are enumerated, which is exact. Large ones are searched.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import product
-from math import prod
+from itertools import combinations, compress
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
-from scipy.special import logsumexp
 
-from pyro_cocoiv.regression.linalg import Array
-from pyro_cocoiv.roles.blocks import Dependence
+from pyro_cocoiv.regression.linalg import Array, Indices, Mask, log, log_sum
 from pyro_cocoiv.roles.evidence import Evidence
 from pyro_cocoiv.roles.reduced_form import ReducedForm
-from pyro_cocoiv.roles.sources import Source, Split, find_sources
+from pyro_cocoiv.roles.splits import SplitPrior
+from pyro_cocoiv.roles.terms import Split
 
-NO_INSTRUMENT_PRIOR = 0.01
-_MAX_BIAS = 30.0
-_ENUMERATE_UP_TO = 256
-_MAX_VISITED = 2500
+_ENUMERATED_UNITS = 6
+_MAX_SCORED = 2000
 _EXPANSIONS_PER_ROUND = 12
+_WORTH_EXPANDING = 0.002
+# One wrong member can sink a start by this much, though its neighbour is the best split of all.
+_WORTH_A_LOOK = 1e-15
 
 
 class Group:
-    """Sources joined by pair terms, and the splits of their columns that have been scored."""
-
-    def __init__(self, sources: Sequence[Source], evidence: Sequence[Evidence]) -> None:
-        self.sources, self.evidence = sources, evidence
-        self.columns = frozenset().union(*(source.columns for source in sources))
-        self.baseline = self.log_likelihood(frozenset())
-        self.scores: dict[Split, Array] = {}
-        self.expanded: set[Split] = set()
-
-    def log_likelihood(self, split: Split) -> Array:
-        """The log likelihood of the group's terms at each bias."""
-        return np.sum([evidence(split) for evidence in self.evidence], axis=0)
-
-    def active(self, split: Split) -> list[Source]:
-        """The sources that hold one of these instruments."""
-        return [source for source in self.sources if not source.columns.isdisjoint(split)]
-
-    def visit(self, splits: Iterable[Split]) -> None:
-        """Score splits, as log odds against the group having no instrument."""
-        for split in splits:
-            if split and split not in self.scores:
-                prior = sum(s.log_prior(split & s.columns) for s in self.active(split))
-                self.scores[split] = prior + self.log_likelihood(split) - self.baseline
-
-    def neighbours(self, split: Split) -> Iterator[Split]:
-        """The splits that differ from this one by one move in one source."""
-        for source in self.sources:
-            rest = split - source.columns
-            yield from (rest | moved for moved in source.neighbours(split & source.columns))
-
-
-@dataclass(frozen=True)
-class Joint:
-    """Posterior probabilities on the grid of biases.
+    """Some units, and those of their splits that have been scored.
 
     Attributes
     ----------
-    some, none
-        The probability of each bias together with there being some instrument, or none.
-    splits
-        For each group, its scored splits and their probabilities (splits, biases).
+    log_prior
+        Each split's factor of the prior (scenarios, splits).
+    active
+        Whether each split has an instrument that the user did not name.
     """
 
-    some: Array
-    none: Array
-    splits: Sequence[tuple[list[Split], Array]]
+    def __init__(
+        self, units: Sequence[Split], evidence: Sequence[Evidence], prior: SplitPrior
+    ) -> None:
+        self.units, self.evidence, self._prior = units, evidence, prior
+        self._lone = [own for own in evidence if own.lone]
+        self._scored: dict[Split, tuple[Array, Array]] = {}
 
-
-class Search:
-    """The scored splits of one reduced form."""
-
-    def __init__(self, form: ReducedForm, dependence: Dependence, declared: Split) -> None:
-        self.form = form
-        sources, shrinkage = find_sources(form, dependence, declared)
-        self.bias, self.log_prior = _bias_grid(form, sources)
-        evidence = [
-            Evidence(form, terms, shrinkage, self.bias) for terms in _term_sets(form, dependence)
-        ]
-        self.groups = _groups(sources, evidence)
-        self._sources = len(sources)
-        self._baseline = self.log_prior + sum(e(frozenset()) for e in evidence)
-        searched = []
-        for group in self.groups:
-            if prod(2 ** len(s.candidates) + 1 for s in group.sources) <= _ENUMERATE_UP_TO:
-                choices = product(*(source.splits() for source in group.sources))
-                group.visit(frozenset().union(*choice) for choice in choices)
-            else:
-                group.visit(_starts(group, form))
-                searched.append(group)
-            group.visit([declared & group.columns])
-        while searched and self._expand(searched):
-            pass
-
-    def joint(self, required: Split = frozenset()) -> Joint:
-        """The posterior, given that the ``required`` columns are instruments."""
-        if not self.groups:
-            none = np.exp(self._baseline - logsumexp(self._baseline))
-            return Joint(np.zeros_like(none), none, [])
-        # A uniform prior on θ, by quadrature, makes the number of valid sources uniform.
-        nodes, weights = np.polynomial.legendre.leggauss(min(self._sources // 2 + 1, 24))
-        share = (nodes[:, None] + 1) / 2
-        log_odds = np.log(share / (1 - share))
-        no_source = np.log(weights[:, None] / 2) + self._sources * np.log1p(-share)
-        no_source = no_source + self._baseline + np.log1p(1 / self._sources)
-
-        tables = [_Table(group, required & group.columns, log_odds) for group in self.groups]
-        gain = np.sum([table.total for table in tables], axis=0)
-        if required:
-            some, none = no_source + gain, np.full_like(self.bias, -np.inf)
+    def explore(self, form: ReducedForm, background: Array) -> "Group":
+        """Score every split, or those that a search finds likely."""
+        units = self.units
+        if len(units) <= _ENUMERATED_UNITS:
+            sizes = range(len(units) + 1)
+            self._score(frozenset().union(*own) for n in sizes for own in combinations(units, n))
         else:
-            # The product includes the split with no instrument, which has a prior of its own.
-            some = no_source + gain + np.log(-np.expm1(-np.maximum(gain, 1e-300)))
-            none = self._baseline + np.log(NO_INSTRUMENT_PRIOR / (1 - NO_INSTRUMENT_PRIOR))
-        normaliser = np.logaddexp(logsumexp(some), logsumexp(none))
-        context = no_source + gain - normaliser
-        return Joint(
-            some=np.exp(some - normaliser).sum(axis=0),
-            none=np.exp(none - normaliser),
-            splits=[(table.splits, table.probabilities(context)) for table in tables],
-        )
+            self._score(self._starts(form))
+            self._search(background)
+        self.splits = list(self._scored)
+        self.log_prior, self._local = self._tables()
+        self.active = np.array([bool(self._prior.unnamed(split)) for split in self.splits])
+        return self
 
-    def given(self, split: Split) -> Array:
-        """The posterior of the bias, given one split."""
-        log_density = self._baseline + sum(
-            group.log_likelihood(split) - group.baseline for group in self.groups
-        )
-        return np.exp(log_density - logsumexp(log_density))
+    def log_likelihood(self, split: Split) -> Array:
+        """The log likelihood of the group's terms (climates or one, biases)."""
+        return sum((own(split) for own in self.evidence), np.zeros((1, 1)))
 
-    def _expand(self, groups: Sequence[Group]) -> bool:
-        """Look around the likeliest splits, and around the best one at each plausible bias."""
-        joint, progress = self.joint(), False
-        plausible = joint.some > 1e-9 * joint.some.max()
-        for group in groups:
-            splits, probability = joint.splits[self.groups.index(group)]
-            mass = probability.sum(axis=1)
-            chosen = {*probability[:, plausible].argmax(axis=0), *np.flatnonzero(mass > 1e-3)}
-            fresh = [splits[i] for i in sorted(chosen, key=lambda i: -mass[i])]
-            fresh = [split for split in fresh if split not in group.expanded]
-            for split in fresh[:_EXPANSIONS_PER_ROUND] if len(splits) < _MAX_VISITED else ():
-                group.visit(group.neighbours(split))
-                group.expanded.add(split)
-                progress = True
-        return progress
+    def log_sum(self, chosen: Mask, scenarios: slice = slice(None)) -> Array:
+        """The prior times the likelihood, summed over some splits (scenarios, climates, biases)."""
+        total: Array | None = None
+        for shared, rows in self._by_lone_columns(np.flatnonzero(chosen)):
+            peak = self._local[rows].max(axis=0)
+            summed = np.exp(self.log_prior[scenarios, rows]) @ np.exp(self._local[rows] - peak)
+            part = (log(summed) + peak)[:, None] + shared
+            total = part if total is None else np.logaddexp(total, part)
+        return np.full((1, 1, 1), -np.inf) if total is None else total
 
-
-class _Table:
-    """One group's factor in the product, on the grid of (θ, bias)."""
-
-    def __init__(self, group: Group, required: Split, log_odds: Array) -> None:
-        # A declared instrument cannot vouch for the columns that it is correlated with.
-        settled = frozenset().union(*(source.columns for source in group.active(required)))
-        self.splits = [split for split in group.scores if split & settled == required]
-        self._scores = np.array([group.scores[split] for split in self.splits])
-        active = np.array([len(group.active(split)) for split in self.splits])
-        self._by_count = [(count * log_odds, active == count) for count in np.unique(active)]
-        parts = [odds + _log_sum(self._scores[rows]) for odds, rows in self._by_count]
-        self.total = np.logaddexp(_log_sum(np.array(parts)), -np.inf if required else 0.0)
-
-    def probabilities(self, context: Array) -> Array:
-        result = np.empty_like(self._scores)
-        for odds, rows in self._by_count:
-            result[rows] = np.exp(self._scores[rows] + _log_sum(context - self.total + odds))
+    def log_joint(self, scenario: Indices, climate: Indices, cell: Indices) -> Array:
+        """The prior times the likelihood of each split at some points (splits, points)."""
+        result = self.log_prior.T[:, scenario] + self._local[:, cell]
+        for shared, rows in self._by_lone_columns(np.arange(len(self.splits))):
+            result[rows] += shared[climate % len(shared), cell % shared.shape[1]]
         return result
 
+    def _score(self, splits: Iterable[Split]) -> None:
+        blank = np.zeros(len(self.evidence[0].bias))
+        for split in (split for split in splits if split not in self._scored):
+            if np.isfinite(odds := self._prior.log_odds(split, self.units)).any():
+                local = sum((own(split)[0] for own in self.evidence if not own.lone), blank)
+                self._scored[split] = odds, local
 
-def _log_sum(values: Array) -> Array:
-    # scipy's logsumexp handles signs and infinities, at several times the cost.
-    peak = values.max(axis=0)
-    return peak + np.log(np.exp(values - peak).sum(axis=0))
+    def _tables(self) -> tuple[Array, Array]:
+        priors, likelihoods = zip(*self._scored.values(), strict=True)
+        return np.array(priors).T, np.array(likelihoods)
+
+    def _by_lone_columns(self, rows: Indices) -> Iterator[tuple[Array, list[int]]]:
+        """Splits that treat the lone columns alike, with those columns' likelihood."""
+        lone, splits = frozenset().union(*(own.columns for own in self._lone)), list(self._scored)
+        alike = defaultdict(list)
+        for row in rows:
+            alike[splits[row] & lone].append(row)
+        for split, members in alike.items():
+            yield sum((own(split) for own in self._lone), np.zeros((1, 1))), members
+
+    def _search(self, background: Array) -> None:
+        """Look around the likeliest splits, and around the best one at each plausible bias."""
+        expanded: set[Split] = set()
+        while len(self._scored) < _MAX_SCORED:
+            splits, (log_prior, joint) = list(self._scored), self._tables()
+            joint += log_sum(log_prior + self._prior.log_weights[:, None])[:, None]
+            for shared, rows in self._by_lone_columns(np.arange(len(splits))):
+                joint[rows] += log_sum(shared + background)
+            # The other groups decide whether this one has instruments, so both cases are searched.
+            active = np.array([bool(self._prior.unnamed(split)) for split in splits])
+            mass, chosen = np.zeros(len(splits)), set[int]()
+            for side in filter(len, map(np.flatnonzero, (active, ~active))):
+                weight = np.exp(joint[side] - np.nan_to_num(joint[side].max()))
+                mass[side] = weight.sum(axis=1) / max(weight.sum(), 1.0)
+                chosen.update(side[weight[:, weight.max(axis=0) > _WORTH_A_LOOK].argmax(axis=0)])
+            chosen.update(np.flatnonzero(mass > _WORTH_EXPANDING))
+            fresh = [splits[i] for i in sorted(chosen, key=lambda i: -mass[i])]
+            fresh = [split for split in fresh if split not in expanded][:_EXPANSIONS_PER_ROUND]
+            if not fresh:
+                return
+            expanded.update(fresh)
+            self._score(split ^ unit for split in fresh for unit in self.units)
+
+    def _starts(self, form: ReducedForm) -> Iterator[Split]:
+        """Nothing, each unit, each source, and each unit with those that agree with it."""
+        places = [form.within(unit, linear=True) for unit in self.units]
+        units = [unit for unit, own in zip(self.units, places, strict=True) if len(own)]
+        strongest = [own[np.abs(form.treatment[own]).argmax()] for own in places if len(own)]
+        outcome, treatment = form.outcome[strongest], form.treatment[strongest]
+        noise = np.sqrt(np.diag(form.classical)[strongest])
+        everything = frozenset().union(*self.units)
+        starts = [frozenset(), everything, *self.units]
+        starts += [frozenset().union(*own.units) & everything for own in self._prior.sources]
+        for bias in -outcome / treatment:
+            misfit = np.abs(outcome + bias * treatment) / (noise * np.hypot(1, bias))
+            for limit in (1.5, 3):
+                starts.append(frozenset().union(*compress(units, misfit < limit)))
+        named = {unit: chance for unit, chance in self._prior.named.items() if unit <= everything}
+        sure, never = (frozenset().union(*(u for u in named if named[u] == p)) for p in (1, 0))
+        return ((split | sure) - never for split in starts)
 
 
-def _bias_grid(form: ReducedForm, sources: Sequence[Source]) -> tuple[Array, Array]:
-    """Biases k spaced by about one posterior standard deviation, and their log prior.
-
-    The prior is uniform in the correlation of the errors, k/√(1 + k²).
-    """
-    columns = frozenset().union(*(source.columns for source in sources))
-    places = [form.positions([i]) for i, t in enumerate(form.terms) if t.columns & columns]
-    strength = np.sqrt(form.first_stage(np.concatenate([np.empty(0, np.intp), *places])))
-    reach = np.arcsinh(_MAX_BIAS)
-    bias = np.sinh(np.linspace(-reach, reach, int(np.clip(2 * reach * strength, 400, 8000))))
-    return bias, -np.log1p(bias**2)
-
-
-def _term_sets(form: ReducedForm, dependence: Dependence) -> Iterable[list[int]]:
-    """Terms that share a prior: those of one block, or those that join the same two blocks."""
-    block_of = {column: i for i, block in enumerate(dependence.blocks) for column in block}
-    sets = defaultdict(list)
-    for position, term in enumerate(form.terms):
-        blocks = frozenset(block_of[column] for column in term.columns if column in block_of)
-        if blocks and (form.term == position).any():
-            sets[blocks].append(position)
-    return sets.values()
-
-
-def _groups(sources: Sequence[Source], evidence: Sequence[Evidence]) -> list[Group]:
-    source_of = {column: i for i, source in enumerate(sources) for column in source.columns}
-    touched = [sorted({source_of[j] for j in e.columns if j in source_of}) for e in evidence]
-    joined = DisjointSet(range(len(sources)))
-    for pair in filter(None, touched):
-        joined.merge(pair[0], pair[-1])
-    return [
-        Group(
-            [sources[i] for i in sorted(members)],
-            [e for e, pair in zip(evidence, touched, strict=True) if pair and pair[0] in members],
-        )
-        for members in joined.subsets()
-    ]
-
-
-def _starts(group: Group, form: ReducedForm) -> Iterator[Split]:
-    """Each source, each column, and each column with those that agree with its estimate."""
-    yield group.columns
-    yield from group.neighbours(frozenset())
-    candidates = frozenset().union(*(source.candidates for source in group.sources))
-    columns, places = [], []
-    for position, term in enumerate(form.terms):
-        if term.linear and term.columns <= candidates and position in form.term:
-            columns.append(min(term.columns))
-            own = form.positions([position])
-            places.append(own[np.abs(form.treatment[own]).argmax()])
-    outcome, treatment = form.outcome[places], form.treatment[places]
-    noise = np.sqrt(np.diag(form.classical)[places])
-    for bias in -outcome / treatment:
-        misfit = np.abs(outcome + bias * treatment) / (noise * np.hypot(1, bias))
-        yield from (frozenset(np.array(columns)[misfit < limit].tolist()) for limit in (1.5, 3))
+def find_groups(evidence: Sequence[Evidence], prior: SplitPrior) -> list[Group]:
+    """Join the units that any one likelihood reads."""
+    units = prior.units
+    unit_of = {column: number for number, unit in enumerate(units) for column in unit}
+    touched = [sorted({unit_of[j] for j in own.columns & unit_of.keys()}) for own in evidence]
+    joined = DisjointSet(range(len(units)))
+    for first, *others in filter(None, touched):
+        for other in others:
+            joined.merge(first, other)
+    groups = []
+    for members in sorted(map(sorted, joined.subsets())):
+        own = [e for e, read in zip(evidence, touched, strict=True) if read and read[0] in members]
+        groups.append(Group([units[number] for number in members], own, prior))
+    return [group for group in groups if group.evidence]

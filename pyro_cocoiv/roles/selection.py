@@ -15,7 +15,7 @@ from pyro_cocoiv.regression.linalg import (
     side_by_side,
     standardized,
 )
-from pyro_cocoiv.roles.blocks import WIDE, Dependence
+from pyro_cocoiv.roles.blocks import Dependence
 from pyro_cocoiv.roles.terms import Linear, Polynomial, Product, Term, Transform
 
 _COMPONENTS = 20
@@ -36,7 +36,7 @@ NEW_VARIANCE = 1e-4
 def select_terms(study: Study, dependence: Dependence) -> list[Term]:
     """Linear terms, then smooth terms, then pairs, each tested given those before."""
     d, schema = study.d, study.schema
-    wide = [frozenset(block) for block in dependence.blocks if len(block) > WIDE]
+    wide = dependence.wide
     narrow = sorted(set(range(len(schema.covariates))).difference(*wide))
     linear = {j: Linear.fitted(d, schema.features([j])) for j in narrow}
     terms = [Term(frozenset([j]), transform, True) for j, transform in linear.items()]

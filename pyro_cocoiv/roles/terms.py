@@ -12,6 +12,9 @@ from numpy.polynomial.legendre import legvander
 from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
 from pyro_cocoiv.regression.linalg import Array, Indices, whitener
 
+# The positions of the covariates that are instruments.
+Split = frozenset[int]
+
 _RANK_POINTS = 512
 
 

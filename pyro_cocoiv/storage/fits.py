@@ -105,7 +105,7 @@ def load(
         if content["rows"] is not None:
             served = _with_stored_rows(served, found, content)
         if version < 3:
-            findings, served = migrations.completed(served, content["findings"]["release"])
+            findings, served = migrations.completed(served, content)
             assert served.analysis is not None
             return Saved.of(findings, served.analysis, served, rows=True)
         findings = keys.findings(question).load(content["findings"])

@@ -20,9 +20,10 @@ from pyro_cocoiv.estimators.diagnostics import ChiSquaredTest
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.estimators.splines import Spline
 from pyro_cocoiv.methods import Exporter
+from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.roles.identification import Identification
-from pyro_cocoiv.roles.posterior import Explanation, RolePosterior
+from pyro_cocoiv.roles.reading import Explanation, Reading
 from pyro_cocoiv.roles.regressors import Regressors
 from pyro_cocoiv.roles.terms import Linear, Polynomial, Product, Term
 from pyro_cocoiv.settings import Settings
@@ -49,6 +50,7 @@ VERSION = 3
 _MAX_KNOTS = 100
 _MAX_REFERENCES = 4097
 _MAX_LATENTS = 1000
+_VERDICTS = "identified", "unconfirmed", "ambiguous", "no_instrument"
 _POSITIONS = many(WHOLE, frozenset)
 _INTERVAL = many(NUMBER)
 _BOUNDED = table(estimate=NUMBER, lower=NUMBER, upper=NUMBER)
@@ -70,13 +72,16 @@ QUESTION = record(
     design=record(Grouping, cluster=LABEL, weights=LABEL, absorb=many(LABEL)).at("grouping"),
     instruments=_POSITIONS,
     controls=_POSITIONS,
+    candidates=_POSITIONS,
+    # Only what the user changed, by its public name, so that today's rules get today's defaults.
+    priors=Codec(lambda priors: priors.changes, lambda changes: Priors(**changes)),
     covariates=many(LABEL),
     unused=Codec(dict, dict),
 )
 
 _EFFECT = record(
     Effect,
-    verdict=one_of("identified", "ambiguous", "no_instrument", "unchecked"),
+    verdict=one_of(*_VERDICTS, "unchecked"),
     reason=TEXT,
     estimate=optional(NUMBER),
     interval=_INTERVAL,
@@ -112,7 +117,15 @@ def findings(question: Question) -> Codec:
         units=WHOLE,
         rows_dropped=WHOLE,
         effect=_EFFECT,
-        roles=table(instrument_probability=NUMBER, role=TEXT, declared=FLAG),
+        roles=table(
+            instrument_probability=NUMBER,
+            role=TEXT,
+            declared=FLAG,
+            rank=WHOLE,
+            first_stage_f=NUMBER,
+            implied_effect=NUMBER,
+            predictability=NUMBER,
+        ),
         comparisons=_BOUNDED,
         curved=FLAG,
         response=optional(_BOUNDED),
@@ -128,8 +141,10 @@ _TRANSFORM = variant(**_SIMPLE, product=(Product, _PRODUCT))
 _TERMS = many(record(Term, columns=_POSITIONS, transform=_TRANSFORM, linear=FLAG))
 
 _POSTERIOR = record(
-    RolePosterior,
+    Reading,
     instrument_probability=SMALL_ARRAY,
+    verdict=one_of(*_VERDICTS),
+    reason=TEXT,
     explanations=many(
         record(
             Explanation,
@@ -137,13 +152,10 @@ _POSTERIOR = record(
             probability=NUMBER,
             estimate=NUMBER,
             interval=_INTERVAL,
-            pooled_interval=_INTERVAL,
-            sources=WHOLE,
         )
     ),
     no_instrument=NUMBER,
     interval=_INTERVAL,
-    relevant=FLAG,
 )
 
 

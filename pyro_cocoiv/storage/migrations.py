@@ -14,6 +14,7 @@ from pyro_cocoiv.effects.findings import Findings
 from pyro_cocoiv.files.archive import Stored
 from pyro_cocoiv.methods import Exporter, Served
 from pyro_cocoiv.storage.codecs import SMALL_ARRAY
+from pyro_cocoiv.storage.old_verdicts import as_reported
 from pyro_cocoiv.training.sampling import reference_rows
 
 Content = dict[str, Any]
@@ -28,14 +29,17 @@ def upgraded(content: Content, version: int) -> Content:
     return content
 
 
-def completed(served: Served, release: str) -> tuple[Findings, Served]:
+def completed(served: Served, content: Content) -> tuple[Findings, Served]:
     """The findings and the exporter, which formats 1 and 2 worked out from the rows each time."""
     analysis = served.analysis
     assert analysis is not None
-    if isinstance(analysis, Checked) and analysis.found.split:
-        references = reference_rows(served.networks, analysis.study.d)
-        served = replace(served, exporter=Exporter(analysis.instruments.projection, references))
-    return replace(analysis.findings, release=release), served
+    if isinstance(analysis, Checked):
+        analysis = as_reported(analysis, content["roles"]["posterior"])
+        served = replace(served, analysis=analysis)
+        if analysis.found.split:
+            references = reference_rows(served.networks, analysis.study.d)
+            served = replace(served, exporter=Exporter(analysis.instruments.projection, references))
+    return replace(analysis.findings, release=content["findings"]["release"]), served
 
 
 def _from_1(content: Content) -> Content:
@@ -62,6 +66,8 @@ def _from_2(content: Content) -> Content:
                 "covariates": list(map(_fields, schema["covariates"])),
                 **{key: _fields(schema[key]) for key in ("treatment", "outcome")},
             },
+            "candidates": [],
+            "priors": {},
             "design": _fields(study["grouping"]),
         },
         "findings": {
@@ -107,7 +113,13 @@ def _roles(found: Content) -> Content:
             {**own, "transform": _transform(own["recipe"])}
             for own in map(_fields, posterior["terms"])
         ],
-        "posterior": {**posterior, "explanations": list(map(_fields, posterior["explanations"]))},
+        "posterior": {
+            **posterior,
+            "explanations": list(map(_fields, posterior["explanations"])),
+            # These need the rows, so ``completed`` fills them in.
+            "verdict": "ambiguous",
+            "reason": "",
+        },
         "split": found["split"],
         "bend": _bend(found["curvature"]),
     }

@@ -10,7 +10,8 @@ from pyro_cocoiv.estimators.linear import least_squares, two_stage_least_squares
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.regression.design import SamplingDesign
 
-WITH_VALID_INSTRUMENTS = sorted(set(DESIGNS) - {"none", "paper/shared", "paper/nonlinear"})
+WITHOUT = {"none", "paper/shared", "observational", "observational/binary"}
+WITH_VALID_INSTRUMENTS = sorted(set(DESIGNS) - WITHOUT - {"paper/nonlinear"})
 
 
 @pytest.mark.parametrize("design", WITH_VALID_INSTRUMENTS)
@@ -94,3 +95,19 @@ def test_a_wrong_police_file_is_refused_by_its_cause(police_file, tmp_path):
         frame.to_stata(path)
         with pytest.raises(InputError, match=cause):
             datasets.load_police(path)
+
+
+@pytest.mark.parametrize("setting", range(1, 6))
+def test_guos_valid_candidates_alone_have_no_direct_effect(setting):
+    truth = datasets.guo(50_000, setting=setting)
+    d = truth.frame.drop(columns=["x", "y"])
+    direct = np.linalg.lstsq(d, truth.frame["y"] - 3 * truth.frame["x"], rcond=None)[0]
+    assert set(d.columns[np.abs(direct) < 0.03]) == set(truth.instruments) < set(truth.candidates)
+
+
+def test_only_a_hidden_cause_biases_adjusted_ols_among_measured_confounders():
+    biases = []
+    for simulate in (datasets.observational, datasets.instrument_among_confounders):
+        frame = simulate(20_000).frame
+        biases.append(np.linalg.lstsq(frame.drop(columns="y"), frame["y"], rcond=None)[0][0] - 3)
+    assert biases == pytest.approx([0, 0.5], abs=0.03)

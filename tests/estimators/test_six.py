@@ -130,7 +130,7 @@ def test_the_curve_estimators_follow_a_steep_tail_through_the_fit(quick):
     fit, x = quick().fit(truth.frame, "x", "y"), truth.frame["x"]
     assert truth.response(x).max() > 100
     for name in ("poly2sls", "kernel_iv"):
-        low, high = fit.effect(name).interval
-        assert low < truth.effect < high < low + 1.5 * np.ptp(fit.effect().interval)
+        low, high = fit.effect(name).conditional_interval
+        assert low < truth.effect < high < low + 1.5 * np.ptp(fit.effect().conditional_interval)
         errors = fit.response(x, name)["estimate"].to_numpy() - truth.response(x)
         assert np.abs(errors).mean() < 0.03 * truth.response(x).mean()

@@ -7,11 +7,12 @@ import pytest
 from experiments import benchmark
 from experiments.designs import DESIGNS
 from experiments.runner import run_grid
+from pyro_cocoiv import screen
 
 
-def effects(quick, design, seeds):
+def effects(design, seeds):
     draws = (DESIGNS[design](rows=2000, seed=seed) for seed in seeds)
-    return [quick(epochs=2).fit(truth.frame, "x", "y").effect() for truth in draws]
+    return [screen(truth.frame, "x", "y").effect() for truth in draws]
 
 
 def covers(effect):
@@ -19,19 +20,20 @@ def covers(effect):
 
 
 @pytest.mark.slow
-def test_coverage_where_the_effect_is_identified(quick):
+def test_coverage_where_the_effect_is_identified():
     designs = ["paper", "strong", "strong/binary", "proxies", "ciiv"]
-    results = [effect for design in designs for effect in effects(quick, design, range(300, 308))]
-    assert np.mean([covers(effect) for effect in results]) >= 0.875
-    assert np.mean([effect.verdict == "identified" for effect in results]) >= 0.75
+    results = [effect for design in designs for effect in effects(design, range(300, 308))]
+    given = np.array([effect.conditional_interval or (np.nan, np.nan) for effect in results])
+    assert np.mean((given[:, 0] <= 3) & (given[:, 1] >= 3)) >= 0.85
+    assert np.mean([covers(effect) for effect in results]) >= 0.95
     assert np.median([abs((effect.estimate or np.inf) - 3) for effect in results]) < 0.05
 
 
 @pytest.mark.slow
-def test_few_confident_errors_where_it_is_not(quick):
+def test_few_confident_errors_where_it_is_not():
     designs = ["one_vs_proxies", "rivals", "none", "paper/shared"]
-    results = [effect for design in designs for effect in effects(quick, design, range(300, 306))]
-    assert sum(e.verdict == "identified" and not covers(e) for e in results) <= 2
+    results = [effect for design in designs for effect in effects(design, range(300, 306))]
+    assert sum(e.verdict == "identified" and not covers(e) for e in results) == 0
 
 
 def test_a_grid_resumes_without_repeating_or_losing_work(tmp_path):

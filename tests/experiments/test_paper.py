@@ -57,7 +57,7 @@ def test_the_real_rows_match_the_paper_and_the_simulated_panel_gives_its_effect(
     np.testing.assert_allclose(scores["ours"], scores["published"], atol=0.00501)
     police = table.loc["police", "OLS"]
     assert police["default"] == pytest.approx(5, abs=0.25)
-    assert police["default_verdict"] == "identified 1"
+    assert police["default_verdict"] == "unconfirmed 1"
 
 
 @pytest.mark.slow
@@ -129,3 +129,10 @@ def test_every_published_figure_has_a_cell_and_the_counts_are_the_stated_ones():
     counts = plan.Counts()
     assert counts.of("binary_linear_within", "w/o pred") == 20
     assert counts.of("binary_linear_mnist", methods.PAPER) == 5
+
+
+def test_rerunning_the_default_keeps_every_other_cell(tmp_path):
+    old = pd.DataFrame({"data": list("ab"), "ours": [1.5, 2.5], "default": [3.0, 4.0]})
+    old.to_csv(tmp_path / "table.csv", index=False)
+    tables.update_default(old.set_index("data").assign(ours=np.nan, default=5.0), tmp_path, "table")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "table.csv"), old.assign(default=5))

@@ -28,14 +28,16 @@ def test_the_page_is_self_contained_and_shows_names_as_typed(quick, mixed_table,
     assert all(source.startswith("data:image/png") for source in whole.sources)
     for page in (whole, Page(fit._repr_html_())):
         assert page.tags.isdisjoint({"script", "b"})
-        for text in (*names.values(), f"{fit.effect().estimate:.4g}", "Verdict: identified"):
+        for text in (*names.values(), f"{fit.effect().estimate:.4g}", "Verdict: unconfirmed"):
             assert text in page.text
 
 
 def test_the_call_on_the_page_repeats_the_run(quick, mixed_table, tmp_path):
     import pyro_cocoiv
 
-    fit = quick(seed=5).fit(mixed_table, "x", "y", controls=["age"])
+    fit = quick(seed=5).fit(
+        mixed_table, "x", "y", controls=["age"], priors=pyro_cocoiv.Priors(no_instrument=0)
+    )
     fit.report(tmp_path / "out.html")
     call = Page((tmp_path / "out.html").read_text().split("<pre>")[1].split("</pre>")[0]).text
     scope = {name: getattr(pyro_cocoiv, name) for name in pyro_cocoiv.__all__}
@@ -44,9 +46,8 @@ def test_the_call_on_the_page_repeats_the_run(quick, mixed_table, tmp_path):
 
 @pytest.mark.parametrize("verdict", ["ambiguous", "no instrument", "unchecked"])
 def test_every_verdict_has_a_report(quick, tmp_path, verdict):
-    frame = (datasets.none if verdict == "no instrument" else datasets.one_vs_proxies)(
-        2000, seed=200
-    ).frame
+    simulate, seed = (datasets.none, 203) if verdict == "no instrument" else (datasets.rivals, 200)
+    frame = simulate(2000, seed=seed).frame
     paper = CoCoIV.paper(pretrain_epochs=0, epochs=1, progress=False)
     (paper if verdict == "unchecked" else quick()).fit(frame, "x", "y").report(
         tmp_path / "out.html"

@@ -82,7 +82,7 @@ def test_images_are_told_from_confounded_pixels(quick, rng):
     truth = datasets.mnist(images, labels, 2500, seed=207)
     fit = quick().fit(truth.frame, "x", "y")
     assert set(fit.effect().instruments) == set(truth.instruments) - set(fit.study.unused)
-    assert fit.effect().interval[0] < 3 < fit.effect().interval[1]
+    assert fit.effect().conditional_interval[0] < 3 < fit.effect().conditional_interval[1]
 
 
 @pytest.mark.slow

@@ -11,7 +11,10 @@ import models.row_noise
 import models.student_t  # noqa: F401  Saved fits find their classes among those imported.
 from pyro_cocoiv import load
 
+pytestmark = pytest.mark.filterwarnings("ignore:These are the findings")
+
 RELEASED = sorted(Path(__file__).with_name("released").glob("*.cocoiv"))
+WITH_ROWS = [path for path in RELEASED if "bare" not in path.stem]
 
 
 def assert_as_reported(fit, expected):
@@ -32,8 +35,17 @@ def test_a_released_file_opens_whole(path):
     if expected["estimate"] is not None:
         new = pd.DataFrame(expected["new_rows"])
         np.testing.assert_allclose(fit.instruments(new), expected["instruments"], atol=1e-4)
+    if "gmm" in expected:
         assert fit.effect("gmm").estimate == pytest.approx(expected["gmm"], rel=1e-6)
         np.testing.assert_allclose(fit.response([0, 1])["estimate"], expected["curve"], rtol=1e-6)
+
+
+def test_an_old_verdict_is_kept_and_todays_is_given_beside_it():
+    with pytest.warns(
+        UserWarning, match="release 0.2.0 reported.*give other findings: unconfirmed"
+    ):
+        fit = load(RELEASED[0].with_name("version_2_rivals.cocoiv"))
+    assert (fit.effect().verdict, fit.to_dict()["today"]["verdict"]) == ("ambiguous", "unconfirmed")
 
 
 def test_a_version_1_fit_of_the_papers_method_keeps_its_deeper_head():
@@ -42,7 +54,7 @@ def test_a_version_1_fit_of_the_papers_method_keeps_its_deeper_head():
 
 
 @pytest.mark.parametrize("rows", [False, True])
-@pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", WITH_ROWS, ids=lambda path: path.stem)
 def test_a_released_file_can_be_saved_again(path, rows, tmp_path):
     load(path).save(tmp_path / "again", rows=rows)
     fit, expected = load(tmp_path / "again"), json.loads(path.with_suffix(".json").read_text())

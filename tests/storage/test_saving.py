@@ -152,8 +152,9 @@ def test_a_default_file_holds_nobodys_values(quick, tmp_path, paper):
 
 
 def test_a_loaded_fit_says_when_todays_rules_give_other_findings(
-    strong, strong_fit, tmp_path, monkeypatch, recwarn
+    quick, strong, tmp_path, monkeypatch, recwarn
 ):
+    strong_fit = quick().fit(strong.frame, "x", "y", instruments=strong.instruments)
     strong_fit.save(tmp_path / "fit")
     assert "Today's rules" not in load(tmp_path / "fit", frame=strong.frame).summary()
     assert not [caught for caught in recwarn if "Today's" in str(caught.message)]

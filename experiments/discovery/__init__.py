@@ -1,0 +1,1 @@
+"""Can the search for instruments be trusted? Real tables, simulations and calibration."""

@@ -1,0 +1,51 @@
+"""Each column as the only instrument, with the others as linear controls: the textbook view."""
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag
+
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.regression.linalg import Array, whitener
+from pyro_cocoiv.regression.span import Span
+
+# Keeps the regression defined where columns overlap in part, as nested categories do.
+_RIDGE = 1e-9
+
+
+def profile(study: Study) -> pd.DataFrame:
+    """By covariate: ``first_stage_f``, the 2SLS ``implied_effect`` and ``predictability``.
+
+    F is the effective one, which is the robust F for a column of one feature. Predictability is
+    the share of the column's variance that the other columns explain.
+    """
+    design, schema = study.design, study.schema
+    span = Span.of(design, study.d)
+    places = [schema.features([j]) for j in range(len(schema.covariates))]
+    # Each column's own features are made orthonormal, which also drops a category's last level.
+    bases = [whitener(span.gram[np.ix_(own, own)]) for own in places]
+    mapping = block_diag(*bases)
+    inverse = np.linalg.inv(mapping.T @ span.gram @ mapping + _RIDGE * np.eye(mapping.shape[1]))
+    groups = np.split(np.arange(len(inverse)), np.cumsum([own.shape[1] for own in bases])[:-1])
+    unexplained = [np.linalg.inv(inverse[np.ix_(own, own)]) for own in groups]
+    # By Frisch and Waugh, these combinations are orthonormal and free of the other columns.
+    novel = mapping @ inverse @ block_diag(*map(np.linalg.cholesky, unexplained))
+
+    targets = design.within(np.column_stack([study.x, study.y]))
+    products = np.sum([chunk.T @ targets[rows] for rows, chunk in span.chunks()], axis=0)
+    first_stage, reduced_form = (novel.T @ products).T
+    noise = span.remove_from(targets[:, 0].copy())
+    scores = ((rows, chunk @ novel * noise[rows, None]) for rows, chunk in span.chunks())
+    dof = study.rows - span.rank - design.absorbed_dof
+    variance = design.squares(scores) * (study.rows - 1) / dof * design.units / (design.units - 1)
+
+    def by_column(values: Array) -> Array:
+        return np.array([values[own].sum() for own in groups])
+
+    moved = by_column(first_stage**2) + 1e-300
+    return pd.DataFrame(
+        {
+            "first_stage_f": moved / by_column(variance).clip(min=1e-300),
+            "implied_effect": by_column(first_stage * reduced_form) / moved * schema.effect_unit,
+            "predictability": [max(0.0, 1 - np.diag(own).mean()) for own in unexplained],
+        }
+    )

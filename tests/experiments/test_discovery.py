@@ -1,0 +1,43 @@
+import pandas as pd
+import pytest
+
+from experiments.discovery import real, simulated
+from experiments.discovery.__main__ import main
+from experiments.studies import Case
+
+
+@pytest.mark.slow
+def test_the_command_writes_its_tables(tmp_path):
+    folders = ["--runs", str(tmp_path / "runs"), "--results", str(tmp_path), "--jobs", "1"]
+    main(["--designs", "proxies", "guo/S4/2000", "--draws", "2", "--subsamples", "3", *folders])
+    results = tmp_path / "discovery"
+    headlines = pd.read_csv(results / "headlines.csv", index_col=0)
+    assert headlines.loc["subsamples: identified"].tolist() == [0, 3]
+    assert headlines.loc["IV studies: accepted in the first three"].tolist() == [3, 3]
+    table = pd.read_csv(results / "simulated.csv", index_col=[0, 1])
+    assert (
+        table["length"]["candidates", "guo/S4/2000"] < 1 < table["length"]["roles", "guo/S4/2000"]
+    )
+    assert (results / "calibration.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_refused_table_counts_as_a_miss(mixed_table, tmp_path, monkeypatch):
+    mixed_table.head(20).to_csv(tmp_path / "few.csv", index=False)
+    monkeypatch.setattr(
+        real, "catalogue", lambda data: {"few": Case("few.csv", "x", "y", ("offer",))}
+    )
+    record = real.screen_whole("few", "kept", tmp_path)
+    assert (record["verdict"], record["accepted_alone"]) == ("refused", False)
+
+
+def test_calibration_counts_each_column_once_in_its_bin():
+    draws = pd.DataFrame(
+        {
+            "design": ["a", "b"],
+            "declared": ["roles", "candidates"],
+            "probability": [[0.02, 1.0], [0.9, 0.08]],
+            "valid": [[False, True], [False, False]],
+        }
+    )
+    table = simulated.calibration_table(draws).loc["all"]
+    assert table.to_numpy().ravel().tolist() == pytest.approx([2, 0.05, 0, 2, 0.95, 0.5])
