@@ -93,7 +93,8 @@ class Assessment:
         if not all(map(isfinite, hull(conditional))):
             doubts.append("The instruments are too weak to bound the effect.")
         if doubts:
-            verdict, reason = "ambiguous", " ".join([reason] * (verdict != "identified") + doubts)
+            earlier = [] if verdict == "identified" else [reason]
+            verdict, reason = "ambiguous", " ".join([*earlier, *doubts])
 
         schema, unit = self.study.schema, self.study.schema.effect_unit
         interval, given = scaled(hull(pieces), unit), scaled(hull(conditional), unit)

@@ -10,7 +10,6 @@ from itertools import combinations
 
 import numpy as np
 from scipy.sparse.csgraph import minimum_spanning_tree
-from scipy.special import xlogy
 
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.regression.linalg import Array, log
@@ -26,7 +25,7 @@ _RARE = 1e-9
 _TINY = 1e-100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     """A block's ``units``, each of which takes one role: its columns, or itself if it is wide.
 
@@ -68,8 +67,7 @@ class SplitPrior:
         self, sources: Sequence[Source], named: Mapping[Split, float], priors: Priors, listed: bool
     ) -> None:
         self.sources, self.named = sources, named
-        self._source_of = {unit: source for source in sources for unit in source.units}
-        self._source_of_column = {j: s for unit, s in self._source_of.items() for j in unit}
+        self._source_of = {j: source for source in sources for unit in source.units for j in unit}
         weights = np.array([sum(source.alone.values()) for source in sources])
         self._alone_odds = _RARE / weights.sum() if sources else 0.0
         if listed:
@@ -88,7 +86,7 @@ class SplitPrior:
     @property
     def units(self) -> list[Split]:
         """Everything that may be an instrument."""
-        return [*self._source_of, *self.named]
+        return [*(unit for source in self.sources for unit in source.units), *self.named]
 
     @property
     def no_instrument(self) -> float:
@@ -97,19 +95,17 @@ class SplitPrior:
 
     def unnamed(self, split: Split) -> Split:
         """The instruments that the scenarios account for."""
-        return frozenset(split & self._source_of_column.keys())
+        return frozenset(split & self._source_of.keys())
 
     def log_odds(self, split: Split, among: Sequence[Split]) -> Array:
         """In each scenario, the factor of the prior that comes from the units ``among``."""
-        named = [(unit <= split, self.named[unit]) for unit in among if unit in self.named]
-        total = np.full(len(self.log_weights), sum(xlogy(1, p if on else 1 - p) for on, p in named))
-        owners = (self._source_of_column[column] for column in sorted(self.unnamed(split)))
-        for source in {id(source): source for source in owners}.values():
+        named = ((unit, self.named[unit]) for unit in among if unit in self.named)
+        fixed = sum(log(chance if unit <= split else 1 - chance) for unit, chance in named)
+        total = np.full(len(self.log_weights), fixed, dtype=float)
+        for source in dict.fromkeys(self._source_of[j] for j in sorted(self.unnamed(split))):
             own = split & frozenset().union(*source.units)
             alone = self._alone_odds * source.alone.get(own, 0.0)
-            total = total + log(
-                np.array([0.0, alone, *self._odds * source.odds * source.chance(own)])
-            )
+            total += log([0.0, alone, *self._odds * source.odds * source.chance(own)])
         return total
 
 
