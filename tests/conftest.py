@@ -84,7 +84,7 @@ def police_file(tmp_path_factory):
         w=rng.uniform(0.5, 2, 241)[city],
         Z=grant,
         S=officers,
-        llarrest_tot_white=5 * officers + 30 * size[city] + 4 * crime + rng.normal(size=rows),
+        llarrest_tot_white=5 * officers + 30 * size[city] + 4 * crime + 3 * rng.normal(size=rows),
         Median_HH_Income=50_000 + 9000 * frame["Median_HH_Income"],
     )
     frame.loc[1037:, "Poverty"] = np.nan

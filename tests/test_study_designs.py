@@ -95,7 +95,8 @@ def test_weights_reach_the_roles_and_the_networks(quick):
 
 @pytest.mark.slow
 def test_coverage_on_a_clustered_design(quick):
-    fits = (quick(epochs=1).fit(villages(seed), "x", "y", **DESIGN) for seed in range(100, 160))
+    question = {"candidates": ["offer", "age"], **DESIGN}
+    fits = (quick(epochs=1).fit(villages(seed), "x", "y", **question) for seed in range(100, 160))
     intervals = np.array([fit.effect().conditional_interval for fit in fits])
     assert np.mean((intervals[:, 0] < 2) & (intervals[:, 1] > 2)) >= 0.9
     assert np.median(np.diff(intervals)) < 0.7

@@ -181,6 +181,8 @@ def test_simulation_based_calibration():
     assert stats.kstest(ranks, "uniform").pvalue > 0.01
     assert np.mean(np.abs(np.subtract(ranks, 0.5)) < 0.475) == pytest.approx(0.95, abs=0.03)
     table = pd.DataFrame({"forecast": forecasts, "outcome": outcomes})
-    bins = table.groupby(np.digitize(forecasts, [0.1, 0.3, 0.6, 0.9])).mean()
-    assert len(bins) == 5
-    np.testing.assert_allclose(bins["outcome"], bins["forecast"], atol=0.06)
+    groups = table.groupby(np.digitize(forecasts, [0.1, 0.3, 0.6, 0.9]))
+    forecast, outcome = (groups[name].mean() for name in table)
+    assert len(forecast) == 5
+    error = np.sqrt(forecast * (1 - forecast) / groups.size())
+    np.testing.assert_array_less(np.abs(outcome - forecast), 3 * error)
