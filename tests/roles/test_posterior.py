@@ -180,9 +180,8 @@ def test_simulation_based_calibration():
         outcomes += [*(j in split for j in range(6)), not split]
     assert stats.kstest(ranks, "uniform").pvalue > 0.01
     assert np.mean(np.abs(np.subtract(ranks, 0.5)) < 0.475) == pytest.approx(0.95, abs=0.03)
-    table = pd.DataFrame({"forecast": forecasts, "outcome": outcomes})
-    groups = table.groupby(np.digitize(forecasts, [0.1, 0.3, 0.6, 0.9]))
-    forecast, outcome = (groups[name].mean() for name in table)
-    assert len(forecast) == 5
-    error = np.sqrt(forecast * (1 - forecast) / groups.size())
-    np.testing.assert_array_less(np.abs(outcome - forecast), 3 * error)
+    # One draw's forecasts come true or fail together, so the errors are clustered by draw.
+    bins, draw = np.digitize(forecasts, [0.1, 0.3, 0.6, 0.9]), np.arange(len(forecasts)) // 7
+    misses = pd.Series(np.subtract(outcomes, forecasts)).groupby([bins, draw]).sum().unstack()
+    assert len(misses) == 5
+    np.testing.assert_array_less(misses.sum(axis=1).abs(), 3 * np.sqrt((misses**2).sum(axis=1)))
