@@ -105,13 +105,17 @@ class Answer(ABC):
         with write_atomically(path) as file:
             file.write(content)
 
+    @property
+    def _rows(self) -> int:
+        return self.study.rows
+
     @abstractmethod
     def _page(self) -> str: ...
 
     def __repr__(self) -> str:
         schema = self.study.schema
         question = f"{schema.outcome.name!r} on {schema.treatment.name!r}"
-        return f"<{self._noun} of {question}, {self.findings.rows:,} rows>"
+        return f"<{self._noun} of {question}, {self._rows:,} rows>"
 
     def _repr_html_(self) -> str:
         return page.fragment(self.findings)

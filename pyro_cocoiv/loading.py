@@ -69,6 +69,10 @@ class LoadedFit(Fit):
                 ) from error
         return super().instruments(frame, draws)
 
+    @property
+    def _rows(self) -> int:
+        return self.findings.rows
+
     def _was_fitted_to(self, frame: Table) -> bool:
         question = self._served.question
         d = question.schema.encode(as_frame(frame))
