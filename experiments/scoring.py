@@ -8,6 +8,7 @@ import pandas as pd
 from experiments.runner import Record
 from pyro_cocoiv.answer import Answer
 from pyro_cocoiv.datasets import Simulation
+from pyro_cocoiv.estimators.linear import least_squares
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.estimators.response import Response
 from pyro_cocoiv.roles.regressors import Regressors
@@ -21,7 +22,6 @@ def score(answer: Answer, truth: Simulation) -> Record:
         "verdict": effect.verdict,
         **errors("", effect.estimate, effect.interval, truth.effect),
         "conditional_covered": float(low <= truth.effect <= high),
-        "ols_error": abs(answer.comparisons["estimate"]["OLS, plain"] - truth.effect),
         **_yardsticks(answer, truth),
     }
 
@@ -57,6 +57,7 @@ def _yardsticks(answer: Answer, truth: Simulation) -> Record:
     naive = Problem(study.y, study.x, study.d, study.d[:, :0], study.design)
     unit = study.schema.effect_unit
     record = {
+        "ols_error": abs(least_squares(naive).value * unit - truth.effect),
         "all_columns_error": abs(Response(naive, None).slope.value * unit - truth.effect),
         **dict.fromkeys(["oracle_error", "oracle_length", "oracle_covered"], np.nan),
     }

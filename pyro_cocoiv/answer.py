@@ -50,8 +50,9 @@ class Answer(ABC):
         estimator
             ``"2sls"``, ``"gmm"``, ``"dml"``, ``"ortho"``, ``"poly2sls"`` or ``"kernel_iv"``.
         using
-            The instruments: those learned through ``"z"``, the instrument columns' fixed
-            ``"terms"``, or ``"both"``. Weak instruments always use the terms alone.
+            ``"both"`` takes the instrument columns' fixed ``"terms"``, and those learned through
+            ``"z"`` where they earn their place. Weak or rare instruments always use the terms.
+            ``"linear"`` is the textbook model: the columns and linear controls, on complete rows.
         """
         require_known(estimator)
         if using not in get_args(Using):
@@ -67,11 +68,11 @@ class Answer(ABC):
         ``first_stage_f`` and ``implied_effect`` take the column as the only instrument, and
         ``predictability`` is the share of its variance that the other columns explain.
         """
-        return self.findings.roles.copy()
+        return self.analysis.roles.copy()
 
     @property
     def comparisons(self) -> pd.DataFrame:
-        """OLS without and with the covariates, and 2SLS on the same split with linear terms."""
+        """OLS without and with the controls, and the estimate of ``using="linear"``."""
         return self.findings.comparisons.copy()
 
     def response(self, grid: ArrayLike, estimator: str = "2sls") -> pd.DataFrame:

@@ -15,15 +15,12 @@ from pyro_cocoiv.files.writing import require_writable
 if TYPE_CHECKING:
     from pyro_cocoiv.answer import Answer
 
-_NAMES = {
-    "cluster": "a column of group labels",
-    "weights": "a column of sampling weights",
-}
 _LISTS = {
-    "covariates": "the columns to consider (default: all the others)",
+    "covariates": "the columns to consider (default: the rest, or those given a role)",
     "instruments": "columns known to be instruments",
     "candidates": "columns of which the largest group that agrees is valid",
     "controls": "columns known not to be instruments",
+    "cluster": "one or two columns of group labels",
     "absorb": "columns of group labels whose fixed effects are removed",
 }
 
@@ -69,8 +66,7 @@ def _parser() -> argparse.ArgumentParser:
         "categorical": "numeric columns to treat as categories",
     }.items():
         table.add_argument(f"--{name}", nargs="+", action="extend", metavar="A", help=meaning)
-    for name, meaning in _NAMES.items():
-        table.add_argument(f"--{name}", metavar="A", help=meaning)
+    table.add_argument("--weights", metavar="A", help="a column of sampling weights")
     for flag, metavar, meaning in (
         ("--prior", "NAME=V", "a field of Priors, such as no_instrument=0.2"),
         ("--instrument-prior", "A=P", "a column's probability of being an instrument"),
@@ -134,7 +130,7 @@ def _demo(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
-    single = {key: vars(arguments)[key] for key in ("treatment", "outcome", *_NAMES)}
+    single = {key: vars(arguments)[key] for key in ("treatment", "outcome", "weights")}
     lists = {key: vars(arguments)[key] for key in _LISTS}
     named = [*single.values(), *(name for names in lists.values() for name in names or ())]
     beliefs, chances = dict(arguments.prior), dict(arguments.instrument_prior)

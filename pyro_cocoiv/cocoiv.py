@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -90,7 +91,7 @@ class CoCoIV:
         controls: Names = None,
         candidates: Names = None,
         priors: Priors | None = None,
-        cluster: Hashable | None = None,
+        cluster: Hashable | Names = None,
         weights: Hashable | None = None,
         absorb: Names = None,
         checkpoint: FilePath | None = None,
@@ -104,7 +105,8 @@ class CoCoIV:
         treatment, outcome
             Columns that are continuous or binary.
         covariates
-            The columns to consider. The default is all the others.
+            The columns to consider. The default is all the others, or only the named ones if
+            ``controls`` is given beside ``instruments`` or ``candidates``.
         instruments
             Columns known to be instruments. The estimate then rests on these alone.
         controls
@@ -115,11 +117,11 @@ class CoCoIV:
         priors
             Beliefs about the roles, such as ``Priors(instrument={"a": 0.9})``.
         cluster
-            A column of group labels, when rows in a group are not independent.
+            One or two columns of group labels, when rows in a group are not independent.
         weights
-            A column of sampling weights. Rows with weight zero are dropped.
+            Sampling weights, which may also be a control. Rows with weight zero are dropped.
         absorb
-            Columns of group labels whose fixed effects are removed.
+            Columns of group labels whose fixed effects are removed. Groups of one are dropped.
         checkpoint
             A file for the training state. If it exists, training resumes from it.
 
@@ -173,8 +175,9 @@ class CoCoIV:
         method = METHODS[settings.method]
         run = Run(self.model, self.guide, device, self.progress, checkpoint, self.cuda_graph)
 
-        study = prepare(frame, treatment, outcome, standardize=settings.standardize, **columns)
-        found = method.identify(study)
+        study, found = method.identify(
+            partial(prepare, frame, treatment, outcome, standardize=settings.standardize, **columns)
+        )
         learned = learn(study, method.spec(study, settings, found), run, seeds)
         return [Fit(method.estimate(study, found, networks), networks) for networks in learned]
 

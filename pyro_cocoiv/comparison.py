@@ -72,8 +72,9 @@ def compare(
     """
     frame, estimator = as_frame(frame), estimator or CoCoIV()
     arguments |= {"treatment": treatment, "outcome": outcome}
-    prepare(frame, **arguments)  # Bad input is one error, not a table of failures.
-    held_out = Grouping(arguments.get("cluster")).design(frame).folds(_HELD_OUT_PARTS, seed=0) == 0
+    # Bad input is one error, not a table of failures.
+    clusters = Grouping(prepare(frame, **arguments).grouping.cluster)
+    held_out = clusters.design(frame).folds(_HELD_OUT_PARTS, seed=0) == 0
     question = _Question(frame[~held_out], frame[held_out], arguments, truth)
     grid = list(product(models or [estimator.model], guides or [estimator.guide], seeds))
     if not grid:

@@ -12,7 +12,7 @@ from pyro_cocoiv.criticism.observed import Observed
 from pyro_cocoiv.data.schema import Table, as_frame
 from pyro_cocoiv.effects.analysis import Analysis
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators.diagnostics import Moments
+from pyro_cocoiv.estimators.diagnostics import effective_f
 from pyro_cocoiv.files.writing import FilePath
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.methods import METHODS, Served
@@ -35,7 +35,7 @@ class Fit(Answer):
     @property
     def learned_strength(self) -> float:
         """The effective first-stage F of the instruments that come from Z."""
-        return Moments(self.analysis.learned_problem()).first_stage_f
+        return effective_f(self.analysis.learned_problem())
 
     @property
     def history(self) -> pd.DataFrame:
@@ -56,8 +56,8 @@ class Fit(Answer):
         """Instruments for any IV library, on the frame's index. Columns are matched by name.
 
         The controls are already partialled out, and rows from the fit get their out-of-fold
-        values. The paper's method gives the posterior mean of z, or ``draws`` draws of it with
-        (draw, coordinate) columns.
+        values. A row with a gap for which the fit dropped rows gets NaN. The paper's method gives
+        the posterior mean of z, or ``draws`` draws of it with (draw, coordinate) columns.
         """
         _require_count("draws", 1 if draws is None else draws)
         if self.effect().estimate is None:
@@ -129,13 +129,16 @@ class Fit(Answer):
 
     def _page(self) -> str:
         networks = self.networks
+        programs = "".join(
+            f"    model={type(pair.model).__name__},\n    guide={type(pair.guide).__name__},\n"
+            for pair in networks.pairs[:1]
+        )
         estimator = (
             f"CoCoIV(\n    seed={networks.seed},\n    device={networks.trained_on!r},\n"
-            f"    model={type(self.models[0]).__name__},\n"
-            f"    guide={type(self.guides[0]).__name__},\n"
-            f"    settings={networks.spec.settings!r},\n)"
+            f"{programs}    settings={networks.spec.settings!r},\n)"
         )
-        return page.whole(self.findings, f"{estimator}.fit", {}, networks.history)
+        history = networks.history if networks.pairs else None
+        return page.whole(self.findings, f"{estimator}.fit", {}, history)
 
     def _observed(self, frame: Table | None, max_rows: int) -> Observed:
         _require_count("max_rows", max_rows)

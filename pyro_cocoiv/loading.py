@@ -1,13 +1,13 @@
 """Open a saved fit."""
 
 import warnings
-from contextlib import suppress
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 import pandas as pd
 
+from pyro_cocoiv.data.rows import rows_with
 from pyro_cocoiv.data.schema import Table, as_frame
 from pyro_cocoiv.data.study import Study, prepare_again
 from pyro_cocoiv.effects.analysis import Analysis
@@ -22,6 +22,7 @@ from pyro_cocoiv.model import Model
 from pyro_cocoiv.reporting.summary import Account
 from pyro_cocoiv.storage import fits
 from pyro_cocoiv.storage.digests import covariates_digest
+from pyro_cocoiv.storage.today import todays_effect
 
 # In standard errors. Draws of Z on another device move an estimate by less.
 _SAME_ANSWER = 0.25
@@ -52,6 +53,10 @@ class LoadedFit(Fit):
     def findings(self) -> Findings:
         return self._parts.findings
 
+    @property
+    def roles(self) -> pd.DataFrame:
+        return self.findings.roles.copy()
+
     def effect(self, estimator: str = "2sls", *, using: Using = "both") -> Effect:
         if (estimator, using) == ("2sls", "both"):
             return self.findings.effect
@@ -74,10 +79,11 @@ class LoadedFit(Fit):
         return self.findings.rows
 
     def _was_fitted_to(self, frame: Table) -> bool:
-        question = self._served.question
-        d = question.schema.encode(as_frame(frame))
-        with suppress(InputError):
+        question, frame = self._served.question, as_frame(frame)
+        try:
             d = prepare_again(question, frame).d
+        except InputError:
+            d = question.schema.encode(frame[rows_with(frame, question.complete)])
         return covariates_digest(d) == self._parts.digests["covariates"]
 
     def _saved(self, rows: bool) -> fits.Saved:
@@ -114,7 +120,7 @@ def load(
     if frame is not None:
         saved = saved.with_rows(frame)
     if (analysis := saved.served.analysis) is not None:
-        today = analysis.afresh().effect()
+        today = todays_effect(analysis)
         if _differ(saved.findings.effect, today):
             saved = replace(saved, findings=replace(saved.findings, today=today))
             warnings.warn(Account(saved.findings).revision, stacklevel=2)

@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyro_cocoiv.data.matching import match_rows
+from pyro_cocoiv.data.matching import find_rows, with_effects
 from pyro_cocoiv.data.question import Question
+from pyro_cocoiv.data.rows import rows_with
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.effects.analysis import Analysis, Checked, Unchecked
 from pyro_cocoiv.effects.instruments import Projection
+from pyro_cocoiv.effects.plan import Plan
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.nn.spec import Spec
+from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array
-from pyro_cocoiv.roles.identification import identify
-from pyro_cocoiv.roles.terms import pooled_terms
+from pyro_cocoiv.roles.identification import identify_on_safe_rows
 from pyro_cocoiv.settings import Settings
 from pyro_cocoiv.training import sampling
 from pyro_cocoiv.training.crossfit import Networks
@@ -45,16 +47,16 @@ class Served:
 class Method:
     """The stages that differ between methods. Each takes what its own earlier ones gave."""
 
-    identify: Callable[[Study], Any]
+    identify: Callable[[Callable[..., Study]], tuple[Study, Any]]
     spec: Callable[[Study, Settings, Any], Spec]
     predict: Callable[[Networks, Array], Learned]
-    analyse: Callable[[Study, Any, Learned, int], Analysis]
+    analyse: Callable[[Study, Any, Learned, int, Plan | None], Analysis]
     exporter: Callable[[Any, Networks], Exporter | None]
     instruments: Callable[[Served, pd.DataFrame, int | None], pd.DataFrame]
 
     def estimate(self, study: Study, found: Any, networks: Networks) -> Analysis:
         """Hand what the networks make of the study's rows to the estimators."""
-        return self.analyse(study, found, self.predict(networks, study.d), networks.seed)
+        return self.analyse(study, found, self.predict(networks, study.d), networks.seed, None)
 
 
 def _pooled_exporter(analysis: Checked, networks: Networks) -> Exporter | None:
@@ -62,12 +64,8 @@ def _pooled_exporter(analysis: Checked, networks: Networks) -> Exporter | None:
     if not analysis.found.split:
         return None
     projection, d = analysis.instruments.projection, analysis.study.d
-    fixed = projection.regressors
-    instruments, controls = (
-        pooled_terms(terms, d) for terms in (fixed.instruments, fixed.controls)
-    )
-    regressors = replace(fixed, instruments=instruments, controls=controls)
-    references = sampling.pooled_references(networks, d)
+    regressors = projection.regressors.changed(lambda term: term.pooled(d))
+    references = sampling.pooled_references(networks, d) if projection.z_columns else []
     return Exporter(replace(projection, regressors=regressors), references)
 
 
@@ -78,27 +76,40 @@ def _cross_fitted_instruments(fit: Served, frame: pd.DataFrame, draws: int | Non
             "by fold. Only CoCoIV.paper() takes draws here."
         )
     assert fit.exporter is not None
-    d, parts = fit.question.schema.encode(frame), []
-    source = np.full(len(d), -1)
+    values = np.full((len(frame), len(fit.exporter.projection.names)), np.nan)
+    new = np.flatnonzero(rows_with(frame, fit.question.complete))
+    d = fit.question.schema.encode(frame.iloc[new])
     if isinstance(fit.analysis, Checked):
-        source = match_rows(d, frame.index, fit.analysis.study.d, fit.analysis.study.index)
-        if len(known := np.flatnonzero(source >= 0)):
-            parts.append(fit.analysis.instruments.of_rows(source[known]).set_axis(known))
-    if len(new := np.flatnonzero(source < 0)):
-        learned = sampling.mean_predictions(fit.networks, d[new], fit.exporter.references)
-        parts.append(fit.exporter.projection(d[new], learned).set_axis(new))
-    table, grouping = pd.concat(parts).sort_index().set_axis(frame.index), fit.question.grouping
-    if grouping.absorb:
-        # The fixed effects are those of this frame, which may have groups of its own.
-        table[:] = replace(grouping, cluster=None).design(frame).demeaned(table.to_numpy())
-    return table
+        source = find_rows(fit.analysis.study, frame.iloc[new], d)
+        values[new[source >= 0]] = fit.analysis.instruments.net_of_controls[source[source >= 0]]
+        new, d = new[source < 0], d[source < 0]
+    if len(new):
+        values[new] = _new_instruments(fit, fit.exporter, frame.iloc[new], d)
+    return pd.DataFrame(values, frame.index, fit.exporter.projection.names)
 
 
-def _refuse_declared(study: Study) -> None:
+def _new_instruments(fit: Served, exporter: Exporter, frame: pd.DataFrame, d: Array) -> Array:
+    projection, grouping, analysis = exporter.projection, fit.question.grouping, fit.analysis
+    learned = Learned.nothing(len(d))
+    if projection.z_columns:
+        learned = sampling.mean_predictions(fit.networks, d, exporter.references)
+
+    def project(design: SamplingDesign, after: int) -> Array:
+        if analysis is None or not after:
+            return projection(d, learned, design.demeaned if grouping.absorb else np.asarray)
+        both = np.vstack([analysis.study.d, d]), analysis.learned.followed_by(learned)
+        return projection(*both, design.demeaned)
+
+    return with_effects(project, frame, grouping, None if analysis is None else analysis.study)
+
+
+def _take_on_trust(prepare: Callable[[], Study]) -> tuple[Study, None]:
+    study = prepare()
     if study.instruments or study.candidates or study.priors.changes:
         raise InputError(
             "The paper's method takes no declared instruments, candidates or priors; CoCoIV() does."
         )
+    return study, None
 
 
 def _posterior_mean(networks: Networks, d: Array) -> Learned:
@@ -117,7 +128,7 @@ def _posterior_instruments(fit: Served, frame: pd.DataFrame, draws: int | None) 
 
 METHODS = {
     "roles": Method(
-        identify=identify,
+        identify=identify_on_safe_rows,
         spec=lambda study, settings, found: Spec.split(study.schema, settings, found.split),
         predict=sampling.out_of_fold_predictions,
         analyse=Checked,
@@ -125,10 +136,10 @@ METHODS = {
         instruments=_cross_fitted_instruments,
     ),
     "paper": Method(
-        identify=_refuse_declared,
+        identify=_take_on_trust,
         spec=lambda study, settings, found: Spec.shared(study.schema, settings),
         predict=_posterior_mean,
-        analyse=lambda study, found, learned, seed: Unchecked(study, learned, seed),
+        analyse=lambda study, found, learned, seed, plan: Unchecked(study, learned, seed),
         exporter=lambda analysis, networks: None,
         instruments=_posterior_instruments,
     ),

@@ -11,6 +11,7 @@ from pyro_cocoiv.reporting import figures
 
 def history(fit: Fit, ax: Axes | None = None) -> Axes:
     """Each term of the loss by epoch."""
+    fit.networks.require_trained()
     return figures.history(fit.history, ax)
 
 
@@ -36,6 +37,7 @@ def response(fit: Answer, ax: Axes | None = None) -> Axes:
 
 def latents(fit: Fit, ax: Axes | None = None, *, fold: int = 0, site: str = "c") -> Axes:
     """One draw of a latent for one fold's rows, on its two main axes, coloured by component."""
+    fit.networks.require_trained()
     if fold not in range(len(fit.models)):
         raise InputError(f"fold must be from 0 to {len(fit.models) - 1}, not {fold!r}.")
     posterior = fit.to_arviz(draws=1, max_rows=1500 * len(fit.models)).posterior

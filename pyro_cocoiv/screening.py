@@ -1,6 +1,7 @@
 """An answer without training: prepare, identify, estimate. It imports no torch."""
 
 from collections.abc import Hashable
+from functools import partial
 
 from pyro_cocoiv.answer import Answer
 from pyro_cocoiv.data.schema import Table
@@ -9,7 +10,7 @@ from pyro_cocoiv.effects.analysis import Checked
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.reporting import page
-from pyro_cocoiv.roles.identification import identify
+from pyro_cocoiv.roles.identification import identify_on_safe_rows
 from pyro_cocoiv.settings import require_seed
 
 
@@ -32,7 +33,7 @@ def screen(
     controls: Names = None,
     candidates: Names = None,
     priors: Priors | None = None,
-    cluster: Hashable | None = None,
+    cluster: Hashable | Names = None,
     weights: Hashable | None = None,
     absorb: Names = None,
     seed: int = 0,
@@ -43,7 +44,8 @@ def screen(
     same ``seed`` gives under ``using="terms"``.
     """
     seed = require_seed(seed)
-    study = prepare(
+    question = partial(
+        prepare,
         frame,
         treatment,
         outcome,
@@ -56,4 +58,5 @@ def screen(
         weights=weights,
         absorb=absorb,
     )
-    return Screening(Checked(study, identify(study), Learned.nothing(study.rows), seed))
+    study, found = identify_on_safe_rows(question)
+    return Screening(Checked(study, found, Learned.nothing(study.rows), seed))

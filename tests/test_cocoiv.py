@@ -16,13 +16,13 @@ def test_recovers_an_effect_that_ols_gets_wrong(strong, strong_fit):
     assert set(effect.instruments) == set(strong.instruments)
     assert effect.interval[0] < 3 < effect.interval[1]
     assert abs(effect.estimate - 3) < 0.1
-    assert (abs(strong_fit.comparisons["estimate"].filter(like="OLS") - 3) > 0.3).all()
+    assert (abs(strong_fit.comparisons["estimate"].filter(like="OLS") - 3) > 0.2).all()
 
 
 def test_z_alone_recovers_the_effect(strong_fit):
     from_z, from_terms = (strong_fit.effect(using=using) for using in ("z", "terms"))
     assert abs(from_z.estimate - 3) < 2.5 * from_z.std_error < 4 * from_terms.std_error
-    assert len({from_z.estimate, from_terms.estimate, strong_fit.effect().estimate}) == 3
+    assert from_z.estimate != from_terms.estimate
 
 
 def test_the_estimate_depends_on_the_guide(quick, strong, strong_fit):

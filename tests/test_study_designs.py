@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from linearmodels.iv import IV2SLS
+from pyfixest import feols
 
-from pyro_cocoiv import InputError
+from pyro_cocoiv import InputError, load, screen
 from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.estimators import NAMES
 
@@ -90,13 +91,13 @@ def test_weights_reach_the_roles_and_the_networks(quick):
     frame["w"] = np.where(wanted, 1, 1e-4) * (frame.index >= 10)
     fit = quick().fit(frame, "x", "y", weights="w")
     assert (fit.effect().instruments, fit.study.rows_dropped) == (("a",), 10)
-    assert fit.instruments(frame)["z_prediction"].corr(frame["a"]) > 0.9
+    assert np.corrcoef(fit.analysis.learned.instruments["z_prediction"], a[10:])[0, 1] > 0.9
 
 
 @pytest.mark.slow
-def test_coverage_on_a_clustered_design(quick):
+def test_coverage_on_a_clustered_design():
     question = {"candidates": ["offer", "age"], **DESIGN}
-    fits = (quick(epochs=1).fit(villages(seed), "x", "y", **question) for seed in range(100, 160))
+    fits = (screen(villages(seed), "x", "y", **question) for seed in range(100, 160))
     intervals = np.array([fit.effect().conditional_interval for fit in fits])
     assert np.mean((intervals[:, 0] < 2) & (intervals[:, 1] > 2)) >= 0.9
     assert np.median(np.diff(intervals)) < 0.7
@@ -110,3 +111,91 @@ def test_what_the_fixed_effects_swallow_is_named():
     for weight, message in ((-1, "none of them negative"), (np.nan, "missing values")):
         with pytest.raises(InputError, match=message):
             prepare(frame.assign(w=frame["w"].mask(frame.index == 3, weight)), "x", "y", **DESIGN)
+
+
+def panel(seed=0, units=150, years=4):
+    """People in households of three, seen for some years. The effect is 2."""
+    rng = np.random.default_rng(seed)
+    person, year = np.divmod(np.arange(units * years), years)
+    talent, (u, age) = rng.normal(size=units)[person], rng.normal(size=(2, len(year)))
+    offer = rng.normal(talent + 0.3 * year)
+    x = rng.normal(offer + talent + u)
+    columns = {"x": x, "y": rng.normal(2 * x + talent + year + age + u), "offer": offer, "age": age}
+    return pd.DataFrame({**columns, "person": person, "home": person // 3, "year": year})
+
+
+STATED = {"instruments": ["offer"], "controls": ["age"]}
+
+
+def linear(frame, **design):
+    return screen(frame, "x", "y", **STATED, **design).effect(using="linear")
+
+
+@pytest.mark.parametrize(
+    ("cluster", "vcov"),
+    [
+        (None, "hetero"),
+        ("home", {"CRV1": "home"}),
+        (["home", "year"], {"CRV1": "home+year"}),
+        (["year", "home"], {"CRV1": "home+year"}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*singleton")
+def test_absorbed_and_two_way_errors_equal_pyfixests(cluster, vcov):
+    frame = panel(years=12).sample(frac=0.25, random_state=0)
+    expected = feols("y ~ age | person + year | x ~ offer", frame, vcov=vcov, fixef_tol=1e-10)
+    effect = linear(frame, cluster=cluster, absorb=["person", "year"])
+    assert effect.estimate == pytest.approx(expected.coef()["x"], rel=1e-6)
+    assert effect.std_error == pytest.approx(expected.se()["x"], rel=0.002)
+
+
+@pytest.mark.parametrize("cluster", [None, "person"])
+def test_singletons_and_a_redundant_effect_change_nothing(cluster):
+    frame = panel()
+    strays = panel(1, units=400, years=1).assign(person=lambda t: -1 - t["person"], home=-1)
+    expected = linear(frame, cluster=cluster, absorb="person")
+    padded = screen(
+        pd.concat([frame, strays]), "x", "y", **STATED, cluster=cluster, absorb="person"
+    )
+    nested = linear(frame, cluster=cluster, absorb=["home", "person"])
+    for effect in (padded.effect(using="linear"), nested):
+        for field in ("estimate", "std_error", "first_stage_f", "interval"):
+            assert getattr(effect, field) == pytest.approx(getattr(expected, field))
+    assert "400 rows were dropped: an absorbed group to themselves" in padded.summary()
+    assert ("in 150 clusters" in padded.summary()) == (cluster is not None)
+
+
+def test_a_weight_can_be_a_control_too():
+    frame = villages(0)
+    effect = screen(frame, "x", "y", instruments="offer", controls=["age", "w"], weights="w")
+    controls = frame[["age", "w"]].assign(one=1)
+    expected = IV2SLS(frame["y"], controls, frame["x"], frame["offer"], weights=frame["w"]).fit()
+    assert effect.effect(using="linear").estimate == pytest.approx(expected.params["x"])
+
+
+class TestPartOfAPanel:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def fit(cls, quick):
+        seen = panel(years=5).query("year < 4")
+        return quick().fit(seen, "x", "y", **STATED, absorb=["person", "year"])
+
+    @pytest.mark.parametrize("rows", ["year == 2", "year == 2 and person == 7"])
+    def test_the_fits_own_rows_keep_their_values(self, fit, rows):
+        seen = panel(years=5).query("year < 4")
+        part = seen.query(rows)
+        pd.testing.assert_frame_equal(fit.instruments(part), fit.instruments(seen).loc[part.index])
+        assert np.isfinite(fit.score(part, draws=25).drop("pareto_k")).all()
+
+    def test_a_new_period_takes_the_fits_effects(self, fit):
+        new = panel(years=5).query("year == 4")
+        earlier = panel(years=5).query("year < 4").groupby("person")["offer"].mean()
+        within = new["offer"] - earlier[new["person"]].to_numpy()
+        assert abs(fit.instruments(new)["terms_1"].corr(within)) > 0.99
+        scores = (fit.score(frame, draws=25)["treatment_from_z"] for frame in (new, None))
+        assert next(scores) < 2 * next(scores)
+
+    def test_a_file_with_its_rows_knows_the_groups_too(self, fit, tmp_path):
+        new = panel(years=5).query("year == 4")
+        fit.save(tmp_path / "fit", rows=True)
+        pd.testing.assert_frame_equal(load(tmp_path / "fit").instruments(new), fit.instruments(new))

@@ -8,10 +8,12 @@ import pandas as pd
 from torch import Tensor
 
 from pyro_cocoiv.data.grouping import Grouping
-from pyro_cocoiv.data.matching import match_rows
-from pyro_cocoiv.data.schema import Table, as_frame, require_columns
+from pyro_cocoiv.data.matching import find_rows, with_effects
+from pyro_cocoiv.data.rows import rows_with
+from pyro_cocoiv.data.schema import Table, as_frame
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, Indices
 from pyro_cocoiv.training.crossfit import Networks, fixed_effects
 from pyro_cocoiv.training.elbo import Batch
@@ -46,29 +48,33 @@ class Observed:
     @classmethod
     def of(cls, study: Study, networks: Networks, table: Table | None, limit: int) -> "Observed":
         """The rows of ``table``, or of the study, thinned at random to at most ``limit``."""
-        schema = study.schema
-        columns = schema.treatment, schema.outcome
-        if table is None:
-            d, index, design = study.d, study.index, study.design
-            targets, fold = np.column_stack([study.x, study.y]), networks.fold
-        else:
+        networks.require_trained()
+        columns = study.schema.treatment, study.schema.outcome
+
+        def effects(targets: Array, design: SamplingDesign) -> Array:
+            each = zip(columns, targets.T, strict=True)
+            return np.column_stack([fixed_effects(column, own, design) for column, own in each])
+
+        d, index, fold = study.d, study.index, networks.fold
+        targets = known = np.column_stack([study.x, study.y])
+        offsets = effects(known, study.design)
+        if table is not None:
             frame = as_frame(table)
-            require_columns(frame, [column.name for column in columns])
-            frame = frame.dropna(subset=[column.name for column in columns])
+            frame = frame[rows_with(frame, [*(own.name for own in columns), *study.complete])]
             if not len(frame):
                 raise InputError("The table has no rows with both the treatment and the outcome.")
-            d, index = schema.encode(frame), frame.index
-            design = Grouping(absorb=study.grouping.absorb).design(frame)
+            d, index = study.schema.encode(frame), frame.index
             targets = np.hstack([column.encode(frame[column.name]) for column in columns])
-            source = match_rows(d, index, study.d, study.index)
-            any_fold = np.arange(len(d)) % len(networks.pairs)
-            fold = np.where(source < 0, any_fold, networks.fold[source])
-        offsets = np.column_stack(
-            [
-                fixed_effects(column, own, design)
-                for column, own in zip(columns, targets.T, strict=True)
-            ]
-        )
+            source = find_rows(study, frame, d)
+            fold = np.where(source < 0, np.arange(len(d)) % len(networks.pairs), fold[source])
+            offsets = offsets[source]
+            if (new := source < 0).any():
+                offsets[new] = with_effects(
+                    lambda design, after: effects(np.vstack([known[:after], targets[new]]), design),
+                    frame[new],
+                    Grouping(absorb=study.grouping.absorb),
+                    study,
+                )
         kept = np.sort(np.random.default_rng(networks.seed).permutation(len(d))[:limit])
         return cls(study, networks, d[kept], targets[kept], offsets[kept], index[kept], fold[kept])
 

@@ -139,6 +139,14 @@ def tidy_values(name: Hashable, values: pd.Series) -> pd.Series:
     return pd.Series(numbers)
 
 
+def group_labels(values: pd.Series) -> pd.Series:
+    """A column that names groups, under the rules for labels. Text never passes through a float."""
+    codes, distinct = pd.factorize(values)
+    spelt = [str(int(v)) if isinstance(v, float) and v.is_integer() else str(v) for v in distinct]
+    named = np.append(labels(pd.Series(spelt, dtype=object)).to_numpy(), np.nan)
+    return pd.Series(named[codes], name=values.name, dtype=object)
+
+
 def _labels(values: pd.Series) -> pd.Series:
     return labels(_as_text(values.reset_index(drop=True)))
 

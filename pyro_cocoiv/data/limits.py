@@ -2,8 +2,8 @@
 
 from pyro_cocoiv.errors import InputError
 
-MIN_ROWS = 100
-MIN_CLUSTERS = 20
+MIN_ROWS = 30
+MIN_CLUSTERS = 2
 MIN_UNUSUAL_ROWS = 10
 # A fit that is saved without its rows holds no mean of fewer rows than this.
 MIN_POOLED_ROWS = 5

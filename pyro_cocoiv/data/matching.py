@@ -1,9 +1,27 @@
-"""Recognise the rows of a fit in a table that the user passes later."""
+"""Recognise the rows and the groups of a fit in a table that the user passes later."""
+
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from pyro_cocoiv.data.grouping import Grouping
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.regression.absorbing import recoded, singletons
+from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, Indices
+
+# Beside the fit's rows, a new one weighs so little that it sets only the effects that they lack.
+_NEW_ROW_WEIGHT = 1e-6
+
+
+def find_rows(study: Study, frame: pd.DataFrame, d: Array) -> Indices:
+    """For each row of ``frame``, encoded as ``d``, its position in the study or −1."""
+    known, groups = study.d, study.grouping.hashes(frame)
+    if groups is not None and study.groups is not None:
+        d, known = np.hstack([d, groups]), np.hstack([known, study.groups])
+    return match_rows(d, frame.index, known, study.index)
 
 
 def match_rows(d: Array, index: pd.Index, known_d: Array, known_index: pd.Index) -> Indices:
@@ -24,3 +42,26 @@ def match_rows(d: Array, index: pd.Index, known_d: Array, known_index: pd.Index)
         found = pd.MultiIndex.from_frame(known).get_indexer(pd.MultiIndex.from_frame(wanted))
         source = np.where(source < 0, found, source)
     return source
+
+
+def with_effects(
+    compute: Callable[[SamplingDesign, int], Array],
+    frame: pd.DataFrame,
+    grouping: Grouping,
+    study: Study | None,
+) -> Array:
+    """``compute(design, 0)`` for new rows, whose fixed effects are their own.
+
+    A row that is alone in its group, as in one period of a panel, takes the study's effects.
+    ``compute`` is then called again, with the number of the study's rows that precede the new ones.
+    """
+    design = (replace(grouping, cluster=()) if grouping.absorb else Grouping()).design(frame)
+    values = compute(design, 0)
+    if design.absorbed is None or study is None or study.groups is None:
+        return values
+    if (alone := singletons(design.absorbed)).any():
+        groups = np.vstack([study.groups, np.asarray(grouping.hashes(frame))])
+        weights = np.concatenate([study.design.root**2, _NEW_ROW_WEIGHT * design.root**2])
+        joint = SamplingDesign.of(len(groups), (), weights, np.apply_along_axis(recoded, 0, groups))
+        values[alone] = compute(joint, study.rows)[study.rows :][alone]
+    return values

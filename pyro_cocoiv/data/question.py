@@ -22,6 +22,10 @@ class Question:
         Every covariate's name in the user's order, those in ``unused`` included.
     unused
         The covariates that carry no information, each with the reason.
+    left_out
+        The table's other columns, when naming the roles of some has left them out.
+    complete
+        The covariates whose gaps cannot be filled in, so that a row without one is dropped.
     """
 
     schema: Schema
@@ -32,12 +36,14 @@ class Question:
     priors: Priors
     covariates: tuple[Hashable, ...]
     unused: Mapping[Hashable, str]
+    left_out: tuple[Hashable, ...]
+    complete: tuple[Hashable, ...]
 
     @property
     def held_fixed(self) -> frozenset[int]:
         """The columns that cannot be instruments: declared controls, or all but the candidates."""
         if self.candidates:
-            return frozenset(range(len(self.schema.covariates))) - self.candidates
+            return self.schema.positions - self.candidates
         return self.controls
 
     @property

@@ -1,6 +1,6 @@
 """The encodings of all the columns in an analysis."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -30,6 +30,11 @@ class Schema:
         return [column.name for column in self.covariates]
 
     @property
+    def positions(self) -> frozenset[int]:
+        """Every covariate's position."""
+        return frozenset(range(len(self.covariates)))
+
+    @property
     def width(self) -> int:
         """The number of features in ``d``."""
         return int(self._starts[-1])
@@ -47,6 +52,19 @@ class Schema:
         """Where in ``d`` the features of the covariates at these positions lie."""
         spans = (range(self._starts[j], self._starts[j + 1]) for j in sorted(columns))
         return np.array([feature for span in spans for feature in span], dtype=np.intp)
+
+    def gaps(self, columns: Iterable[int]) -> Indices:
+        """Those of :meth:`features` that flag a missing value."""
+        flagged = (j for j in sorted(columns) if self.covariates[j].has_gaps)
+        return np.array([self._starts[j + 1] - 1 for j in flagged], dtype=np.intp)
+
+    def values(self, columns: Collection[int]) -> Indices:
+        """Those of :meth:`features` that do not."""
+        return np.setdiff1d(self.features(columns), self.gaps(columns))
+
+    def owner(self, feature: int) -> int:
+        """The position of the covariate that a feature belongs to."""
+        return int(np.searchsorted(self._starts, feature, "right")) - 1
 
     def encode(self, frame: pd.DataFrame) -> Array:
         """``d`` for any frame that has the covariates, matched by name."""

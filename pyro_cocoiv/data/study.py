@@ -2,21 +2,23 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import pandas as pd
 from pandas.api import types
 
-from pyro_cocoiv.data.columns import Column, tidy_values
+from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.covariates import describe_covariates, informative
 from pyro_cocoiv.data.grouping import Grouping
-from pyro_cocoiv.data.limits import MIN_CLUSTERS, MIN_ROWS, MIN_UNUSUAL_ROWS, refuse_size
+from pyro_cocoiv.data.limits import MIN_CLUSTERS, MIN_UNUSUAL_ROWS, refuse_size
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.redundancy import refuse_determined
-from pyro_cocoiv.data.schema import Table, as_frame, require_columns
+from pyro_cocoiv.data.rows import usable_rows
+from pyro_cocoiv.data.schema import Table, as_frame, listed, require_columns
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import Array, unusual_rows
+from pyro_cocoiv.regression.linalg import Array, Indices, unusual_rows
 
 Names = Iterable[Hashable] | None
 
@@ -31,6 +33,10 @@ class Study(Question):
         Encoded covariates (rows, features), treatment and outcome, as ``schema`` describes.
     index
         The user's labels for these rows.
+    dropped
+        How many of the table's rows are not among them, by what they had.
+    groups
+        A hash of each row's absorbed labels, by which later tables' groups are recognised.
     """
 
     d: Array
@@ -38,7 +44,13 @@ class Study(Question):
     y: Array
     index: pd.Index
     design: SamplingDesign
-    rows_dropped: int
+    dropped: Mapping[str, int]
+    groups: Indices | None
+
+    @property
+    def rows_dropped(self) -> int:
+        """The number of rows not used."""
+        return sum(self.dropped.values())
 
     @property
     def rows(self) -> int:
@@ -47,11 +59,12 @@ class Study(Question):
 
     def thinned(self, limit: int) -> "Study":
         """This study, or a random part of it if it has more than ``limit`` rows."""
-        if self.rows <= limit:
-            return self
-        rows = self.design.thinned(limit)
+        return self if self.rows <= limit else self.subset(self.design.thinned(limit))
+
+    def subset(self, rows: Indices) -> "Study":
+        """Some of the rows, encoded as they are here."""
         d, x, y, design = self.d[rows], self.x[rows], self.y[rows], self.design.subset(rows)
-        return replace(self, d=d, x=x, y=y, index=self.index[rows], design=design)
+        return replace(self, d=d, x=x, y=y, index=self.index[rows], design=design, groups=None)
 
 
 def prepare(
@@ -64,24 +77,33 @@ def prepare(
     controls: Names = None,
     candidates: Names = None,
     priors: Priors | None = None,
-    cluster: Hashable | None = None,
+    cluster: Hashable | Names = None,
     weights: Hashable | None = None,
     absorb: Names = None,
     standardize: bool = True,
+    complete: Sequence[Hashable] = (),
 ) -> Study:
-    """Check and encode a table. The arguments are those of :meth:`CoCoIV.fit`."""
-    frame, instruments, controls = as_frame(table), _names(instruments), _names(controls)
+    """Check and encode a table. The arguments are :meth:`CoCoIV.fit`'s and :class:`Question`'s."""
+    frame, stated = as_frame(table), covariates is None and controls is not None
+    instruments, controls = _names(instruments), _names(controls)
     candidates, priors = _names(candidates), Priors() if priors is None else priors
-    _names([treatment, outcome, cluster, weights])  # Refuses an array passed in place of a name.
-    grouping = Grouping(cluster, weights, tuple(_names(absorb)))
+    _names([treatment, outcome, weights])  # Refuses an array passed in place of a name.
+    grouping = Grouping(cluster_names(cluster, frame), weights, tuple(_names(absorb)))
     reserved = [treatment, outcome, *grouping.names]
-    if covariates is None:
-        covariates = [name for name in frame.columns if name not in reserved]
+    others, left_out = [name for name in frame.columns if name not in reserved], []
+    if stated and (instruments or candidates):
+        # The model is then fully stated, and the rest may be ids or later outcomes.
+        declared = {*instruments, *candidates, *controls}
+        left_out = [name for name in others if name not in declared]
+        others = [name for name in others if name in declared]
+    covariates = others if covariates is None else covariates
     names = _names([*_names(covariates), *instruments, *candidates, *controls])
     refuse_size(len(frame), len(names))
     require_columns(frame, [*reserved, *names])
     parts = {"the treatment": [treatment], "the outcome": [outcome], "a covariate": names}
-    _refuse_overlap({**parts, "part of the study design": grouping.names})
+    _refuse_overlap({**parts, "part of the study design": [*grouping.cluster, *grouping.absorb]})
+    moving = {"the treatment": [treatment], "the outcome": [outcome]}
+    _refuse_overlap({**moving, "the weights": [] if weights is None else [weights]})
     _refuse_overlap(
         {"an instrument": instruments, "a candidate": candidates, "a control": controls}
     )
@@ -92,12 +114,13 @@ def prepare(
         )
     _check_priors(priors, frame, set(candidates or names) - {*instruments, *controls})
 
-    rows = _usable_rows(frame[[*reserved, *names]], treatment, outcome, grouping)
+    needed = frame[_names([*reserved, *names])]
+    rows, dropped = usable_rows(needed, treatment, outcome, grouping, complete)
     design = grouping.design(rows)
     if design.units < MIN_CLUSTERS:
         raise InputError(
-            f"Column {cluster!r} has {design.units} clusters, and clustered errors need at least "
-            f"{MIN_CLUSTERS}."
+            f"Clustering by {listed(grouping.cluster)} leaves one cluster, and clustered errors "
+            f"need at least {MIN_CLUSTERS}."
         )
     targets = _target("treatment", rows[treatment]), _target("outcome", rows[outcome])
     columns, unused = describe_covariates(rows, names, [*instruments, *candidates, *controls])
@@ -114,8 +137,8 @@ def prepare(
         if given and all(name in unused for name in given):
             raise InputError(f"The {role} {given[0]!r} is {unused[given[0]]}.")
     refuse_determined(schema, d, x, y, design)
-    for name in (name for name in instruments if name not in unused):
-        _refuse_rare("instrument", name, d[:, schema.features([schema.names.index(name)])])
+    if declared_at := [j for j, name in enumerate(schema.names) if name in instruments]:
+        _refuse_rare("instrument", schema.names[declared_at[0]], d[:, schema.values(declared_at)])
     return Study(
         schema=schema,
         d=d,
@@ -124,13 +147,16 @@ def prepare(
         index=rows.index,
         grouping=grouping,
         design=design,
-        instruments=frozenset(j for j, name in enumerate(schema.names) if name in instruments),
+        instruments=frozenset(declared_at),
         controls=frozenset(j for j, name in enumerate(schema.names) if name in controls),
         candidates=frozenset(j for j, name in enumerate(schema.names) if name in candidates),
         priors=priors,
         covariates=tuple(names),
         unused=unused,
-        rows_dropped=len(frame) - len(rows),
+        left_out=tuple(left_out),
+        complete=tuple(complete),
+        dropped=dropped,
+        groups=grouping.hashes(rows),
     )
 
 
@@ -138,13 +164,23 @@ def prepare_again(question: Question, table: Table) -> Study:
     """A table's usable rows, encoded as they were when the question was first asked."""
     frame, schema, grouping = as_frame(table), question.schema, question.grouping
     targets = schema.treatment, schema.outcome
-    needed = [*(column.name for column in targets), *grouping.names, *schema.names]
+    names = schema.treatment.name, schema.outcome.name
+    needed = _names([*names, *grouping.names, *schema.names, *question.complete])
     require_columns(frame, needed)
-    rows = _usable_rows(frame[needed], schema.treatment.name, schema.outcome.name, grouping)
+    rows, dropped = usable_rows(frame[needed], *names, grouping, question.complete)
     x, y = (column.encode(rows[column.name])[:, 0] for column in targets)
     data = {"d": schema.encode(rows), "x": x, "y": y, "index": rows.index}
-    dropped = len(frame) - len(rows)
-    return Study(**vars(question), **data, design=grouping.design(rows), rows_dropped=dropped)
+    design, groups = grouping.design(rows), grouping.hashes(rows)
+    return Study(**vars(question), **data, design=design, dropped=dropped, groups=groups)
+
+
+def cluster_names(cluster: Hashable | Names, frame: pd.DataFrame) -> tuple[Hashable, ...]:
+    """No name, one or two. A tuple is one name if the frame has a column of that name."""
+    single = types.is_hashable(cluster) and cluster in list(frame.columns)
+    names = _names(cast(Names, [cluster] if single else cluster))
+    if len(names) > 2:
+        raise InputError("cluster takes the names of one or two columns in the table.")
+    return tuple(names)
 
 
 def _names(names: Names) -> list[Hashable]:
@@ -183,25 +219,6 @@ def _refuse_overlap(parts: Mapping[str, Sequence[Hashable]]) -> None:
                 raise InputError(f"Column {name!r} cannot be both {seen[name]} and {part}.")
 
 
-def _usable_rows(
-    frame: pd.DataFrame, treatment: Hashable, outcome: Hashable, grouping: Grouping
-) -> pd.DataFrame:
-    """The rows that have a treatment, an outcome and a weight other than zero."""
-    usable = grouping.read_weights(frame) != 0
-    for name in (treatment, outcome):
-        usable &= tidy_values(name, frame[name]).notna().to_numpy()
-    if usable.sum() < MIN_ROWS:
-        raise InputError(
-            f"Too few rows: {usable.sum()} have both {treatment!r} and {outcome!r}, "
-            f"and at least {MIN_ROWS} are needed."
-        )
-    if usable.all():
-        return frame
-    for name in frame.columns.drop(grouping.names):
-        tidy_values(name, frame[name])  # So that an error gives the row's place in the whole table.
-    return frame[usable]
-
-
 def _target(label: str, values: pd.Series) -> Column:
     column = Column.describe(values.name, values, numeric=True)
     if len(column.levels) == 1:
@@ -216,8 +233,9 @@ def _target(label: str, values: pd.Series) -> Column:
 
 def _refuse_rare(label: str, name: Hashable, values: Array) -> None:
     """Robust errors shrink to nothing when a few rows carry all the variation."""
-    if (count := unusual_rows(values)) < MIN_UNUSUAL_ROWS:
+    least = min(MIN_UNUSUAL_ROWS, len(values) // 6)
+    if (count := unusual_rows(values)) < least:
         raise InputError(
             f"The {label} {name!r} is constant but for {count} of its rows, and at least "
-            f"{MIN_UNUSUAL_ROWS} must differ."
+            f"{least} must differ."
         )

@@ -1,6 +1,8 @@
 """From a study and its instruments to an effect, with or without a check of the roles."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 import pandas as pd
@@ -8,16 +10,20 @@ from numpy.typing import ArrayLike
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.effects import tables, verdict
+from pyro_cocoiv.effects.additions import additions_table
+from pyro_cocoiv.effects.agreement import contradicted
 from pyro_cocoiv.effects.effect import Effect
-from pyro_cocoiv.effects.findings import Findings
+from pyro_cocoiv.effects.findings import Contribution, Findings
 from pyro_cocoiv.effects.instruments import Instruments, Using
+from pyro_cocoiv.effects.plan import Plan, make_plan
+from pyro_cocoiv.effects.setup import Setup
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.estimators.diagnostics import effective_f
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.estimators.registry import CURVES, SLOPES
-from pyro_cocoiv.estimators.response import BentSeries, Curve, Response
-from pyro_cocoiv.roles.identification import Identification, identify
-from pyro_cocoiv.roles.regressors import Regressors
+from pyro_cocoiv.estimators.response import BentSeries, Curve, Response, straighten
+from pyro_cocoiv.roles.identification import Identification
 
 
 class Analysis(ABC):
@@ -28,6 +34,11 @@ class Analysis(ABC):
     def __init__(self, study: Study, learned: Learned, seed: int) -> None:
         self.study, self.learned, self.seed = study, learned, seed
         self._effects: dict[tuple[str, Using], Effect] = {}
+
+    @property
+    def plan(self) -> Plan | None:
+        """What the default method gives its estimators, if it has instruments."""
+        return None
 
     @abstractmethod
     def learned_problem(self) -> Problem:
@@ -40,10 +51,6 @@ class Analysis(ABC):
     @abstractmethod
     def judge(self, estimator: str, using: Using) -> Effect:
         """The verdict on one estimator's answer."""
-
-    def afresh(self) -> "Analysis":
-        """The analysis that today's rules make of the same rows."""
-        return self
 
     def effect(self, estimator: str = "2sls", using: Using = "both") -> Effect:
         """:meth:`judge`, remembered."""
@@ -76,9 +83,17 @@ class Analysis(ABC):
         return tables.response_table(self.study, curve, effect, grid, critical, straight)
 
     @cached_property
+    def roles(self) -> pd.DataFrame:
+        """The table of candidates."""
+        return tables.roles_table(self.study, self.found)
+
+    @cached_property
     def findings(self) -> Findings:
         """What the default estimator finds."""
-        study, effect, found = self.study, self.effect(), self.found
+        return self._findings(None)
+
+    def _findings(self, textbook: Estimate | None) -> Findings:
+        study, effect = self.study, self.effect()
         band, spread = None, None
         if effect.estimate is not None:
             band = self.band(tables.central_grid(study), "2sls", effect)
@@ -86,12 +101,14 @@ class Analysis(ABC):
         return Findings(
             question=study,
             rows=study.rows,
-            units=study.design.units,
-            rows_dropped=study.rows_dropped,
+            units=tuple(way.units for way in study.design.ways),
+            dropped=study.dropped,
             effect=effect,
-            roles=tables.roles_table(study, found),
-            comparisons=tables.comparisons_table(study, found.split if found else frozenset()),
-            curved=found is not None and found.curvature is not None,
+            roles=self.roles,
+            comparisons=tables.comparisons_table(study, effect, textbook),
+            additions=None,
+            learned=None,
+            curved=effect.estimate is not None and self.response("both").curvature is not None,
             response=band,
             spread=spread,
         )
@@ -106,8 +123,8 @@ class Unchecked(Analysis):
         return Problem(study.y, study.x, z, controls, study.design)
 
     def response(self, using: Using) -> Response:
-        if using == "terms":
-            raise InputError("The paper's method has no fixed terms to use.")
+        if using in ("terms", "linear"):
+            raise InputError("The paper's method chooses no columns, so it has only Z to use.")
         return Response(self.learned_problem(), None)
 
     def judge(self, estimator: str, using: Using) -> Effect:
@@ -116,13 +133,23 @@ class Unchecked(Analysis):
 
 
 class Checked(Analysis):
-    """Cross-fitted instruments on the leading split, and a verdict on them."""
+    """Cross-fitted instruments on the leading split, and a verdict on them.
+
+    A saved fit brings the ``plan`` that it was made with.
+    """
 
     found: Identification
 
-    def __init__(self, study: Study, found: Identification, learned: Learned, seed: int) -> None:
+    def __init__(
+        self,
+        study: Study,
+        found: Identification,
+        learned: Learned,
+        seed: int,
+        plan: Plan | None = None,
+    ) -> None:
         super().__init__(study, learned, seed)
-        self.found = found
+        self.found, self._given_plan = found, plan
         self._assessments: dict[Using, verdict.Assessment] = {}
 
     def learned_problem(self) -> Problem:
@@ -136,23 +163,69 @@ class Checked(Analysis):
             return verdict.no_instrument(self.found.roles)
         return self.assessment(using).effect(self.estimate(estimator, using))
 
-    def afresh(self) -> "Checked":
-        found = identify(self.study)
-        # Networks that were trained on another split would let its controls into Z.
-        same = found.split == self.found.split
-        learned = self.learned if same else Learned.nothing(self.study.rows)
-        return Checked(self.study, found, learned, self.seed)
+    @property
+    def plan(self) -> Plan | None:
+        return self.instruments.plan if self.found.split else None
 
     @cached_property
+    def findings(self) -> Findings:
+        if not self.found.split:
+            return self._findings(None)
+        textbook = None
+        with suppress(InputError):  # The complete rows may be too few, or lack the instrument.
+            textbook = self.assessment("linear").conditional()
+        additions = additions_table(self.found, self.instruments, self.effect(), textbook)
+        return replace(self._findings(textbook), additions=additions, learned=self._contribution())
+
+    @property
     def instruments(self) -> Instruments:
         """The instruments of the leading split."""
-        if not self.found.split:
-            raise self.effect().missing()
-        regressors = Regressors.of(self.study, self.found.terms, self.found.split)
-        return Instruments(self.study, regressors, self.learned, self.seed)
+        return self._default[0]
 
     def assessment(self, using: Using) -> verdict.Assessment:
         """The evidence about the leading split, with these instruments."""
         if using not in self._assessments:
-            self._assessments[using] = verdict.Assessment(self.found, self.instruments, using)
+            if using == "linear":
+                setup = Setup.textbook(self.study, self.found.split)
+                problem = setup.confidence.terms
+            else:
+                setup, problem = self._default[1], self.instruments.problem(using)
+                # Any other set is made from the fixed terms, and must go with their estimate.
+                if using == "z" and setup.confidence.method != "Wald":
+                    problem = self.instruments.problem("terms")
+            self._assessments[using] = verdict.Assessment(self.found, setup, problem)
         return self._assessments[using]
+
+    @cached_property
+    def _default(self) -> tuple[Instruments, Setup]:
+        study, found = self.study, self.found
+        if not found.split:
+            raise self.effect().missing()
+
+        def follow(plan: Plan) -> tuple[Instruments, Setup]:
+            instruments = Instruments(study, plan, self.learned, self.seed)
+            return instruments, Setup.default(found, instruments, self.seed)
+
+        if self._given_plan is not None:
+            return follow(self._given_plan)
+        instruments, setup = follow(make_plan(study, found, self.learned, self.seed))
+        # Additions are there to mend instruments. Where they cannot, there is no one effect for
+        # them to improve on, and they would only trade the user's average for another.
+        if study.instruments and contradicted(setup):
+            stated = follow(instruments.plan.stripped("the instruments contradict each other"))
+            return stated if contradicted(stated[1]) else (instruments, setup)
+        return instruments, setup
+
+    def _contribution(self) -> Contribution:
+        instruments, plan = self.instruments, self.instruments.plan
+        if not plan.z_columns:
+            return Contribution(None, None, plan.z_refusal)
+        strength = 0.0
+        with suppress(InputError):  # A Z that has collapsed to a constant.
+            strength = effective_f(self.learned_problem())
+        both, fixed = (
+            straighten(own, self._default[1].curvature)
+            for own in (instruments.with_z, instruments.problem("terms"))
+        )
+        errors = [own.variance(own.slope_weights * own.errors) ** 0.5 for own in (both, fixed)]
+        return Contribution(strength, errors[0] / errors[1], plan.z_refusal)

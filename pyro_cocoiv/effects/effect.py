@@ -8,6 +8,7 @@ from typing import Literal
 import pandas as pd
 
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.estimators.confidence import Inference
 from pyro_cocoiv.estimators.diagnostics import ChiSquaredTest
 from pyro_cocoiv.estimators.intervals import Interval
 
@@ -43,18 +44,26 @@ class Effect:
     interval
         The 95% headline interval, which also covers doubt about the roles. Ends may be infinite.
     confidence_set
-        The same as disjoint pieces. There is more than one only with weak instruments.
+        The same as disjoint pieces. There is more than one only with weak or rare instruments.
     instruments
         The columns that the estimate rests on.
     std_error, conditional_interval
         The robust standard error and the 95% interval if those columns are the right ones.
     rivals
         Other sets of instruments that fit the data and give another effect.
-    first_stage_f, weak
-        The effective F of the instruments' fixed terms, and whether it is so low that the
-        interval is an Anderson-Rubin set.
+    estimand
+        Whose effect this is, if it differs between people.
+    varies_with
+        The controls along which the effect clearly does differ.
+    first_stage_f, pooled_f
+        The effective F of the instruments' fixed terms, and that of the one cross-fitted index
+        that takes their place when there are many.
+    weak
+        Whether the last of those is too low for a Wald interval.
+    method
+        Where the conditional interval comes from.
     overidentification
-        Hansen's J test that the instruments' terms agree. None if there is only one.
+        Hansen's J test that the instrument columns agree or, for one column, that its levels do.
     breakdown
         The smallest direct effect of the instruments on the outcome, per standard deviation of
         their combined index, that would bring zero into the interval, or into the conditional one
@@ -77,6 +86,10 @@ class Effect:
     overidentification: ChiSquaredTest | None = None
     breakdown: float | None = None
     probability: float | None = None
+    estimand: str = ""
+    varies_with: tuple[Hashable, ...] = ()
+    pooled_f: float | None = None
+    method: Inference = "Wald"
 
     def missing(self) -> InputError:
         """The error for a request that needs an instrument, when there is none."""

@@ -1,5 +1,6 @@
 """Everything that a summary or a report shows. It holds no rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pandas as pd
@@ -7,6 +8,18 @@ import pandas as pd
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.effects.effect import Effect
 from pyro_cocoiv.release import RELEASE
+
+# The stated model's row among the comparisons.
+TEXTBOOK = "2SLS, linear terms"
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """Z's own effective F, its factor on the standard error, and any reason to leave it out."""
+
+    first_stage_f: float | None
+    error_ratio: float | None
+    refusal: str
 
 
 @dataclass(frozen=True)
@@ -16,7 +29,14 @@ class Findings:
     Attributes
     ----------
     units
-        The number of independent rows or clusters.
+        The number of independent rows or clusters, under each way of clustering.
+    dropped
+        How many rows were not used, by what they had.
+    additions
+        What the default added to the stated model: each ``kind`` and ``term``, the ``shift`` that
+        it gave the estimate, and whether it is ``responsible`` for a gap of over a standard error.
+    learned
+        What Z contributed. None for a screening, or with no instruments to compare it with.
     response
         The curve and its band over the central 98% of the treatment. None without an estimate.
     spread
@@ -29,11 +49,13 @@ class Findings:
 
     question: Question
     rows: int
-    units: int
-    rows_dropped: int
+    units: tuple[int, ...]
+    dropped: Mapping[str, int]
     effect: Effect
     roles: pd.DataFrame
     comparisons: pd.DataFrame
+    additions: pd.DataFrame | None
+    learned: Contribution | None
     curved: bool
     response: pd.DataFrame | None
     spread: float | None

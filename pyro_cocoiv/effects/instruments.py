@@ -1,24 +1,23 @@
 """The columns that go to an IV estimator, for the study's rows and for new ones."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 
 from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.effects.compliers import Compliers
+from pyro_cocoiv.effects.plan import Plan
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators.diagnostics import Moments
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.estimators.problem import Problem
-from pyro_cocoiv.regression.linalg import Array, Indices
+from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.roles.regressors import Regressors, pooled
+from pyro_cocoiv.roles.terms import evaluate
 
-Using = Literal["both", "z", "terms"]
-
-# Montiel Olea and Pflueger's 5% critical value for a bias of 10% of the worst case.
-WEAK_F = 23.1
+Using = Literal["both", "z", "terms", "linear"]
 
 
 @dataclass(frozen=True)
@@ -26,67 +25,74 @@ class Projection:
     """Gives any rows their instruments, less what the study's regression on controls predicts."""
 
     regressors: Regressors
+    compliers: Compliers | None
     pooling: Array
+    z_columns: tuple[str, ...]
     slopes: Array
     intercept: Array
-    uses_networks: bool
 
-    def __call__(self, d: Array, learned: Learned, terms: Array | None = None) -> pd.DataFrame:
-        """``terms`` replaces the pooled fixed terms, which the study's rows have out of fold."""
-        terms = self.regressors.instrument_values(d) @ self.pooling if terms is None else terms
-        learned = learned if self.uses_networks else Learned.nothing(len(d))
-        names = [*learned.instruments, *(f"terms_{k + 1}" for k in range(terms.shape[1]))]
-        controls = np.hstack([self.regressors.control_values(d), learned.controls])
-        values = np.hstack([learned.instruments, terms]) - controls @ self.slopes - self.intercept
-        return pd.DataFrame(values, columns=names)
+    @property
+    def names(self) -> list[str]:
+        """The instruments' names."""
+        return [*self.z_columns, *(f"terms_{k + 1}" for k in range(self.pooling.shape[1]))]
+
+    def __call__(self, d: Array, learned: Learned, demeaned: Callable[[Array], Array]) -> Array:
+        """``demeaned`` removes these rows' fixed effects, if there are any."""
+        controls = self.regressors.control_values(d)
+        if self.compliers is None:
+            values = self.regressors.instrument_values(d) @ self.pooling
+        else:
+            values = self.compliers(d, controls, demeaned)
+        if self.z_columns:
+            values = np.hstack([learned.instruments[list(self.z_columns)], values])
+            controls = np.hstack([controls, learned.controls])
+        return demeaned(values - controls @ self.slopes - self.intercept)
 
 
 class Instruments:
-    """Instruments learned through Z, the instrument columns' fixed terms, and their controls."""
+    """A plan, evaluated on the study's rows."""
 
-    def __init__(self, study: Study, regressors: Regressors, learned: Learned, seed: int) -> None:
-        self.study, self.regressors, self.learned = study, regressors, learned
-        fixed = regressors.problem(study)
-        self._pooled, self._pooling = pooled(fixed, seed)
-        self._terms, self._fixed_controls = fixed.instruments, fixed.controls.shape[1]
-        self._controls = np.hstack([fixed.controls, learned.controls])
-
-    @cached_property
-    def strength(self) -> float:
-        """The effective F of the fixed terms."""
-        return Moments(self.problem("terms")).first_stage_f
-
-    @property
-    def weak(self) -> bool:
-        """Whether the fixed terms are weak.
-
-        The networks are then left out. With so little signal, what they seem to add may be a
-        function of the controls, and a weak-instrument test needs instruments fixed in advance.
-        """
-        return self.strength < WEAK_F
+    def __init__(self, study: Study, plan: Plan, learned: Learned, seed: int) -> None:
+        self.study, self.plan, self.learned = study, plan, learned
+        terms = plan.fixed.problem(study)
+        if plan.compliers is not None:
+            weighted = plan.compliers(study.d, terms.controls, study.design.demeaned)
+            terms = terms.with_instruments(weighted)
+        index, self._pooling = pooled(terms, seed)
+        # One for tests, with every term on its own, and one for estimators.
+        self.term_by_term, self._fixed = terms, terms.with_instruments(index)
 
     def problem(self, using: Using) -> Problem:
-        """The estimation problem with these instruments."""
-        study, from_z = self.study, self.learned.instruments.to_numpy(float)
-        if using == "z" and not from_z.shape[1]:
-            raise InputError("screen() trains no networks, so it has no Z. CoCoIV().fit() does.")
-        parts = {"z": [from_z], "terms": [self._pooled], "both": [from_z, self._pooled]}[using]
-        controls = self._controls[:, : self._fixed_controls if using == "terms" else None]
-        return Problem(study.y, study.x, np.hstack(parts), controls, study.design)
+        """The estimation problem with the fixed ``"terms"``, with ``"z"``, or the default."""
+        if using == "terms" or (using == "both" and self.plan.z_refusal):
+            return self._fixed
+        if not self.plan.z_columns:
+            raise InputError(
+                "There is no Z: screen() trains no networks, and nor does a fit with very few "
+                "rows or clusters."
+            )
+        if using == "both":
+            return self.with_z
+        return self.with_z.with_instruments(self.with_z.instruments[:, : len(self.plan.z_columns)])
 
-    def term_by_term(self) -> Problem:
-        """The problem with every fixed term as an instrument of its own."""
-        return replace(self.problem("terms"), instruments=self._terms)
+    @cached_property
+    def with_z(self) -> Problem:
+        """The learned instruments beside the fixed ones, whether or not the default uses them."""
+        fixed, learned = self._fixed, self.learned
+        instruments = np.hstack([learned.instruments[list(self.plan.z_columns)], fixed.instruments])
+        controls = [fixed.controls, evaluate(self.plan.z_controls, self.study.d), learned.controls]
+        return replace(fixed, instruments=instruments, controls=np.hstack(controls))
 
     @cached_property
     def projection(self) -> Projection:
-        """The regression of the instruments on the controls."""
-        design, fitted = self.study.design, self.problem("terms" if self.weak else "both")
-        slopes = fitted.span.slopes(design.within(fitted.instruments)) / fitted.span.scale[:, None]
-        intercept = design.mean(fitted.instruments) - fitted.span.center @ slopes
-        return Projection(self.regressors, self._pooling, slopes, intercept, not self.weak)
+        """The default's instruments as a function of a row."""
+        plan, problem = self.plan, self.problem("both")
+        regressors, z = (plan.fixed, ()) if plan.z_refusal else (plan.with_z, plan.z_columns)
+        slopes, intercept = problem.regression(problem.instruments)
+        return Projection(regressors, plan.compliers, self._pooling, z, slopes, intercept)
 
-    def of_rows(self, rows: Indices) -> pd.DataFrame:
-        """The out-of-fold instruments of some of the study's rows."""
-        learned = Learned(self.learned.instruments.iloc[rows], self.learned.controls.iloc[rows])
-        return self.projection(self.study.d[rows], learned, self._pooled[rows])
+    @cached_property
+    def net_of_controls(self) -> Array:
+        """What :attr:`projection` stands for, for the study's own rows, and out of fold."""
+        problem = self.problem("both")
+        return problem.partial(problem.instruments) / problem.design.root[:, None]

@@ -1,7 +1,5 @@
 """Results as DataFrames, in the user's units."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -9,9 +7,9 @@ from numpy.typing import ArrayLike
 from pyro_cocoiv.data.columns import Level
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.effects.effect import Effect, workable
-from pyro_cocoiv.effects.findings import Findings
-from pyro_cocoiv.estimators.linear import least_squares, two_stage_least_squares
-from pyro_cocoiv.estimators.problem import Problem
+from pyro_cocoiv.effects.findings import TEXTBOOK, Findings
+from pyro_cocoiv.estimators.linear import least_squares
+from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.estimators.response import Curve
 from pyro_cocoiv.roles.identification import Identification
 from pyro_cocoiv.roles.profile import profile
@@ -47,19 +45,22 @@ def roles_table(study: Study, found: Identification | None) -> pd.DataFrame:
     return pd.DataFrame([rows[name] for name in study.covariates], study.labels, table.columns)
 
 
-def comparisons_table(study: Study, split: frozenset[int]) -> pd.DataFrame:
-    """OLS with and without the covariates, and textbook 2SLS on the same split."""
-    plain = Problem(study.y, study.x, study.x[:, None], study.d[:, :0], study.design)
-    estimates = {
-        "OLS, plain": least_squares(plain),
-        "OLS, adjusted": least_squares(replace(plain, controls=study.d)),
-    }
-    if split:
-        features = study.schema.features(split)
-        columns = {"instruments": study.d[:, features], "controls": np.delete(study.d, features, 1)}
-        estimates["2SLS, linear terms"] = two_stage_least_squares(replace(plain, **columns))  # type: ignore[arg-type]
-    rows = {name: (found.value, *found.interval) for name, found in estimates.items()}
-    return pd.DataFrame.from_dict(rows, "index", columns=_BOUNDED) * study.schema.effect_unit
+def comparisons_table(study: Study, effect: Effect, textbook: Estimate | None) -> pd.DataFrame:
+    """OLS without and with the controls, and the stated model's 2SLS.
+
+    Adjusting for an instrument magnifies OLS's bias. Columns that only may be instruments stay
+    in, since leaving out a confounder is worse.
+    """
+    known = study.instruments or effect.verdict == "identified"
+    split = [j for j, name in enumerate(study.schema.names) if known and name in effect.instruments]
+    controls = np.delete(study.d, study.schema.values(split), axis=1)
+    rows = {}
+    for name, given in {"OLS, plain": controls[:, :0], "OLS, adjusted": controls}.items():
+        found = least_squares(Problem(study.y, study.x, study.x[:, None], given, study.design))
+        rows[name] = np.multiply([found.value, *found.interval], study.schema.effect_unit)
+    if textbook is not None:
+        rows[TEXTBOOK] = np.array([textbook.value, *textbook.interval])
+    return pd.DataFrame.from_dict(rows, "index", columns=_BOUNDED)
 
 
 def response_table(

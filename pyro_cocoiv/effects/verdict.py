@@ -1,5 +1,6 @@
 """Put the estimate, the role posterior and the diagnostics together into one honest answer."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
 from math import inf, isfinite
@@ -7,20 +8,17 @@ from math import inf, isfinite
 import numpy as np
 
 from pyro_cocoiv.data.schema import Schema, listed
+from pyro_cocoiv.effects import agreement
 from pyro_cocoiv.effects.effect import Effect, Rival, Verdict, workable
-from pyro_cocoiv.effects.instruments import Instruments, Using
+from pyro_cocoiv.effects.setup import Setup
+from pyro_cocoiv.estimators.confidence import Confidence
 from pyro_cocoiv.estimators.diagnostics import Moments
 from pyro_cocoiv.estimators.intervals import MISS_RATE, Interval, hull, merged, scaled
-from pyro_cocoiv.estimators.linear import two_stage_least_squares
 from pyro_cocoiv.estimators.problem import Estimate, Problem
-from pyro_cocoiv.estimators.response import Response, straighten
+from pyro_cocoiv.estimators.response import Response
 from pyro_cocoiv.roles.identification import Identification
 from pyro_cocoiv.roles.reading import Explanation, Reading
 
-_CONTRADICTED = 0.001
-_MAX_DRIFT = 3.0
-_MAX_TERM_RIVALS = 6
-_STRONG_TERM = 10
 _EVERYTHING = (-inf, inf)
 
 
@@ -30,9 +28,11 @@ def no_instrument(roles: Reading) -> Effect:
 
 
 def unchecked(problem: Problem, estimate: Estimate, schema: Schema) -> Effect:
-    """The paper's answer, which takes the learned Z on trust."""
-    unit = schema.effect_unit
-    moments, interval = Moments(problem), scaled(estimate.interval, unit)
+    """The paper's answer, which takes the learned Z on trust, and as strong."""
+    unit, confidence = schema.effect_unit, Confidence(problem, problem)
+    few_clusters = problem.design.clusters is not None and confidence.rare
+    pieces = confidence.around(estimate) if few_clusters else (estimate.interval,)
+    interval = scaled(hull(pieces), unit)
     return Effect(
         verdict="unchecked",
         reason="The published method does not check which columns are instruments.",
@@ -41,9 +41,10 @@ def unchecked(problem: Problem, estimate: Estimate, schema: Schema) -> Effect:
         confidence_set=(interval,),
         std_error=estimate.std_error * unit,
         conditional_interval=interval,
-        first_stage_f=moments.first_stage_f,
-        overidentification=moments.overidentification(),
-        breakdown=_breakdown(interval, instrument_spread(problem, schema)),
+        first_stage_f=confidence.first_stage_f,
+        method=confidence.method if few_clusters else "Wald",
+        overidentification=Moments(problem).overidentification(),
+        breakdown=breakdown(interval, instrument_spread(problem, schema)),
     )
 
 
@@ -52,35 +53,37 @@ def instrument_spread(problem: Problem, schema: Schema) -> float:
     return float(np.sqrt(np.mean(problem.moved**2)) * schema.treatment.scale)
 
 
+def breakdown(interval: Interval, spread: float) -> float:
+    """The direct effect of an instrument of this spread that brings zero into the interval."""
+    return float(np.abs(np.clip(0.0, *interval)) * spread)
+
+
 class Assessment:
     """The evidence about the leading split. It works in encoded units until the last step."""
 
-    def __init__(self, found: Identification, instruments: Instruments, using: Using) -> None:
-        self.found, self.instruments, self.study = found, instruments, instruments.study
-        self.problem = instruments.problem("terms" if instruments.weak else using)
-        self.response = Response(self.problem, found.curvature)
-        self.terms = straighten(instruments.term_by_term(), found.curvature)
-        # On a copy, so that the large basis which it caches is freed.
-        self.moments = Moments(replace(self.terms))
-        self.overidentification = self.moments.overidentification()
+    def __init__(self, found: Identification, setup: Setup, problem: Problem) -> None:
+        self.found, self.setup, self.study = found, setup, setup.study
+        self.response = Response(problem, setup.curvature)
 
     @cached_property
     def bend(self) -> float:
         """What the bend adds to a slope to make it an average derivative."""
         return self.response.average_derivative().value - self.response.slope.value
 
-    @cached_property
-    def _fixed_slope(self) -> Estimate:
-        """2SLS without the networks."""
-        terms = straighten(self.instruments.problem("terms"), self.found.curvature)
-        return two_stage_least_squares(terms)
+    def conditional(self) -> Estimate:
+        """2SLS and its interval given these instruments, in the user's units and untested."""
+        estimate, unit = self.response.average_derivative(), self.study.schema.effect_unit
+        interval = scaled(hull(self.setup.confidence.around(estimate, self.bend)), unit)
+        return Estimate(estimate.value * unit, estimate.std_error * unit, interval)
 
     def effect(self, estimate: Estimate) -> Effect:
         """The verdict on an estimate from these instruments."""
         roles, declared = self.found.roles, bool(self.study.instruments)
+        confidence = self.setup.confidence
+        estimate = confidence.widened(estimate)
         verdict: Verdict = "identified" if declared else roles.verdict
         reason = self._declared() if declared else roles.reason
-        pieces = conditional = self._conditional_set(estimate)
+        pieces = conditional = confidence.around(estimate, self.bend)
         doubts, rivals = self._failed_tests(hull(conditional), verdict)
         if rivals:
             pieces = (hull([*pieces, *(rival.interval for rival in rivals)]),)
@@ -91,14 +94,14 @@ class Assessment:
             pieces = merged([*pieces, *ends])
             rivals += map(self._rival, roles.explanations[1:])
         if not all(map(isfinite, hull(conditional))):
-            doubts.append("The instruments are too weak to bound the effect.")
+            doubts.append(self._unbounded())
         if doubts:
             earlier = [] if verdict == "identified" else [reason]
             verdict, reason = "ambiguous", " ".join([*earlier, *doubts])
 
         schema, unit = self.study.schema, self.study.schema.effect_unit
         interval, given = scaled(hull(pieces), unit), scaled(hull(conditional), unit)
-        spread = instrument_spread(self.problem, schema)
+        spread = instrument_spread(self.response.problem, schema)
         return Effect(
             verdict=verdict,
             reason=reason,
@@ -112,34 +115,38 @@ class Assessment:
                 replace(r, estimate=r.estimate * unit, interval=scaled(r.interval, unit))
                 for r in rivals
             ),
-            first_stage_f=self.instruments.strength,
-            weak=self.instruments.weak,
+            estimand=self.setup.estimand,
+            varies_with=self._modifiers,
+            first_stage_f=confidence.first_stage_f,
+            pooled_f=confidence.pooled_f,
+            weak=confidence.weak,
+            method=confidence.method,
             probability=None if declared else roles.explanations[0].probability,
-            overidentification=self.overidentification,
-            breakdown=_breakdown(workable(interval, given), spread),
+            overidentification=self.setup.overidentification,
+            breakdown=breakdown(workable(interval, given), spread),
         )
 
-    def _conditional_set(self, estimate: Estimate) -> tuple[Interval, ...]:
-        if not self.instruments.weak:
-            return (estimate.interval,)
-        pieces = [self._shifted(piece) for piece in self.moments.anderson_rubin_set()]
-        # With several terms the set shrinks when they disagree, which is not precision.
-        return merged([*pieces, estimate.interval] if self.moments.count > 1 else pieces)
+    @cached_property
+    def _modifiers(self) -> tuple[Hashable, ...]:
+        if self.setup.confidence.method != "Wald":
+            return ()
+        return agreement.modifiers(self.setup, self.found.split)
 
     def _failed_tests(self, interval: Interval, verdict: Verdict) -> tuple[list[str], list[Rival]]:
         """The tests that contradict the split: each in a sentence, and the effects at stake."""
         doubts, rivals = [], []
-        test = self.overidentification
-        # An unconfirmed reading has already paid for terms that disagree, and claims nothing.
-        if verdict != "unconfirmed" and test is not None and test.p_value < _CONTRADICTED:
+        # An unconfirmed reading has already paid for columns that disagree, and claims nothing.
+        if verdict != "unconfirmed" and agreement.contradicted(self.setup):
             doubts.append(
-                "The data contradict the instruments: their terms give different effects."
+                "The instruments contradict each other: they give different effects. Either some "
+                "are invalid, or they move people whose effects differ."
             )
-            rivals += self._term_by_term()
-        fixed = self._fixed_slope
-        if abs(self.response.slope.value - fixed.value) > _MAX_DRIFT * fixed.std_error:
-            doubts.append("The learned instruments disagree with the columns' own terms.")
-            rivals.append(self._from_estimate(self.found.split, fixed))
+            rivals += [
+                Rival(
+                    self.study.names(own), None, one.value + self.bend, self._shifted(one.interval)
+                )
+                for own, one in agreement.extreme_columns(self.setup)
+            ]
         for free in self.found.roles.explanations[:1] if self.study.instruments else ():
             rival = self._rival(free)
             apart = rival.interval[0] > interval[1] or rival.interval[1] < interval[0]
@@ -152,41 +159,36 @@ class Assessment:
                 rivals.append(rival)
         return doubts, rivals
 
-    def _term_by_term(self) -> list[Rival]:
-        """The lowest and highest effects from a single strong direction of an instrument term."""
-        rivals = []
-        for term in self.instruments.regressors.instruments:
-            values = term.transform(self.study.d)
-            for column, novel in zip(values.T, self.terms.partial(values).T, strict=True):
-                strength = (novel @ self.terms.x) ** 2 / (novel @ novel + 1e-12)
-                if strength > _STRONG_TERM * self.terms.x.var():
-                    alone = replace(self.terms, instruments=column[:, None])
-                    rivals.append(self._from_estimate(term.columns, two_stage_least_squares(alone)))
-        rivals.sort(key=lambda rival: rival.estimate)
-        del rivals[_MAX_TERM_RIVALS // 2 : -_MAX_TERM_RIVALS // 2]
-        return rivals
-
     def _declared(self) -> str:
-        names, test = listed(self.study.names(self.found.split)), self.overidentification
+        names, test = listed(self.study.names(self.found.split)), self.setup.overidentification
+        poorly = test is not None and test.p_value < MISS_RATE
+        if len(self.found.split) == 1:
+            text = f"You declared {names}, and one instrument cannot be tested."
+            return (
+                f"{text} Its levels give different effects, which are averaged." if poorly else text
+            )
         if test is None:
-            return f"You declared {names}, and with one term there is nothing to test it against."
-        if test.p_value < MISS_RATE:
-            return f"You declared {names}. Their terms agree poorly (p = {test.p_value:.2g})."
-        return f"You declared {names}, and the data do not contradict that."
+            return (
+                f"You declared {names}. There are too few clusters to test them against each other."
+            )
+        if poorly:
+            return f"You declared {names}. They agree poorly (p = {test.p_value:.2g})."
+        return f"You declared {names}, and they agree with each other."
+
+    def _unbounded(self) -> str:
+        confidence = self.setup.confidence
+        if confidence.weak:
+            return "The instruments are too weak to bound the effect."
+        unit = "rows" if self.study.design.clusters is None else "clusters"
+        return (
+            f"The instruments vary in too few {unit} to bound the effect: in effect, "
+            f"{confidence.effective_units:.0f}."
+        )
 
     def _rival(self, explanation: Explanation) -> Rival:
         names = self.study.names(explanation.instruments)
         interval = self._shifted(explanation.interval)
         return Rival(names, explanation.probability, explanation.estimate + self.bend, interval)
 
-    def _from_estimate(self, columns: frozenset[int], slope: Estimate) -> Rival:
-        return Rival(
-            self.study.names(columns), None, slope.value + self.bend, self._shifted(slope.interval)
-        )
-
     def _shifted(self, slopes: Interval) -> Interval:
         return slopes[0] + self.bend, slopes[1] + self.bend
-
-
-def _breakdown(interval: Interval, spread: float) -> float:
-    return float(np.abs(np.clip(0.0, *interval)) * spread)

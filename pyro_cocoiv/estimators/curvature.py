@@ -58,7 +58,7 @@ class Curvature:
 
 def fit_curvature(x: Array, y: Array, terms: Array, design: SamplingDesign) -> Curvature | None:
     """Regress y on a spline in x and the covariates' terms. None if a line does as well by BIC."""
-    if len(np.unique(x)) < _MIN_VALUES:
+    if len(np.unique(x)) < _MIN_VALUES or len(x) < _KNOT_COUNTS[1] * _ROWS_PER_KNOT:
         return None
     linear = np.column_stack([x, terms])
     knots = [place_knots(x, count) for count in _KNOT_COUNTS if count * _ROWS_PER_KNOT <= len(x)]

@@ -1,14 +1,19 @@
-"""Instrument strength, the Anderson-Rubin confidence set and the over-identification test."""
+"""Instrument strength, and tests that impose their null: Anderson-Rubin's and Hansen's J."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy import linalg, optimize, stats
+from scipy import optimize, stats
 
-from pyro_cocoiv.estimators.intervals import MISS_RATE, Interval, merged, scaled
+from pyro_cocoiv.estimators.intervals import MISS_RATE, Interval
 from pyro_cocoiv.estimators.problem import Problem
-from pyro_cocoiv.regression.linalg import Array, residual
+from pyro_cocoiv.regression.linalg import Array
+
+# Montiel Olea and Pflueger's 5% critical value for a bias of 10% of the worst case.
+WEAK_F = 23.1
+_ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 81)
 
 
 @dataclass(frozen=True)
@@ -20,83 +25,78 @@ class ChiSquaredTest:
     p_value: float
 
 
-class Moments:
-    """The instruments' coefficients for y and for x, with their robust joint covariance.
+def effective_f(problem: Problem) -> float:
+    """The effective F of Montiel Olea and Pflueger; with one instrument, the robust F."""
+    z, noise = problem.z, problem.x - problem.moved
+    scores = ((rows, z[rows] * noise[rows, None]) for rows in problem.design.chunks())
+    correction = problem.small_sample * problem.dof / max(1, problem.dof + 1 - z.shape[1])
+    variance = correction * problem.design.squares(scores).sum()
+    return float(np.sum((z.T @ problem.x) ** 2) / max(variance, 1e-300))
 
-    At the true effect β, the coefficients for y − βx are zero however weak the instruments are.
+
+class Effects:
+    """Every effect as an angle, so that a finite grid is fine near 2SLS and reaches infinity.
+
+    For β = ``center`` + ``scale``·tan θ, y − βx is a multiple of ``errors`` @ (cos θ, sin θ).
     """
 
     def __init__(self, problem: Problem) -> None:
-        z, rows = problem.z, len(problem.z)
-        self.count, self.units = z.shape[1], problem.design.units
-        # Work on a scale where the effect is of order one.
-        self.unit = problem.y.std() / problem.x.std()
-        targets = [values / values.std() for values in (problem.y, problem.x)]
-        self.outcome, self.treatment = (z.T @ values / rows for values in targets)
-        errors = [residual(values, z)[:, None] for values in targets]
-        scores = (
-            (own, np.hstack([z[own] * error[own] for error in errors]))
-            for own in problem.design.chunks()
-        )
-        covariance = (
-            problem.design.outer(scores) * problem.small_sample / rows / (rows - self.count)
-        )
-        (self._yy, yx), (xy, self._xx) = (np.hsplit(half, 2) for half in np.vsplit(covariance, 2))
-        self._cross = yx + xy
+        errors = problem.errors
+        self.center = float(problem.slope_weights @ problem.y)
+        self.scale = float(errors.std() / np.linalg.norm(problem.moved))
+        self.errors = np.column_stack([errors, -self.scale * problem.x]) / errors.std()
 
-    @property
-    def first_stage_f(self) -> float:
-        """The effective F of Montiel Olea and Pflueger; with one instrument, the robust F."""
-        return float(self.treatment @ self.treatment / np.trace(self._xx))
+    def kept(self, excess: Callable[[float], float]) -> tuple[Interval, ...]:
+        """The effects at whose angles ``excess`` is not positive, as disjoint, ordered pieces."""
+        inside = np.array([excess(angle) <= 0 for angle in _ANGLES])
+        crossings = (_ANGLES[k : k + 2] for k in np.flatnonzero(np.diff(inside)))
+        angles = [optimize.brentq(excess, *ends, xtol=1e-11) for ends in crossings]
+        edges = [-np.inf, *(float(self.center + self.scale * np.tan(a)) for a in angles), np.inf]
+        return tuple(pairwise(edges))[0 if inside[0] else 1 :: 2]
+
+
+class Moments:
+    """The instruments' products with y − βx, which have mean zero however weak they are.
+
+    Their covariance is taken at the β under test. One from a regression's residuals is too small
+    for rare categories and few clusters, which that regression fits.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        z, design, self.effects = problem.z, problem.design, Effects(problem)
+        self.count, self.units, errors = z.shape[1], design.units, self.effects.errors
+        scores = (
+            (rows, np.hstack([z[rows] * own[rows, None] for own in errors.T]))
+            for rows in design.chunks()
+        )
+        self._sums = z.T @ errors
+        covariance = design.outer(scores) * design.rows / (problem.dof + 1)
+        self._covariance = covariance.reshape(2, self.count, 2, self.count).swapaxes(1, 2)
 
     def anderson_rubin_set(self) -> tuple[Interval, ...]:
-        """The effects that a 95% Anderson-Rubin test keeps, as disjoint, ordered pieces.
-
-        The statistic equals its critical value where a matrix quadratic in β is singular, so
-        the ends are eigenvalues and no grid is needed.
-        """
-        if self.count >= self.units - 1:
-            return ((-np.inf, np.inf),)
-        # Hotelling's form allows for estimating the covariance from few units.
-        critical = stats.f.isf(MISS_RATE, self.count, self.units - self.count)
-        critical *= self.count * (self.units - 1) / (self.units - self.count)
-        a, b = self.outcome, self.treatment
-        constant = critical * self._yy - np.outer(a, a)
-        linear = np.outer(a, b) + np.outer(b, a) - critical * self._cross
-        quadratic = critical * self._xx - np.outer(b, b)
-        unit, zero = np.eye(self.count) * np.trace(self._xx), np.zeros_like(constant)
-        roots = linalg.eigvals(
-            np.block([[zero, unit], [-constant, -linear]]),
-            np.block([[unit, zero], [zero, quadratic]]),
-        )
-        real = np.sort(roots[np.isfinite(roots) & (np.abs(roots.imag) < 1e-9)].real)
-        return merged(
-            [
-                scaled(piece, self.unit)
-                for piece in pairwise([-np.inf, *real, np.inf])
-                if self._statistic(np.tan(np.arctan(piece).mean())) <= critical
-            ]
-        )
+        """The effects that a 95% Anderson-Rubin test keeps."""
+        critical = stats.chi2.isf(MISS_RATE, self.count)
+        return self.effects.kept(lambda angle: self._statistic(angle) - critical)
 
     def overidentification(self) -> ChiSquaredTest | None:
-        """Hansen's J, continuously updated: do the instruments agree? None if there is one."""
+        """Hansen's J, continuously updated: do the instruments agree? None if it cannot be told."""
         if not 1 < self.count < self.units / 2:
             return None
-        angles = np.linspace(-np.pi / 2, np.pi / 2, 41)[1:-1]
-        two_stage = np.arctan(self.treatment @ self.outcome / (self.treatment @ self.treatment))
-        start = min([two_stage, *angles], key=lambda angle: self._statistic(np.tan(angle)))
+        start, step = min(_ANGLES[::2], key=self._statistic), _ANGLES[2] - _ANGLES[0]
         best = optimize.minimize_scalar(
-            lambda angle: self._statistic(np.tan(angle)),
-            bounds=(start - np.pi / 40, start + np.pi / 40),
-            options={"xatol": 1e-8},
+            self._statistic, bounds=(start - step, start + step), options={"xatol": 1e-8}
         )
         dof = self.count - 1
-        scaled = best.fun / dof * (self.units - dof) / (self.units - 1)
-        return ChiSquaredTest(
-            float(best.fun), dof, float(stats.f.sf(scaled, dof, self.units - dof))
-        )
+        return ChiSquaredTest(float(best.fun), dof, float(stats.chi2.sf(best.fun, dof)))
 
-    def _statistic(self, effect: float) -> float:
-        misfit: Array = self.outcome - effect * self.treatment
-        covariance = self._yy - effect * self._cross + effect**2 * self._xx
-        return float(misfit @ np.linalg.solve(covariance, misfit))
+    def _statistic(self, angle: float) -> float:
+        direction = np.array([np.cos(angle), np.sin(angle)])
+        covariance = np.tensordot(np.outer(direction, direction), self._covariance)
+        return float(quadratic_form(self._sums @ direction, covariance))
+
+
+def quadratic_form(sums: Array, covariance: Array) -> Array:
+    """sᵀ·V⁻¹·s over the last axes. A slight ridge covers a V from too few clusters."""
+    ridge = 1e-12 * np.trace(covariance, axis1=-2, axis2=-1)[..., None, None] + 1e-300
+    solved = np.linalg.solve(covariance + ridge * np.eye(sums.shape[-1]), sums[..., None])
+    return np.sum(sums * solved[..., 0], axis=-1)

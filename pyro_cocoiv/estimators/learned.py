@@ -17,3 +17,8 @@ class Learned:
         """No columns, as when no network was trained."""
         empty = pd.DataFrame(index=pd.RangeIndex(rows))
         return cls(empty, empty)
+
+    def followed_by(self, other: "Learned") -> "Learned":
+        """These rows, and then the other's."""
+        instruments = pd.concat([self.instruments, other.instruments], ignore_index=True)
+        return Learned(instruments, pd.concat([self.controls, other.controls], ignore_index=True))

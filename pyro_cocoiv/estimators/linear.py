@@ -1,47 +1,43 @@
-"""Linear estimators, from linearmodels."""
+"""Linear estimators, from linearmodels. Their errors come from the design, which may be two-way."""
 
 from typing import Any
+
+import numpy as np
 
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.regression.linalg import Array
 
-_FEW_INSTRUMENTS = 8
-
 
 def two_stage_least_squares(problem: Problem) -> Estimate:
     """2SLS with an intercept, and robust or clustered errors."""
-    from linearmodels.iv import IV2SLS
-
-    # Many instruments and their first-stage fit give the same answer, and the fit is one column.
-    few = problem.z.shape[1] <= _FEW_INSTRUMENTS
-    return _fit(IV2SLS, problem, problem.z if few else problem.moved[:, None] / problem.moved.std())
+    # The instruments and their first-stage fit give the same answer, and the fit is one column.
+    return _just_identified(problem, problem.moved)
 
 
 def gmm(problem: Problem) -> Estimate:
     """Two-step efficient GMM, with a robust or clustered weight matrix."""
     from linearmodels.iv import IVGMM
 
-    weighting = _errors(problem)
-    return _fit(IVGMM, problem, problem.z, weight_type=weighting.pop("cov_type"), **weighting)
+    z, design = problem.z, problem.design
+    weighting: dict[str, Any] = {"weight_type": "robust"}
+    # A weight matrix from hardly more clusters than instruments is noise, or singular.
+    if design.clusters is not None and design.units > 2 * z.shape[1]:
+        weighting = {"weight_type": "clustered", "clusters": design.clusters}
+    fitted: Any = IVGMM(problem.y, None, problem.x / problem.x.std(), z, **weighting).fit()
+    return _just_identified(problem, z @ (np.asarray(fitted.weight_matrix) @ (z.T @ problem.x)))
 
 
 def least_squares(problem: Problem) -> Estimate:
     """OLS of the outcome on the treatment and the controls. The instruments are ignored."""
+    return _just_identified(problem, problem.x)
+
+
+def _just_identified(problem: Problem, instrument: Array) -> Estimate:
     from linearmodels.iv import IV2SLS
 
-    return _fit(IV2SLS, problem, problem.x[:, None] / problem.x.std())
-
-
-def _fit(estimator: Any, problem: Problem, instruments: Array, **options: Any) -> Estimate:
     # The intercept and controls are already partialled out, which keeps the matrices narrow.
-    scale = problem.x.std()
-    model = estimator(problem.y, None, problem.x / scale, instruments, **options)
-    result = model.fit(**_errors(problem))
-    variance = problem.small_sample * result.cov.iloc[0, 0] / scale**2
-    return Estimate.wald(result.params.iloc[0] / scale, variance, problem)
-
-
-def _errors(problem: Problem) -> dict[str, Any]:
-    if problem.design.clusters is None:
-        return {"cov_type": "robust"}
-    return {"cov_type": "clustered", "clusters": problem.design.clusters}
+    x, scale = problem.x, problem.x.std()
+    model = IV2SLS(problem.y, None, x / scale, instrument / instrument.std())
+    value = model.fit(cov_type="unadjusted").params.iloc[0] / scale
+    influence = instrument * (problem.y - value * x) / (instrument @ x)
+    return Estimate.wald(value, problem.variance(influence), problem)

@@ -47,7 +47,7 @@ def _fit(estimator: Any, problem: Problem, seed: int, **options: Any) -> Any:
 
     design = problem.design
     fold = design.folds(_FOLDS, seed)
-    splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(_FOLDS)]
+    splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
     models = {name: LinearRegression() for name in ("model_y_xw", "model_t_xw", "model_t_xwz")}
     return estimator(**models, cv=splits, random_state=seed, **options).fit(
         design.within(problem.outcome),
@@ -61,4 +61,4 @@ def _fit(estimator: Any, problem: Problem, seed: int, **options: Any) -> Any:
 def _estimate(fitted: Any, problem: Problem, instrument: Array) -> Estimate:
     value, instrument = float(np.squeeze(fitted.ate())), instrument.ravel()
     influence = instrument * (problem.y - value * problem.x) / (instrument @ problem.x)
-    return Estimate.wald(value, problem.covariance(influence[:, None])[0, 0], problem)
+    return Estimate.wald(value, problem.variance(influence), problem)

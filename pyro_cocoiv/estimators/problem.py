@@ -1,6 +1,6 @@
 """The input and output that all the estimators share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,12 @@ class Problem:
     instruments: Array
     controls: Array
     design: SamplingDesign
+
+    def with_instruments(self, instruments: Array) -> "Problem":
+        """The same problem with other instruments. The controls are not partialled out again."""
+        other = replace(self, instruments=instruments)
+        vars(other).update(span=self.span, x=self.x, y=self.y)
+        return other
 
     @cached_property
     def span(self) -> Span:
@@ -82,11 +88,20 @@ class Problem:
         return self.moved / (self.moved @ self.x)
 
     @property
+    def errors(self) -> Array:
+        """What the 2SLS slope leaves of ``y``."""
+        return self.y - (self.slope_weights @ self.y) * self.x
+
+    @property
+    def dof(self) -> int:
+        """The rows, less the treatment, the controls and the intercept or fixed effects."""
+        return max(1, self.design.rows - self.span.rank - self.design.absorbed_dof - 1)
+
+    @property
     def small_sample(self) -> float:
         """The factor by which residuals understate a sandwich variance."""
         design = self.design
-        dof = design.rows - self.span.rank - design.absorbed_dof - 1
-        return (design.rows - 1) / dof * design.units / (design.units - 1)
+        return (design.rows - 1) / self.dof * design.units / (design.units - 1)
 
     @property
     def critical_value(self) -> float:
@@ -97,10 +112,18 @@ class Problem:
         """Any columns, treated as ``x`` and ``y`` are."""
         return self.span.remove_from(self.design.within(values))
 
+    def regression(self, values: Array) -> tuple[Array, Array]:
+        """The slopes and intercepts of some columns on the controls, in their own units."""
+        slopes = self.span.slopes(self.design.within(values)) / self.span.scale[:, None]
+        return slopes, self.design.mean(values) - self.span.center @ slopes
+
     def covariance(self, influence: Array) -> Array:
         """The covariance of estimates whose errors are the sums of ``influence`` over rows."""
-        sums = self.design.sums(influence)
-        return self.small_sample * sums.T @ sums
+        return self.small_sample * self.design.outer([(slice(None), influence)])
+
+    def variance(self, influence: Array) -> float:
+        """:meth:`covariance` for one estimate."""
+        return float(self.covariance(influence[:, None])[0, 0])
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,8 @@ class Recipe:
     pretraining_rate: float = 0.25
     schedule: Callable[[float, int], float] = _one_cycle
     folds: Callable[[Settings], int] = lambda settings: settings.folds
+    # Whether this many rows and clusters are enough to learn from.
+    trains: Callable[[int, int], bool] = lambda rows, units: rows >= 100 and units >= 20
     # One part in this many of the training rows decides when to stop.
     stopping_parts: int | None = 8
 
@@ -91,6 +93,7 @@ RECIPES = {
         pretraining_rate=2.0,
         schedule=lambda epoch, epochs: 0.9 ** (epoch // 10),
         folds=lambda settings: 1,
+        trains=lambda rows, units: True,
         stopping_parts=None,
     ),
 }

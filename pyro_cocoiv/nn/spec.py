@@ -31,10 +31,10 @@ class Spec:
 
     @classmethod
     def split(cls, schema: Schema, settings: Settings, instruments: frozenset[int]) -> "Spec":
-        """Z reads the instrument columns, and C reads the others."""
-        others = set(range(len(schema.covariates))) - instruments
-        z_features, c_features = (tuple(schema.features(s).tolist()) for s in (instruments, others))
-        return cls(schema, settings, z_features, c_features)
+        """Z reads the instrument columns' values, and C reads the rest, with every flag of gaps."""
+        z_features = schema.values(instruments).tolist()
+        c_features = sorted(set(range(schema.width)).difference(z_features))
+        return cls(schema, settings, tuple(z_features), tuple(c_features))
 
     @property
     def recipe(self) -> Recipe:

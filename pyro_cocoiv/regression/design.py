@@ -1,13 +1,14 @@
 """How the rows were sampled: their clusters, their weights and the fixed effects to absorb."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from pyro_cocoiv.regression.absorbing import degrees_of_freedom, recoded
 from pyro_cocoiv.regression.linalg import (
     RANK_TOLERANCE,
     Array,
@@ -34,12 +35,24 @@ class SamplingDesign:
         Positive, with mean one.
     absorbed
         Group codes, of shape (rows, fixed effects).
+    crossed
+        The codes of a second way of clustering, which has at least as many groups as the first.
     """
 
     rows: int
     clusters: Indices | None = None
     weights: Array | None = None
     absorbed: Indices | None = None
+    crossed: Indices | None = None
+
+    @classmethod
+    def of(
+        cls, rows: int, clusters: Sequence[Indices], weights: Array | None, absorbed: Indices | None
+    ) -> "SamplingDesign":
+        """A design from up to two ways of clustering in any order, and weights on any scale."""
+        first, second, *_ = *sorted(clusters, key=np.max), None, None
+        scaled = None if weights is None else weights / weights.mean()
+        return cls(rows, first, scaled, absorbed, second)
 
     @property
     def units(self) -> int:
@@ -51,20 +64,18 @@ class SamplingDesign:
         """The square roots of the weights."""
         return np.ones(self.rows) if self.weights is None else np.sqrt(self.weights)
 
+    @property
+    def ways(self) -> list["SamplingDesign"]:
+        """This design under each way of clustering alone."""
+        if self.crossed is None:
+            return [self]
+        return [replace(self, clusters=own, crossed=None) for own in (self.clusters, self.crossed)]
+
     @cached_property
     def absorbed_dof(self) -> int:
-        """The degrees of freedom that the intercept or the fixed effects use up.
-
-        Effects nested in clusters are free, since clustered errors already allow for them.
-        """
-        if self.absorbed is None:
-            return 1
-        dof = 1
-        for codes in self.absorbed.T:
-            levels = len(np.unique(codes))
-            pairs = None if self.clusters is None else codes * self.units + self.clusters
-            dof += 0 if pairs is not None and len(np.unique(pairs)) == levels else levels - 1
-        return dof
+        """The degrees of freedom that the intercept or the fixed effects cost a standard error."""
+        clusters = [own for own in (self.clusters, self.crossed) if own is not None]
+        return 1 if self.absorbed is None else degrees_of_freedom(self.absorbed, clusters)
 
     def chunks(self) -> list[slice]:
         """Runs of rows to work through in turn. Absorbing needs all the rows at once."""
@@ -79,7 +90,7 @@ class SamplingDesign:
 
     def demeaned(self, values: Array) -> Array:
         """``values`` less their weighted mean, or less the fixed effects."""
-        if self.absorbed is None or not values.size:
+        if self._absorber is None or not values.size:
             return values - self.mean(values)
         # The absorber's tolerance is absolute, so it gets columns of order one.
         matrix = values.reshape(self.rows, -1)
@@ -101,27 +112,44 @@ class SamplingDesign:
         return residual(self.within(values), basis)
 
     def sums(self, scores: Array) -> Array:
-        """Add up rows within clusters, so that the rows of the result are independent."""
-        return scores if self.clusters is None else self._membership @ scores
+        """Add up rows within the first way's clusters."""
+        return scores if self.clusters is None else self._memberships[0] @ scores
 
     def outer(self, scores: Iterable[tuple[slice, Array]]) -> Array:
-        """Σ s·sᵀ over independent units, from chunks of the rows' scores."""
-        return np.sum([chunk.T @ chunk for chunk in self._by_unit(scores)], axis=0)
+        """Σ s·sᵀ over independent units, from chunks of the rows' scores.
+
+        Two ways add up, less the cells that they share (Cameron, Gelbach and Miller 2011). Where
+        that is no covariance the cells stay in, which errs on the wide side.
+        """
+        grams = (own.T @ own for own in self._totals(scores))
+        if self.crossed is None:
+            return reduce(np.add, grams)
+        first, second, cells = grams
+        lowest = np.linalg.eigvalsh(first + second - cells).min(initial=np.inf)
+        return first + second - cells * (lowest > 0)
 
     def squares(self, scores: Iterable[tuple[slice, Array]]) -> Array:
-        """The diagonal of :meth:`outer`."""
-        return np.sum([(chunk**2).sum(axis=0) for chunk in self._by_unit(scores)], axis=0)
+        """:meth:`outer` for each column of the scores on its own."""
+        squares = ((own**2).sum(axis=0) for own in self._totals(scores))
+        if self.crossed is None:
+            return reduce(np.add, squares)
+        first, second, cells = squares
+        return first + second - cells * (first + second > cells)
 
-    def _by_unit(self, scores: Iterable[tuple[slice, Array]]) -> Iterable[Any]:
+    def _totals(self, scores: Iterable[tuple[slice, Array]]) -> Iterable[Any]:
+        """The chunks as they are, or the clusters' sums under each of ``_memberships``."""
         if self.clusters is None:
             return (chunk for _, chunk in scores)
-        return [sum(self._membership[:, rows] @ chunk for rows, chunk in scores)]
+        totals: list[Any] = [0.0] * len(self._memberships)
+        for rows, chunk in scores:
+            for position, membership in enumerate(self._memberships):
+                totals[position] += membership[:, rows] @ chunk
+        return totals
 
     def score_statistic(self, scores: Array) -> tuple[float, int]:
         """The robust chi-squared statistic that ``scores`` have mean zero, and its rank."""
-        sums = self.sums(scores)
-        gram = sums.T @ sums
-        whitened = sums.sum(axis=0) @ whitener(gram, RANK_TOLERANCE * np.trace(gram))
+        gram = self.outer([(slice(None), scores)])
+        whitened = scores.sum(axis=0) @ whitener(gram, RANK_TOLERANCE * np.trace(gram))
         return float(whitened @ whitened), len(whitened)
 
     def folds(self, count: int, seed: int) -> Indices:
@@ -139,12 +167,10 @@ class SamplingDesign:
 
     def subset(self, rows: Indices) -> "SamplingDesign":
         """The design of some of the rows."""
-        return SamplingDesign(
+        return SamplingDesign.of(
             len(rows),
-            None
-            if self.clusters is None
-            else np.unique(self.clusters[rows], return_inverse=True)[1],
-            None if self.weights is None else self.weights[rows] / self.weights[rows].mean(),
+            [recoded(own[rows]) for own in (self.clusters, self.crossed) if own is not None],
+            None if self.weights is None else self.weights[rows],
             None if self.absorbed is None else self.absorbed[rows],
         )
 
@@ -153,15 +179,24 @@ class SamplingDesign:
         return replace(self, weights=self.root**2 * factors)
 
     @cached_property
-    def _membership(self) -> sparse.csc_array:
-        return sparse.csc_array((np.ones(self.rows), (self.clusters, np.arange(self.rows))))
+    def _memberships(self) -> list[sparse.csc_array]:
+        """Which rows are in each cluster; with two ways, also in the second's and in each cell."""
+        assert self.clusters is not None
+        codes = [self.clusters]
+        if self.crossed is not None:
+            codes += [self.crossed, recoded(self.crossed * self.units + self.clusters)]
+        return [
+            sparse.csc_array((np.ones(self.rows), (own, np.arange(self.rows)))) for own in codes
+        ]
 
     @cached_property
     def _absorber(self) -> Any:
+        """None if no effect has two groups, which pyhdfe would refuse."""
+        if self.absorbed is None or not (varied := np.ptp(self.absorbed, axis=0) > 0).any():
+            return None
         import pyhdfe
 
-        assert self.absorbed is not None
-        options = {"tol": 1e-10} if self.absorbed.shape[1] > 1 else None
+        options = {"tol": 1e-10} if varied.sum() > 1 else None
         return pyhdfe.create(
-            self.absorbed, drop_singletons=False, compute_degrees=False, options=options
+            self.absorbed[:, varied], drop_singletons=False, compute_degrees=False, options=options
         )

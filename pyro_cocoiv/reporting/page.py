@@ -4,7 +4,6 @@ import base64
 import io
 import platform
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from functools import partial
 from html import escape
 from importlib.metadata import version
@@ -43,6 +42,8 @@ def fragment(findings: Findings, pictures: str = "", level: int = 3) -> str:
             f'<p class="verdict {account.effect.verdict}">{_text(account.verdict)}</p>\n',
             account.revision and f'<p class="verdict">{_text(account.revision)}</p>\n',
             _table(list(account.numbers()), header=False),
+            account.estimand and f"<p>{_text(account.estimand)}</p>\n",
+            section("Beyond the linear model", _bullets(account.additions())),
             section("Rival explanations", _table(account.rivals())),
             section("Plots", pictures),
             section(
@@ -114,7 +115,9 @@ def _call(question: Question, function: str, options: Mapping[str, Any]) -> str:
         "controls": list(question.names(question.controls)),
         "candidates": list(question.names(question.candidates)),
         "priors": question.priors if question.priors.changes else None,
-        **asdict(question.grouping),
+        "cluster": list(question.grouping.cluster),
+        "weights": question.grouping.weights,
+        "absorb": list(question.grouping.absorb),
         **options,
     }
     given = "".join(f"    {k}={v!r},\n" for k, v in arguments.items() if v not in (None, [], ()))
@@ -131,7 +134,8 @@ def _table(rows: Sequence[Sequence[str]], header: bool = True) -> str:
 
 
 def _bullets(items: Iterable[str]) -> str:
-    return "<ul>\n" + "".join(f"<li>{_text(item)}</li>\n" for item in items) + "</ul>"
+    lines = "".join(f"<li>{_text(item)}</li>\n" for item in items)
+    return lines and f"<ul>\n{lines}</ul>"
 
 
 def _text(text: str) -> str:

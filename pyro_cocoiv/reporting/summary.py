@@ -8,14 +8,25 @@ from typing import Any
 
 from pyro_cocoiv.data.columns import Column, label
 from pyro_cocoiv.data.schema import listed
-from pyro_cocoiv.effects.findings import Findings
+from pyro_cocoiv.effects.findings import TEXTBOOK, Findings
 from pyro_cocoiv.estimators.intervals import Interval
 from pyro_cocoiv.release import RELEASE
 
 _WIDTH = 88
 _PROFILE = ["rank", "first_stage_f", "implied_effect", "predictability"]
+_METHODS = {
+    "Wald": "",
+    "Anderson-Rubin": "  (Anderson-Rubin; trust it over the standard error)",
+    "wild bootstrap": "  (Anderson-Rubin, by wild bootstrap; trust it over the standard error)",
+}
+_ADDED = {
+    "control": "Added to the linear model's controls",
+    "instrument": "Added to the linear model's instruments",
+    "method": "Also unlike the linear model",
+}
 _MAX_COLUMNS_SHOWN = 25
 _MAX_NAMED = 8
+_MAX_LEFT_OUT = 50
 
 
 class Summary(str):
@@ -59,6 +70,19 @@ class Account:
         )
 
     @property
+    def estimand(self) -> str:
+        """Whose effect the estimate is, and along which columns it differs."""
+        effect = self.effect
+        if not effect.estimand:
+            return ""
+        text = f"The estimate is {effect.estimand}."
+        if effect.varies_with:
+            text += (
+                f" The effect differs with {listed(effect.varies_with)}, so other people's may too."
+            )
+        return text
+
+    @property
     def revision(self) -> str:
         """What today's rules make of a loaded fit, if that is something else."""
         today = self.findings.today
@@ -76,6 +100,8 @@ class Account:
             [self.title, "=" * len(self.title), _wrapped(self.verdict)],
             textwrap.wrap(self.revision, _WIDTH),
             _aligned(list(self.numbers())),
+            textwrap.wrap(self.estimand, _WIDTH),
+            [_wrapped(line) for line in self.additions()],
             _aligned(self.rivals()),
             [*_aligned(self.shown_roles()), _wrapped(self.key_to_roles())],
             ["Data", *(_wrapped(note, "- ") for note in self.notes())],
@@ -85,6 +111,7 @@ class Account:
 
     def to_dict(self) -> dict[str, Any]:
         """The findings as plain data, with None for anything infinite or unknown."""
+        additions = self.findings.additions
         return _plain(
             {
                 "treatment": self.question.schema.treatment.name,
@@ -95,8 +122,11 @@ class Account:
                 "candidates": self.findings.roles[_PROFILE].to_dict("index"),
                 "curved": self.findings.curved,
                 "comparisons": self.findings.comparisons.to_dict("index"),
+                "additions": [] if additions is None else additions.to_dict("records"),
+                "learned": self.findings.learned and asdict(self.findings.learned),
                 "rows_used": self.findings.rows,
-                "rows_dropped": self.findings.rows_dropped,
+                "rows_dropped": sum(self.findings.dropped.values()),
+                "left_out": self.question.left_out,
                 "release": self.findings.release,
                 "today": self.findings.today and asdict(self.findings.today),
                 "notes": list(self.notes()),
@@ -108,16 +138,21 @@ class Account:
         """What was done to the table."""
         findings, question = self.findings, self.question
         schema, grouping = question.schema, question.grouping
-        clusters = "" if grouping.cluster is None else f" in {findings.units:,} clusters"
+        counts = " by ".join(f"{count:,}" for count in findings.units)
+        clusters = f" in {counts} clusters" if grouping.cluster else ""
         yield f"{findings.rows:,} rows{clusters} were used."
         if findings.release != RELEASE:
             yield (
                 f"Release {findings.release} reported these findings. Loading the fit with its "
                 "rows checks them against today's rules."
             )
-        if findings.rows_dropped:
-            zero = "" if grouping.weights is None else ", or weight zero"
-            yield f"{findings.rows_dropped:,} rows were dropped: no treatment or outcome{zero}."
+        for fault, count in findings.dropped.items():
+            yield f"{count:,} {'rows were' if count > 1 else 'row was'} dropped: {fault}."
+        if question.complete:
+            yield (
+                f"Filling in {listed(question.complete)} would not do, because the instrument is, "
+                "or depends on, what is missing."
+            )
         if grouping.weights is not None:
             yield f"Rows are weighted by {grouping.weights}."
         if grouping.absorb:
@@ -128,7 +163,13 @@ class Account:
         if question.priors.changes:
             yield f"The roles rest on your {question.priors!r}."
         if gappy := [column.name for column in schema.covariates if column.has_gaps]:
-            yield f"Missing values in {listed(gappy)} were kept, and flagged by an indicator."
+            yield (
+                f"Missing values in {listed(gappy)} were kept, and flagged by an indicator among "
+                "the controls. The linear model drops those rows."
+            )
+        if question.left_out:
+            others = listed(question.left_out, _MAX_LEFT_OUT)
+            yield f"Left out, since you named the controls: {others}."
         for reason in dict.fromkeys(question.unused.values()):
             names = [name for name, own in question.unused.items() if own == reason]
             yield f"Not used, being {reason}: {listed(names)}."
@@ -150,8 +191,8 @@ class Account:
             yield "the estimate's columns are instruments, which this table cannot show."
         yield "every covariate was fixed before the treatment."
         yield (
-            "hidden causes add to the outcome, and the effect is the same for everyone; otherwise "
-            "it is an average over those whose treatment the instruments move."
+            "the effect is the same for everyone, or else the instruments push everyone's "
+            "treatment the same way."
         )
 
     def numbers(self) -> Iterator[tuple[str, ...]]:
@@ -163,15 +204,18 @@ class Account:
                 "Estimate",
                 f"{effect.estimate:.4g}  ({kind}standard error {effect.std_error:.2g})",
             )
-            method = "  (Anderson-Rubin)" if effect.weak else ""
+            method = _METHODS[effect.method]
             if effect.verdict == "unconfirmed" and not any(map(isfinite, effect.interval)):
                 method = "  (unbounded if there is no instrument)"
             yield "95% interval", " or ".join(map(_span, effect.confidence_set)) + method
             if effect.conditional_interval and effect.conditional_interval != effect.interval:
                 yield "  given these instruments", _span(effect.conditional_interval)
+            yield from self._compared(textbook=True)
             if effect.probability is not None and effect.verdict != "unconfirmed":
                 yield "Posterior support", f"{effect.probability:.2f}"
-            yield "First-stage F", f"{effect.first_stage_f:,.1f}{'  (weak)' if effect.weak else ''}"
+            pooled = "" if effect.pooled_f is None else f"; as one index, {effect.pooled_f:,.1f}"
+            weak = "  (weak)" if effect.weak else ""
+            yield "First-stage F", f"{effect.first_stage_f:,.1f}{pooled}{weak}"
         if test := effect.overidentification:
             yield (
                 "Over-identification",
@@ -179,8 +223,42 @@ class Account:
             )
         if effect.breakdown:
             yield "Direct effect to reach 0", f"{effect.breakdown:.3g} per SD of the instrument"
+        yield from self._compared(textbook=False)
+
+    def _compared(self, textbook: bool) -> Iterator[tuple[str, str]]:
         for name, row in self.findings.comparisons.iterrows():
-            yield str(name), f"{row['estimate']:.4g}  {_span((row['lower'], row['upper']))}"
+            if (name == TEXTBOOK) == textbook:
+                yield str(name), f"{row['estimate']:.4g}  {_span((row['lower'], row['upper']))}"
+
+    def additions(self) -> Iterator[str]:
+        """How the default differs from the linear model, and what Z contributed."""
+        table, learned = self.findings.additions, self.findings.learned
+        if table is None or learned is None:
+            return
+        if table.empty:
+            yield "Nothing was added to the linear model."
+        for kind, opening in _ADDED.items():
+            if terms := list(table.loc[table["kind"] == kind, "term"]):
+                yield f"{opening}: {'; '.join(terms)}."
+        if len(
+            blamed := table.loc[table["responsible"].astype(bool)].sort_values("shift", key=abs)[
+                ::-1
+            ]
+        ):
+            causes = (f"{row['term']} ({row['shift']:+.3g})" for _, row in blamed.iterrows())
+            yield (
+                "The estimate is over a standard error from the linear model's, mainly because of "
+                f"{'; '.join(causes)}."
+            )
+        if learned.first_stage_f is None:
+            yield f"There is no learned Z: {learned.refusal}."
+        else:
+            ratio = learned.error_ratio or 1.0
+            text = f"The learned Z has a first-stage F of {learned.first_stage_f:,.1f}"
+            if learned.refusal:
+                yield f"{text}, and was left out: {learned.refusal}."
+            else:
+                yield f"{text}. It cuts the standard error by {1 - ratio:.0%}."
 
     def rivals(self) -> list[tuple[str, ...]]:
         """The rival explanations under a header, or nothing."""

@@ -1,17 +1,18 @@
 """Decide which columns are instruments and whether the response bends. Each needs the other."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.estimators.curvature import Curvature, fit_curvature, instruments_confirm
 from pyro_cocoiv.roles.blocks import Dependence, find_dependence
+from pyro_cocoiv.roles.gaps import unfillable
 from pyro_cocoiv.roles.posterior import RoleModel
 from pyro_cocoiv.roles.reading import Reading, read
 from pyro_cocoiv.roles.reduced_form import reduced_form
 from pyro_cocoiv.roles.regressors import Regressors
-from pyro_cocoiv.roles.selection import SCREENING_ROWS, evaluate, select_terms
-from pyro_cocoiv.roles.terms import Term
+from pyro_cocoiv.roles.selection import SCREENING_ROWS, select_terms
+from pyro_cocoiv.roles.terms import Term, evaluate
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,21 @@ class Identification:
     roles: Reading
     split: frozenset[int]
     curvature: Curvature | None
+
+
+def identify_on_safe_rows(prepare: Callable[..., Study]) -> tuple[Study, Identification]:
+    """Prepare and identify, again and again until no filled-in gap can undo the instruments."""
+    study = prepare()
+    found, split = None, study.instruments or study.candidates
+    while True:
+        if names := unfillable(study, split):
+            study, found = prepare(complete=[*study.complete, *names]), None
+            split = study.instruments
+        elif found is None:
+            found = identify(study)
+            split = found.split
+        else:
+            return study, found
 
 
 def identify(study: Study) -> Identification:

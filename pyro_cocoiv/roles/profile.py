@@ -20,10 +20,14 @@ def profile(study: Study) -> pd.DataFrame:
     """
     design, schema = study.design, study.schema
     span = Span.of(design, study.d)
-    places = [schema.features([j]) for j in range(len(schema.covariates))]
-    # Each column's own features are made orthonormal, which also drops a category's last level.
+    # A category loses its first level. Flags of gaps come last, as controls for every column.
+    places = [
+        schema.values([j])[column.kind == "categorical" :]
+        for j, column in enumerate(schema.covariates)
+    ]
+    places.append(schema.gaps(schema.positions))
     bases = [whitener(span.gram[np.ix_(own, own)]) for own in places]
-    mapping = block_diag(*bases)
+    mapping = np.eye(schema.width)[:, np.concatenate(places)] @ block_diag(*bases)
     inverse = np.linalg.inv(mapping.T @ span.gram @ mapping + _RIDGE * np.eye(mapping.shape[1]))
     groups = np.split(np.arange(len(inverse)), np.cumsum([own.shape[1] for own in bases])[:-1])
     unexplained = [np.linalg.inv(inverse[np.ix_(own, own)]) for own in groups]
@@ -39,13 +43,13 @@ def profile(study: Study) -> pd.DataFrame:
     variance = design.squares(scores) * (study.rows - 1) / dof * design.units / (design.units - 1)
 
     def by_column(values: Array) -> Array:
-        return np.array([values[own].sum() for own in groups])
+        return np.array([values[own].sum() for own in groups[:-1]])
 
     moved = by_column(first_stage**2) + 1e-300
     return pd.DataFrame(
         {
             "first_stage_f": moved / by_column(variance).clip(min=1e-300),
             "implied_effect": by_column(first_stage * reduced_form) / moved * schema.effect_unit,
-            "predictability": [max(0.0, 1 - np.diag(own).mean()) for own in unexplained],
+            "predictability": [max(0.0, 1 - np.diag(own).mean()) for own in unexplained[:-1]],
         }
     )

@@ -20,8 +20,8 @@ from pyro_cocoiv.regression.linalg import (
     whitener,
 )
 from pyro_cocoiv.regression.span import Span
-from pyro_cocoiv.roles.selection import NEW_VARIANCE, evaluate
-from pyro_cocoiv.roles.terms import Split, Term
+from pyro_cocoiv.roles.admission import NEW_VARIANCE
+from pyro_cocoiv.roles.terms import Split, Term, evaluate
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,10 @@ class ReducedForm:
 
     def within(self, columns: Split, linear: bool = False) -> Indices:
         """The coefficients of the terms that read only these columns, or of the linear ones."""
-        inside = (own.columns <= columns and (own.linear or not linear) for own in self.terms)
+        inside = (
+            frozenset() < own.columns <= columns and (own.linear or not linear)
+            for own in self.terms
+        )
         return np.flatnonzero(np.fromiter(inside, bool)[self.term])
 
     def strength(self, columns: Split) -> float:
@@ -147,7 +150,7 @@ def _distinct_directions(
         basis = basis @ whitener(basis.T @ gram @ basis)
         return block - basis @ (basis.T @ gram @ block)
 
-    # Linear terms can overlap in part, as nested categories and shared gaps do. Controls keep it.
+    # Linear terms can overlap in part, as nested categories and flags of gaps do. Controls keep it.
     blocks = [block for block, term in zip(raw, terms, strict=True) if term.linear]
     joined = np.hstack(blocks)
     places = np.split(np.arange(joined.shape[1]), np.cumsum(widths[: len(blocks)])[:-1])

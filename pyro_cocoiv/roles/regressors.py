@@ -1,7 +1,7 @@
 """The fixed instruments and the controls that go with one split of the columns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,31 +9,34 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, Indices
-from pyro_cocoiv.roles.selection import evaluate
-from pyro_cocoiv.roles.terms import Term
+from pyro_cocoiv.roles.terms import Split, Term, evaluate
 
-_FEW_TERMS = 3
+FEW_TERMS = 3
 _INDEX_FOLDS = 20
-_ROWS_PER_CONTROL = 5
 
 
 @dataclass(frozen=True)
 class Regressors:
-    """A term that reads any instrument is an instrument. Everything else is a control."""
+    """The instruments' terms, and the controls: some features as they are, and added terms."""
 
     instruments: tuple[Term, ...]
     controls: tuple[Term, ...]
     linear_controls: Indices
 
     @classmethod
-    def of(cls, study: Study, terms: Sequence[Term], split: frozenset[int]) -> "Regressors":
-        """Sort the terms by role. A wide block of controls enters whole, if the rows allow."""
+    def of(cls, study: Study, terms: Sequence[Term], split: Split) -> "Regressors":
+        """Sort the terms by role: one that reads any instrument is an instrument."""
         instruments = tuple(term for term in terms if term.columns & split)
-        controls = tuple(term for term in terms if not term.columns & split)
-        features = study.schema.features(set(range(len(study.schema.covariates))) - split)
-        if len(features) * _ROWS_PER_CONTROL > study.rows:
-            return cls(instruments, controls, features[:0])
-        return cls(instruments, tuple(term for term in controls if not term.linear), features)
+        controls = tuple(term for term in terms if not (term.columns & split or term.linear))
+        features = np.delete(np.arange(study.schema.width), study.schema.values(split))
+        return cls(instruments, controls, features)
+
+    def changed(self, change: Callable[[Term], Term]) -> "Regressors":
+        """The same regressors with each term changed."""
+        instruments, controls = (
+            tuple(map(change, own)) for own in (self.instruments, self.controls)
+        )
+        return replace(self, instruments=instruments, controls=controls)
 
     def instrument_values(self, d: Array) -> Array:
         """The fixed instruments for these rows."""
@@ -59,14 +62,14 @@ def by_chunks(function: Callable[[Array], Array], d: Array) -> Array:
     return result
 
 
-def pooled(problem: Problem, seed: int) -> tuple[Array, Array]:
+def pooled(problem: Problem, seed: int, few: int = FEW_TERMS) -> tuple[Array, Array]:
     """The fixed instruments as a few columns, and the weights that do this for new rows.
 
     2SLS on many terms leans towards OLS, because each row helps to predict its own treatment. So
-    more than a few are pooled into one index, fitted without the row's fold.
+    more than ``few`` are pooled into one index, fitted without the row's fold.
     """
     terms, design, x = problem.instruments, problem.design, problem.x
-    if terms.shape[1] <= _FEW_TERMS:
+    if terms.shape[1] <= few:
         return terms, np.eye(terms.shape[1])
     z, fold = problem.z, design.folds(_INDEX_FOLDS, seed)
     # The slight ridge covers a rare category that lies wholly in one fold.

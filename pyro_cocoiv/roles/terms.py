@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 
 from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
-from pyro_cocoiv.regression.linalg import Array, Indices, whitener
+from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side, whitener
 
 # The positions of the covariates that are instruments.
 Split = frozenset[int]
@@ -72,6 +72,17 @@ class Polynomial:
 
 
 @dataclass(frozen=True)
+class Powers:
+    """The square and higher powers of one linear combination. Ranks would miss their tails."""
+
+    base: Linear
+    degree: int
+
+    def __call__(self, d: Array) -> Array:
+        return np.vander(self.base(d)[:, 0], self.degree + 1, increasing=True)[:, 2:]
+
+
+@dataclass(frozen=True)
 class Product:
     """Every product of a column of one transform with a column of another."""
 
@@ -83,16 +94,27 @@ class Product:
 
 
 # Each maps encoded covariates (rows, features) to a few columns (rows, width).
-Transform = Linear | Polynomial | Product
+Transform = Linear | Polynomial | Powers | Product
 
 
 @dataclass(frozen=True)
 class Term:
-    """A transform and the positions of the covariates that it reads."""
+    """A transform and the positions of the covariates whose values it reads.
+
+    A flag for missing values reads none, so that it is a control whatever its column is.
+    """
 
     columns: frozenset[int]
     transform: Transform
     linear: bool
+
+    @property
+    def plain(self) -> bool:
+        """Whether it is a sum of columns, as the ``linear`` terms and a wide block's extras are."""
+        return isinstance(self.transform, Linear)
+
+    def __mul__(self, other: "Term") -> "Term":
+        return Term(self.columns | other.columns, Product(self.transform, other.transform), False)
 
     def with_ranks(self, change: Callable[[Polynomial], Polynomial]) -> "Term":
         """This term with each of its polynomials changed. They alone record values of rows."""
@@ -104,7 +126,19 @@ class Term:
 
         return replace(self, transform=changed(self.transform))
 
+    def of_degree(self, degree: int) -> "Term":
+        """This term with polynomials of another degree, as far as their values allow."""
+        return self.with_ranks(lambda part: replace(part, degree=min(degree, len(part.values) - 1)))
 
-def pooled_terms(terms: Sequence[Term], d: Array) -> tuple[Term, ...]:
-    """Nearly the same terms, holding no value of the rows ``d`` that they were fitted to."""
-    return tuple(term.with_ranks(lambda part: part.pooled(d)) for term in terms)
+    def pooled(self, d: Array) -> "Term":
+        """Nearly the same term, holding no value of the rows ``d`` that it was fitted to."""
+        return self.with_ranks(lambda part: part.pooled(d))
+
+    def refitted(self, d: Array) -> "Term":
+        """The term that :meth:`pooled` started from."""
+        return self.with_ranks(lambda part: Polynomial.fitted(d, part.feature, part.degree))
+
+
+def evaluate(terms: Sequence[Term], d: Array) -> Array:
+    """The terms' columns side by side."""
+    return side_by_side([term.transform(d) for term in terms], len(d))

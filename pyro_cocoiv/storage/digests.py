@@ -21,7 +21,7 @@ def digests_of(study: Study, fold: Indices) -> dict[str, str]:
         "order": _digest(study.d),
         "treatment": _digest(study.x),
         "outcome": _digest(study.y),
-        "design": _digest(design.clusters, design.weights, design.absorbed),
+        "design": _digest(design.clusters, design.weights, design.absorbed, design.crossed),
         "folds": _digest(fold),
     }
 

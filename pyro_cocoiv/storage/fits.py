@@ -1,6 +1,6 @@
 """Write a fit's parts to a file, read them back, and give them their rows again."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -10,18 +10,22 @@ from pyro_cocoiv.data.schema import Table
 from pyro_cocoiv.data.study import Study, prepare_again
 from pyro_cocoiv.effects.analysis import Analysis
 from pyro_cocoiv.effects.findings import Findings
+from pyro_cocoiv.effects.plan import Plan
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.files import archive
 from pyro_cocoiv.files.writing import FilePath
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.methods import METHODS, Served
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.roles.identification import Identification, fit_bend
-from pyro_cocoiv.roles.terms import Polynomial, pooled_terms
+from pyro_cocoiv.roles.terms import Term
 from pyro_cocoiv.storage import keys, migrations
 from pyro_cocoiv.storage import networks as stored_networks
 from pyro_cocoiv.storage.codecs import optional
 from pyro_cocoiv.storage.digests import digests_of, require_same
+from pyro_cocoiv.storage.old_tests import old_plan
+from pyro_cocoiv.training.crossfit import Networks
 
 
 @dataclass(frozen=True)
@@ -30,44 +34,56 @@ class Saved:
 
     findings: Findings
     found: Identification | None
+    plan: Plan | None
     served: Served
     digests: Mapping[str, str]
 
     @classmethod
     def of(cls, findings: Findings, analysis: Analysis, served: Served, rows: bool) -> "Saved":
         """A fit's parts, with the rows or with nothing that records one."""
-        found, digests = analysis.found, digests_of(analysis.study, served.networks.fold)
+        digests = digests_of(analysis.study, served.networks.fold)
+        whole = cls(findings, analysis.found, analysis.plan, served, digests)
         if rows:
-            return cls(findings, found, served, digests)
-        if found is not None:
-            found = replace(
-                found, terms=pooled_terms(found.terms, analysis.study.d), curvature=None
-            )
-        return cls(findings, found, replace(served, analysis=None), digests)
+            return whole
+        bare = whole._with_terms(lambda term: term.pooled(analysis.study.d))
+        found = bare.found and replace(bare.found, curvature=None)
+        return replace(bare, found=found, served=replace(served, analysis=None))
 
     def with_rows(self, frame: Table) -> "Saved":
         """These parts with the analysis of ``frame``, which must hold the fit's own rows."""
-        networks, found = self.served.networks, self.found
+        networks = self.served.networks
         study = prepare_again(self.served.question, frame)
         if study.rows != self.findings.rows:
             raise InputError(
                 f"The frame does not hold the fit's rows: it has {study.rows:,} usable ones, and "
                 f"the fit had {self.findings.rows:,}."
             )
-        networks = replace(networks, fold=study.design.folds(len(networks.pairs), networks.seed))
-        require_same(self.digests, digests_of(study, networks.fold))
+        fold = study.design.folds(len(networks.pairs) or 1, networks.seed)
+        require_same(self.digests, digests_of(study, fold))
         if self.served.analysis is not None:
             return self
-        if found is not None:
-            terms = tuple(
-                term.with_ranks(lambda part: Polynomial.fitted(study.d, part.feature, part.degree))
-                for term in found.terms
-            )
-            bend = fit_bend(study, terms) if self.findings.curved else None
-            found = replace(found, terms=terms, curvature=bend)
-        analysis = METHODS[networks.spec.settings.method].estimate(study, found, networks)
-        served = replace(self.served, networks=networks, analysis=analysis)
-        return replace(self, found=found, served=served)
+        saved, networks = (
+            self._with_terms(lambda t: t.refitted(study.d)),
+            replace(networks, fold=fold),
+        )
+        if saved.found is not None and self.findings.curved:
+            found = replace(saved.found, curvature=fit_bend(study, saved.found.terms))
+            saved = replace(saved, found=found)
+        learned = METHODS[networks.spec.settings.method].predict(networks, study.d)
+        return saved.analysed(study, networks, learned)
+
+    def analysed(self, study: Study, networks: Networks, learned: Learned) -> "Saved":
+        """These parts, with their rows."""
+        found, plan = self.found, self.plan
+        if plan is None and found is not None and found.split:
+            plan = old_plan(study, found, self.findings.effect.weak)
+        method = METHODS[networks.spec.settings.method]
+        analysis = method.analyse(study, found, learned, networks.seed, plan)
+        return replace(self, served=replace(self.served, networks=networks, analysis=analysis))
+
+    def _with_terms(self, change: Callable[[Term], Term]) -> "Saved":
+        found = self.found and replace(self.found, terms=tuple(map(change, self.found.terms)))
+        return replace(self, found=found, plan=self.plan and self.plan.changed(change))
 
 
 def save(path: FilePath, saved: Saved) -> None:
@@ -81,6 +97,7 @@ def save(path: FilePath, saved: Saved) -> None:
         "question": keys.QUESTION.dump(question),
         "findings": keys.findings(question).dump(findings),
         "roles": optional(keys.identification(findings.rows)).dump(saved.found),
+        "plan": optional(keys.PLAN).dump(saved.plan),
         "networks": stored_networks.dump(served.networks),
         "exporter": optional(keys.exporter(question.schema.width)).dump(served.exporter),
         "digests": saved.digests,
@@ -102,20 +119,27 @@ def load(
         found = optional(keys.identification(count)).load(content["roles"])
         exporter = optional(keys.exporter(width)).load(content["exporter"])
         served = Served(question, networks, exporter, None)
-        if content["rows"] is not None:
-            served = _with_stored_rows(served, found, content)
         if version < 3:
-            findings, served = migrations.completed(served, content)
-            assert served.analysis is not None
-            return Saved.of(findings, served.analysis, served, rows=True)
+            return _completed(served, found, content)
         findings = keys.findings(question).load(content["findings"])
-        return Saved(findings, found, served, dict(content["digests"]))
+        plan = optional(keys.PLAN).load(content["plan"])
+        saved = Saved(findings, found, plan, served, dict(content["digests"]))
+        return saved if content["rows"] is None else saved.analysed(*_rows(served, content))
 
 
-def _with_stored_rows(served: Served, found: Identification | None, content: Any) -> Served:
+def _rows(served: Served, content: Any) -> tuple[Study, Networks, Learned]:
     counts = content["findings"]
     parts = vars(keys.rows(counts["rows"], served.question).load(content["rows"]))
     networks, learned = replace(served.networks, fold=parts.pop("fold")), parts.pop("learned")
-    study = Study(**vars(served.question), **parts, rows_dropped=counts["rows_dropped"])
-    analysis = METHODS[networks.spec.settings.method].analyse(study, found, learned, networks.seed)
-    return replace(served, networks=networks, analysis=analysis)
+    dropped = keys.DROPPED.load(counts["dropped"])
+    return Study(**vars(served.question), **parts, dropped=dropped), networks, learned
+
+
+def _completed(served: Served, found: Identification | None, content: Any) -> Saved:
+    study, networks, learned = _rows(served, content)
+    method = METHODS[networks.spec.settings.method]
+    analysis = method.analyse(study, found, learned, networks.seed, None)
+    served = replace(served, networks=networks, analysis=analysis)
+    findings, served = migrations.completed(served, content)
+    assert served.analysis is not None
+    return Saved.of(findings, served.analysis, served, rows=True)

@@ -1,4 +1,4 @@
-"""Format 3, key by key.
+"""Format 4, key by key.
 
 The keys are the format, and the classes are not. After renaming a field, point its key at the new
 name with ``.at``. Adding, removing or reinterpreting a key needs a new version and a migration.
@@ -12,9 +12,11 @@ from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.grouping import Grouping
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import Schema
+from pyro_cocoiv.effects.compliers import Compliers
 from pyro_cocoiv.effects.effect import Effect, Rival
-from pyro_cocoiv.effects.findings import Findings
+from pyro_cocoiv.effects.findings import Contribution, Findings
 from pyro_cocoiv.effects.instruments import Projection
+from pyro_cocoiv.effects.plan import Plan
 from pyro_cocoiv.estimators.curvature import Curvature
 from pyro_cocoiv.estimators.diagnostics import ChiSquaredTest
 from pyro_cocoiv.estimators.learned import Learned
@@ -25,7 +27,7 @@ from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.roles.identification import Identification
 from pyro_cocoiv.roles.reading import Explanation, Reading
 from pyro_cocoiv.roles.regressors import Regressors
-from pyro_cocoiv.roles.terms import Linear, Polynomial, Product, Term
+from pyro_cocoiv.roles.terms import Linear, Polynomial, Powers, Product, Term
 from pyro_cocoiv.settings import Settings
 from pyro_cocoiv.storage.codecs import (
     FLAG,
@@ -45,7 +47,7 @@ from pyro_cocoiv.storage.codecs import (
     variant,
 )
 
-VERSION = 3
+VERSION = 4
 
 _MAX_KNOTS = 100
 _MAX_REFERENCES = 4097
@@ -69,7 +71,9 @@ QUESTION = record(
     columns=record(Schema, covariates=many(_COLUMN), treatment=_COLUMN, outcome=_COLUMN).at(
         "schema"
     ),
-    design=record(Grouping, cluster=LABEL, weights=LABEL, absorb=many(LABEL)).at("grouping"),
+    design=record(
+        Grouping, cluster=many(LABEL), weights=LABEL, absorb=many(LABEL), verbatim=FLAG
+    ).at("grouping"),
     instruments=_POSITIONS,
     controls=_POSITIONS,
     candidates=_POSITIONS,
@@ -77,6 +81,8 @@ QUESTION = record(
     priors=Codec(lambda priors: priors.changes, lambda changes: Priors(**changes)),
     covariates=many(LABEL),
     unused=Codec(dict, dict),
+    left_out=many(LABEL),
+    complete=many(LABEL),
 )
 
 _EFFECT = record(
@@ -105,7 +111,12 @@ _EFFECT = record(
     ),
     breakdown=optional(NUMBER),
     probability=optional(NUMBER),
+    estimand=TEXT,
+    varies_with=many(LABEL),
+    pooled_f=optional(NUMBER),
+    method=one_of("Wald", "Anderson-Rubin", "wild bootstrap"),
 )
+DROPPED = Codec(dict, lambda saved: {TEXT.load(k): WHOLE.load(v) for k, v in dict(saved).items()})
 
 
 def findings(question: Question) -> Codec:
@@ -114,8 +125,8 @@ def findings(question: Question) -> Codec:
         lambda roles, **rest: Findings(question, roles=roles.set_axis(question.labels), **rest),
         release=TEXT,
         rows=WHOLE,
-        units=WHOLE,
-        rows_dropped=WHOLE,
+        units=many(WHOLE),
+        dropped=DROPPED,
         effect=_EFFECT,
         roles=table(
             instrument_probability=NUMBER,
@@ -127,6 +138,15 @@ def findings(question: Question) -> Codec:
             predictability=NUMBER,
         ),
         comparisons=_BOUNDED,
+        additions=optional(table(kind=TEXT, term=TEXT, shift=NUMBER, responsible=FLAG)),
+        learned=optional(
+            record(
+                Contribution,
+                first_stage_f=optional(NUMBER),
+                error_ratio=optional(NUMBER),
+                refusal=TEXT,
+            )
+        ),
         curved=FLAG,
         response=optional(_BOUNDED),
         spread=optional(NUMBER),
@@ -137,8 +157,22 @@ _LINEAR = record(Linear, features=SMALL_ARRAY, center=SMALL_ARRAY, weights=SMALL
 _POLYNOMIAL = record(Polynomial, feature=WHOLE, values=SMALL_ARRAY, ranks=SMALL_ARRAY, degree=WHOLE)
 _SIMPLE = {"linear": (Linear, _LINEAR), "polynomial": (Polynomial, _POLYNOMIAL)}
 _PRODUCT = record(Product, first=variant(**_SIMPLE), second=variant(**_SIMPLE))
-_TRANSFORM = variant(**_SIMPLE, product=(Product, _PRODUCT))
+_POWERS = record(Powers, base=_LINEAR, degree=WHOLE)
+_TRANSFORM = variant(**_SIMPLE, product=(Product, _PRODUCT), powers=(Powers, _POWERS))
 _TERMS = many(record(Term, columns=_POSITIONS, transform=_TRANSFORM, linear=FLAG))
+_REGRESSORS = record(Regressors, instruments=_TERMS, controls=_TERMS, linear_controls=SMALL_ARRAY)
+_COMPLIERS = optional(
+    record(Compliers, feature=WHOLE, share=NUMBER, slopes=SMALL_ARRAY, intercept=NUMBER)
+)
+PLAN = record(
+    Plan,
+    fixed=_REGRESSORS,
+    compliers=_COMPLIERS,
+    z_columns=many(TEXT),
+    z_controls=_TERMS,
+    z_refusal=TEXT,
+    bends=FLAG,
+)
 
 _POSTERIOR = record(
     Reading,
@@ -207,16 +241,14 @@ HISTORY = table()
 
 def exporter(width: int) -> Codec:
     """What gives new rows their instruments."""
-    regressors = record(
-        Regressors, instruments=_TERMS, controls=_TERMS, linear_controls=SMALL_ARRAY
-    )
     projection = record(
         Projection,
-        regressors=regressors,
+        regressors=_REGRESSORS,
+        compliers=_COMPLIERS,
         pooling=SMALL_ARRAY,
         slopes=SMALL_ARRAY,
         intercept=SMALL_ARRAY,
-        uses_networks=FLAG,
+        z_columns=many(TEXT),
     )
     references = many(array(range(_MAX_REFERENCES), width))
     return record(Exporter, projection=projection, references=references)
@@ -224,11 +256,13 @@ def exporter(width: int) -> Codec:
 
 def rows(count: int, question: Question) -> Codec:
     """Everything that has a value for each row."""
+    by_effect = optional(array(count, len(question.grouping.absorb)))
     design = record(
         lambda **parts: SamplingDesign(count, **parts),
         clusters=optional(array(count)),
+        crossed=optional(array(count)),
         weights=optional(array(count)),
-        absorbed=optional(array(count, len(question.grouping.absorb))),
+        absorbed=by_effect,
     )
     columns = record(
         lambda columns, values: pd.DataFrame(values, columns=columns),
@@ -242,6 +276,7 @@ def rows(count: int, question: Question) -> Codec:
         outcome=array(count).at("y"),
         labels=index(count).at("index"),
         design=design,
+        groups=by_effect,
         fold=array(count),
         learned=record(Learned, instruments=columns, controls=columns),
     )

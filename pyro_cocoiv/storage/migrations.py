@@ -14,7 +14,8 @@ from pyro_cocoiv.effects.findings import Findings
 from pyro_cocoiv.files.archive import Stored
 from pyro_cocoiv.methods import Exporter, Served
 from pyro_cocoiv.storage.codecs import SMALL_ARRAY
-from pyro_cocoiv.storage.old_verdicts import as_reported
+from pyro_cocoiv.storage.old_findings import as_reported
+from pyro_cocoiv.storage.old_tests import old_plan
 from pyro_cocoiv.training.sampling import reference_rows
 
 Content = dict[str, Any]
@@ -24,8 +25,8 @@ _STOCK_CLASSES = ("pyro_cocoiv.model.Model", "pyro_cocoiv.guide.Guide")
 
 def upgraded(content: Content, version: int) -> Content:
     """The content in the newest format."""
-    while version != 3:
-        content, version = {1: _from_1, 2: _from_2}[version](content), version + 1
+    while version != 4:
+        content, version = {1: _from_1, 2: _from_2, 3: _from_3}[version](content), version + 1
     return content
 
 
@@ -33,13 +34,17 @@ def completed(served: Served, content: Content) -> tuple[Findings, Served]:
     """The findings and the exporter, which formats 1 and 2 worked out from the rows each time."""
     analysis = served.analysis
     assert analysis is not None
-    if isinstance(analysis, Checked):
-        analysis = as_reported(analysis, content["roles"]["posterior"])
-        served = replace(served, analysis=analysis)
-        if analysis.found.split:
-            references = reference_rows(served.networks, analysis.study.d)
-            served = replace(served, exporter=Exporter(analysis.instruments.projection, references))
-    return replace(analysis.findings, release=content["findings"]["release"]), served
+    posterior = content["roles"] and content["roles"]["posterior"]
+    findings = as_reported(analysis, posterior, content["findings"]["release"])
+    if isinstance(analysis, Checked) and analysis.found.split:
+        study, found = analysis.study, analysis.found
+        plan = old_plan(study, found, findings.effect.weak)
+        analysis = Checked(study, found, analysis.learned, analysis.seed, plan)
+        exporter = Exporter(
+            analysis.instruments.projection, reference_rows(served.networks, study.d)
+        )
+        served = replace(served, analysis=analysis, exporter=exporter)
+    return findings, served
 
 
 def _from_1(content: Content) -> Content:
@@ -106,6 +111,36 @@ def _from_2(content: Content) -> Content:
     }
 
 
+def _from_3(content: Content) -> Content:
+    """Format 4 has the plan, two ways of clustering and reasons for dropping rows."""
+    question, findings = content["question"], content["findings"]
+    design, count = question["design"], findings["rows_dropped"]
+    design |= {
+        "cluster": [] if design["cluster"] is None else [design["cluster"]],
+        "verbatim": True,
+    }
+    question |= {"left_out": [], "complete": []}
+    fault = "no treatment or outcome" + ("" if design["weights"] is None else ", or weight zero")
+    findings |= {"dropped": {fault: count} if count else {}, "additions": None, "learned": None}
+    if "effect" in findings:
+        method = "Anderson-Rubin" if findings["effect"]["weak"] else "Wald"
+        findings["effect"] |= {
+            "estimand": "",
+            "varies_with": [],
+            "pooled_f": None,
+            "method": method,
+        }
+        findings["units"] = [findings["units"]]
+    if content["exporter"] is not None:
+        projection = content["exporter"]["projection"]
+        z_columns = ["z_prediction", "z_contrast"] if projection["uses_networks"] else []
+        projection |= {"compliers": None, "z_columns": z_columns}
+    if content["rows"] is not None:
+        content["rows"]["groups"] = content["rows"]["design"]["crossed"] = None
+    # The plan needs the rows, so ``old_plan`` makes it when they are there.
+    return {**content, "plan": None}
+
+
 def _roles(found: Content) -> Content:
     posterior = _fields(found["roles"])
     return {
@@ -116,7 +151,7 @@ def _roles(found: Content) -> Content:
         "posterior": {
             **posterior,
             "explanations": list(map(_fields, posterior["explanations"])),
-            # These need the rows, so ``completed`` fills them in.
+            # The findings that ``completed`` works out have these.
             "verdict": "ambiguous",
             "reason": "",
         },

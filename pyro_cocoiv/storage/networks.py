@@ -23,15 +23,16 @@ Chosen = TypeVar("Chosen", bound=Program)
 
 def dump(networks: Networks) -> dict[str, Any]:
     """The networks without their folds. The library's own model and guide are named by None."""
-    spec, first = networks.spec, networks.pairs[0]
+    spec, pairs = networks.spec, networks.pairs
+    model, guide = (type(pairs[0].model), type(pairs[0].guide)) if pairs else (Model, Guide)
     return {
         "settings": keys.SETTINGS.dump(spec.settings),
         "z_features": keys.FEATURES.dump(spec.z_features),
         "c_features": keys.FEATURES.dump(spec.c_features),
         "seed": networks.seed,
         "device": networks.trained_on,
-        "model": None if type(first.model) is Model else first.model.qualified_name(),
-        "guide": None if type(first.guide) is Guide else first.guide.qualified_name(),
+        "model": None if model is Model else model.qualified_name(),
+        "guide": None if guide is Guide else guide.qualified_name(),
         "weights": [pair.state_dict() for pair in networks.pairs],
         "history": keys.HISTORY.dump(networks.history),
     }
@@ -45,10 +46,12 @@ def load(
     device: str,
 ) -> Networks:
     """Rebuild the networks on ``device``. Weights are read only if they fit them."""
-    model, guide = _choose(Model, saved["model"], model), _choose(Guide, saved["guide"], guide)
     features = (keys.FEATURES.load(saved[key]) for key in ("z_features", "c_features"))
     spec = Spec(schema, keys.SETTINGS.load(saved["settings"]), *features)
     seed, resolved = require_seed(saved["seed"]), resolve_device(device)
+    if saved["weights"] == []:
+        return Networks.untrained(spec, 0, seed)
+    model, guide = _choose(Model, saved["model"], model), _choose(Guide, saved["guide"], guide)
     with isolated(seed, resolved):
         pairs = [Pair(model(spec), guide(spec)) for _ in range(spec.recipe.folds(spec.settings))]
     for pair, weights in zip(pairs, saved["weights"], strict=True):

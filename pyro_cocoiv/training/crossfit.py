@@ -28,7 +28,7 @@ _MAX_STOPPING_ROWS = 2000
 
 @dataclass(frozen=True)
 class Networks:
-    """Trained models and guides.
+    """Trained models and guides. There are none if the table was too small to learn from.
 
     Attributes
     ----------
@@ -43,6 +43,20 @@ class Networks:
     history: pd.DataFrame
     seed: int
     trained_on: str
+
+    @classmethod
+    def untrained(cls, spec: Spec, rows: int, seed: int) -> "Networks":
+        """No pairs, and a history with no epochs."""
+        epochs = pd.MultiIndex.from_arrays([[], []], names=["fold", "epoch"])
+        history = pd.DataFrame({"loss": np.empty(0)}, epochs)
+        return cls(spec, (), np.zeros(rows, np.intp), history, seed, "cpu")
+
+    def require_trained(self) -> None:
+        """Refuse a request that needs networks, if there are none."""
+        if not self.pairs:
+            raise InputError(
+                "This fit has no networks: it had too few rows or clusters to learn from."
+            )
 
     @property
     def device(self) -> torch.device:
@@ -72,6 +86,8 @@ class Run:
 
 def learn(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> list[Networks]:
     """Train every fold of every seed as one batch."""
+    if not spec.recipe.trains(study.rows, study.design.units):
+        return [Networks.untrained(spec, study.rows, seed) for seed in seeds]
     count = spec.recipe.folds(spec.settings)
     if study.design.units < count:
         raise InputError(f"folds={count} is more than the {study.design.units} rows or clusters.")

@@ -52,6 +52,8 @@ def posterior_z(networks: Networks, d: Array, draws: int | None = None) -> Array
 
 def out_of_fold_predictions(networks: Networks, d: Array) -> Learned:
     """:func:`predictions` for the study's own rows, each from the pair that never saw it."""
+    if not networks.pairs:
+        return Learned.nothing(len(d))
     parts = []
     for number, reference in enumerate(reference_rows(networks, d)):
         own = np.flatnonzero(networks.fold == number)

@@ -16,7 +16,7 @@ BAD_TABLES = {
     "'income' has an infinite value, first in data row 8": lambda t: t.assign(
         income=t["income"].mask(t.index == 7, np.inf), y=t["y"].mask(t.index == 0)
     ),
-    "Too few rows: 50": lambda t: t.head(50),
+    "Too few rows: 29": lambda t: t.head(29),
     "Too few rows: 0": lambda t: t.assign(y=np.nan),
     "no covariates": lambda t: t[["x", "y"]],
     "Every covariate is constant": lambda t: t[["x", "y"]].assign(one=1),
@@ -52,13 +52,15 @@ def test_bad_tables_get_a_message_naming_the_cause(mixed_table, message):
         ({"covariates": ["offer", "y"]}, "'y' cannot be both the outcome and a covariate"),
         ({"instruments": "offer", "controls": ["offer"]}, "both an instrument and a control"),
         ({"instruments": ["copy"], "controls": ["income"]}, "'copy' is a linear combination"),
-        ({"cluster": "region"}, "has 3 clusters"),
+        ({"cluster": "nation"}, "leaves one cluster"),
+        ({"cluster": ["region", "nation", "offer"]}, "one or two columns"),
+        ({"weights": "y"}, "both the outcome and the weights"),
         ({"cluster": "age"}, "'age' has missing values"),
     ],
 )
 def test_bad_arguments_get_a_message_naming_the_cause(mixed_table, arguments, message):
     with pytest.raises(InputError, match=message):
-        prepare(mixed_table.assign(copy=2 * mixed_table["income"]), "x", "y", **arguments)
+        prepare(mixed_table.assign(copy=2 * mixed_table["income"], nation=1), "x", "y", **arguments)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,15 @@
 """The estimators and tests against other libraries, published answers and simulated rates."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from ivmodels.tests import inverse_anderson_rubin_test
 from linearmodels.iv import IV2SLS, IVGMMCUE
 
 from pyro_cocoiv import datasets
-from pyro_cocoiv.estimators.diagnostics import Moments
+from pyro_cocoiv.estimators.bootstrap import wild_set
+from pyro_cocoiv.estimators.diagnostics import Moments, effective_f
 from pyro_cocoiv.estimators.intervals import merged
 from pyro_cocoiv.estimators.linear import least_squares, two_stage_least_squares
 from pyro_cocoiv.estimators.problem import Problem
@@ -56,7 +59,7 @@ def test_cards_published_estimates():
 def test_first_stage_f_is_the_robust_f():
     problem = card("nearc4")
     expected = reference(problem).fit(debiased=True).first_stage.diagnostics["f.stat"].iloc[0]
-    assert Moments(problem).first_stage_f == pytest.approx(expected, rel=0.01)
+    assert effective_f(problem) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("slopes", [[0.1], [0.08, 0.05, 0.05]])
@@ -102,3 +105,50 @@ def test_j_has_size_and_power():
 
 def test_merging_intervals():
     assert merged([(3, np.inf), (0, 1), (0.5, 2), (4, 5)]) == ((0, 2), (3, np.inf))
+
+
+def few_clusters(seed, count):
+    rng = np.random.default_rng(seed)
+    clusters = np.repeat(np.arange(count), rng.integers(2, 12, count))
+    z, w, u = rng.normal(size=(3, count))[:, clusters]
+    x = 2 * z + w + u + rng.normal(size=len(z))
+    y = 2 * x + w + rng.normal(u * (1 + np.abs(z)))
+    return Problem(y, x, z[:, None], w[:, None], SamplingDesign(len(z), clusters))
+
+
+def test_the_wild_set_ends_where_a_bootstrap_written_out_starts_to_reject():
+    problem = few_clusters(2, 10)
+    clusters = problem.design.clusters
+    controls = np.column_stack([np.ones(len(clusters)), problem.controls])
+
+    def left(values):
+        return values - controls @ np.linalg.lstsq(controls, values, rcond=None)[0]
+
+    def p_value(effect):
+        errors, statistics = left(problem.outcome - effect * problem.treatment), []
+        for signs in product((1, -1), repeat=10):
+            drawn = left(np.take(signs, clusters) * errors)
+            scores = np.bincount(clusters, left(problem.instruments[:, 0]) * drawn)
+            statistics.append(scores.sum() ** 2 / (scores @ scores))
+        return np.mean(np.array(statistics) >= statistics[0] - 1e-9)
+
+    ends = [
+        (end, step)
+        for own in wild_set(problem)
+        for end, step in zip(own, (-1e-4, 1e-4), strict=True)
+    ]
+    assert np.isfinite(ends).all()
+    for end, outward in ends:
+        assert p_value(end + outward) <= 0.05 < p_value(end - outward)
+
+
+@pytest.mark.parametrize("count", [8, 20])
+def test_null_imposed_sets_cover_with_few_clusters_where_wald_does_not(count):
+    problems = [few_clusters(seed, count) for seed in range(100)]
+
+    def coverage(method):
+        return np.mean([any(low <= 2 <= high for low, high in method(p)) for p in problems])
+
+    assert coverage(wild_set) >= 0.9
+    assert coverage(lambda problem: Moments(problem).anderson_rubin_set()) >= 0.9
+    assert coverage(lambda problem: [two_stage_least_squares(problem).interval]) < 0.9

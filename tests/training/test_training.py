@@ -108,7 +108,7 @@ def test_a_fit_repeats_from_its_seed_and_a_second_leaves_it_alone(quick, mixed_t
     other = quick(seed=2).fit(mixed_table, "x", "y")
     again = quick(seed=1).fit(mixed_table, "x", "y")
     assert torch.equal(weights(first.guides[0]), saved)
-    assert first.effect() == again.effect() != other.effect()
+    assert first.effect(using="z") == again.effect(using="z") != other.effect(using="z")
     pd.testing.assert_frame_equal(again.instruments(mixed_table), table)
 
 

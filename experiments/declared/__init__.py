@@ -1,0 +1,1 @@
+"""Accuracy with the instrument declared."""
