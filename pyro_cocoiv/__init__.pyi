@@ -1,6 +1,6 @@
 from .cocoiv import CoCoIV as CoCoIV
 from .comparison import compare as compare
-from .data.reading import read_table as read_table
+from .data.readers.table import read_table as read_table
 from .effects.effect import Effect as Effect
 from .errors import InputError as InputError
 from .errors import TrainingError as TrainingError

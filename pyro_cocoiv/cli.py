@@ -1,9 +1,11 @@
 """The ``cocoiv`` command."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,14 +30,19 @@ _LISTS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. Any verdict exits with 0, bad input with 2 and other failures with 1."""
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _check_outputs(arguments)
         answer = arguments.run(arguments, arguments.question(arguments))
-        print(json.dumps(answer.to_dict(), allow_nan=False) if arguments.json else answer.summary())
-        if arguments.save:
-            answer.save(arguments.save, rows=arguments.save_rows)
-        if arguments.report:
-            answer.report(arguments.report)
+        text = json.dumps(answer.to_dict(), allow_nan=False) if arguments.json else answer.summary()
+        # Last in, first out: the files come first, and a failure of one loses none of the others.
+        with ExitStack() as outputs:
+            outputs.callback(print, text, flush=True)
+            if arguments.report:
+                outputs.callback(answer.report, arguments.report)
+            if arguments.save:
+                outputs.callback(answer.save, arguments.save, rows=arguments.save_rows)
     except (InputError, TrainingError, OSError) as error:
         print(f"cocoiv: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -57,13 +64,14 @@ def _parser() -> argparse.ArgumentParser:
     training.set_defaults(run=_fit)
 
     table.add_argument(
-        "file", metavar="FILE", help="CSV or TSV (gzipped too), Parquet, Stata or Excel"
+        "file", metavar="FILE", help="text, Excel, Parquet, Feather, Stata, SPSS, SAS or R"
     )
-    table.add_argument("--treatment", required=True, metavar="X")
-    table.add_argument("--outcome", required=True, metavar="Y")
+    table.add_argument("--treatment", required=True, action="append", metavar="X")
+    table.add_argument("--outcome", required=True, action="append", metavar="Y")
     for name, meaning in {
         **_LISTS,
         "categorical": "numeric columns to treat as categories",
+        "numeric": "labelled columns whose codes are quantities",
     }.items():
         table.add_argument(f"--{name}", nargs="+", action="extend", metavar="A", help=meaning)
     table.add_argument("--weights", metavar="A", help="a column of sampling weights")
@@ -74,7 +82,15 @@ def _parser() -> argparse.ArgumentParser:
         table.add_argument(
             flag, nargs="+", action="extend", type=_pair, default=[], metavar=metavar, help=meaning
         )
-    table.add_argument("--sheet", metavar="NAME", help="the sheet of an Excel workbook")
+    table.add_argument(
+        "--missing",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="[A=]CODE",
+        help="codes that stand for a missing value, in one column or in all",
+    )
+    table.add_argument("--sheet", metavar="NAME", help="a workbook's sheet, or R's data frame")
     table.add_argument("--encoding", default="utf-8", metavar="E", help="default: utf-8")
     table.set_defaults(question=_from_file)
 
@@ -130,9 +146,15 @@ def _demo(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
-    single = {key: vars(arguments)[key] for key in ("treatment", "outcome", "weights")}
     lists = {key: vars(arguments)[key] for key in _LISTS}
-    named = [*single.values(), *(name for names in lists.values() for name in names or ())]
+    single = {"weights": arguments.weights}
+    for key in ("treatment", "outcome"):
+        given = vars(arguments)[key]
+        single[key] = given[0] if len(set(given)) == 1 else given
+    codes = [code.rpartition("=")[::2] for code in arguments.missing]
+    named = [*arguments.treatment, *arguments.outcome, arguments.weights, *dict(codes)]
+    named += [name for names in lists.values() for name in names or ()]
+    groups = [*(arguments.cluster or ()), *(arguments.absorb or ())]
     beliefs, chances = dict(arguments.prior), dict(arguments.instrument_prior)
     known = list(vars(pyro_cocoiv.Priors()))[1:]
     for name in beliefs.keys() - known:
@@ -141,11 +163,17 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
     frame = pyro_cocoiv.read_table(
         arguments.file,
         header=list(filter(None, [*named, *chances])),
-        categorical=arguments.categorical or (),
+        categorical=[*(arguments.categorical or ()), *groups],
+        numeric=arguments.numeric or (),
         sheet=arguments.sheet,
         encoding=arguments.encoding,
     )
-    return {"frame": frame, **single, **lists, "priors": priors}
+    measured = [name for name in frame.columns if name not in (*groups, arguments.weights)]
+    missing: dict[str, list[str]] = {}
+    for column, code in codes:
+        for name in [column] if column else measured:
+            missing.setdefault(name, []).append(code)
+    return {"frame": frame, **single, **lists, "priors": priors, "missing": missing}
 
 
 def _screen(arguments: argparse.Namespace, question: dict[str, Any]) -> "Answer":

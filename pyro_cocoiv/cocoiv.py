@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 
-from pyro_cocoiv.data.schema import Table
-from pyro_cocoiv.data.study import Names, prepare
+from pyro_cocoiv.data.arguments import Names
+from pyro_cocoiv.data.frames import Table
+from pyro_cocoiv.data.missing import Missing
+from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.files.writing import FilePath, require_writable
 from pyro_cocoiv.fit import Fit
@@ -94,6 +96,7 @@ class CoCoIV:
         cluster: Hashable | Names = None,
         weights: Hashable | None = None,
         absorb: Names = None,
+        missing: Missing = None,
         checkpoint: FilePath | None = None,
     ) -> Fit:
         """Infer the columns' roles, train the networks and return a new :class:`Fit`.
@@ -101,7 +104,8 @@ class CoCoIV:
         Parameters
         ----------
         frame
-            One row for each unit. It is not changed. An array's columns are named 0, 1, ...
+            One row for each unit. It is not changed. Levels of its index can be named as
+            columns. Polars and Arrow tables work too, and an array's columns are 0, 1, ...
         treatment, outcome
             Columns that are continuous or binary.
         covariates
@@ -122,6 +126,9 @@ class CoCoIV:
             Sampling weights, which may also be a control. Rows with weight zero are dropped.
         absorb
             Columns of group labels whose fixed effects are removed. Groups of one are dropped.
+        missing
+            Codes that stand for a missing value, such as ``[-9, -8]`` or ``{"income": 999}``.
+            Without a column they apply to the treatment, the outcome and the covariates.
         checkpoint
             A file for the training state. If it exists, training resumes from it.
 
@@ -145,6 +152,7 @@ class CoCoIV:
             cluster=cluster,
             weights=weights,
             absorb=absorb,
+            missing=missing,
             checkpoint=checkpoint,
         )
         return fit

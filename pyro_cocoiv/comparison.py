@@ -12,8 +12,8 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from pyro_cocoiv.cocoiv import CoCoIV
+from pyro_cocoiv.data.frames import Table, as_frame, with_levels
 from pyro_cocoiv.data.grouping import Grouping
-from pyro_cocoiv.data.schema import Table, as_frame
 from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.guide import Guide
@@ -74,7 +74,7 @@ def compare(
     arguments |= {"treatment": treatment, "outcome": outcome}
     # Bad input is one error, not a table of failures.
     clusters = Grouping(prepare(frame, **arguments).grouping.cluster)
-    held_out = clusters.design(frame).folds(_HELD_OUT_PARTS, seed=0) == 0
+    held_out = clusters.design(with_levels(frame)).folds(_HELD_OUT_PARTS, seed=0) == 0
     question = _Question(frame[~held_out], frame[held_out], arguments, truth)
     grid = list(product(models or [estimator.model], guides or [estimator.guide], seeds))
     if not grid:

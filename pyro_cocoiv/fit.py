@@ -9,7 +9,7 @@ import pandas as pd
 from pyro_cocoiv.answer import Answer
 from pyro_cocoiv.criticism import checks, export, scores
 from pyro_cocoiv.criticism.observed import Observed
-from pyro_cocoiv.data.schema import Table, as_frame
+from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.effects.analysis import Analysis
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.diagnostics import effective_f
@@ -63,7 +63,7 @@ class Fit(Answer):
         if self.effect().estimate is None:
             raise self.effect().missing()
         method = METHODS[self.networks.spec.settings.method]
-        return method.instruments(self._served, as_frame(frame), draws)
+        return method.instruments(self._served, self.study.schema.cleaned(frame), draws)
 
     def save(self, path: FilePath, *, rows: bool = False) -> None:
         """Write the fit to one file for :func:`load`. It holds no rows unless ``rows`` is set."""

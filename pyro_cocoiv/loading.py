@@ -7,8 +7,8 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.rows import rows_with
-from pyro_cocoiv.data.schema import Table, as_frame
 from pyro_cocoiv.data.study import Study, prepare_again
 from pyro_cocoiv.effects.analysis import Analysis
 from pyro_cocoiv.effects.effect import Effect
@@ -79,7 +79,8 @@ class LoadedFit(Fit):
         return self.findings.rows
 
     def _was_fitted_to(self, frame: Table) -> bool:
-        question, frame = self._served.question, as_frame(frame)
+        question = self._served.question
+        frame = question.schema.cleaned(frame)
         try:
             d = prepare_again(question, frame).d
         except InputError:

@@ -4,8 +4,10 @@ from collections.abc import Hashable
 from functools import partial
 
 from pyro_cocoiv.answer import Answer
-from pyro_cocoiv.data.schema import Table
-from pyro_cocoiv.data.study import Names, prepare
+from pyro_cocoiv.data.arguments import Names
+from pyro_cocoiv.data.frames import Table
+from pyro_cocoiv.data.missing import Missing
+from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.effects.analysis import Checked
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.priors import Priors
@@ -36,6 +38,7 @@ def screen(
     cluster: Hashable | Names = None,
     weights: Hashable | None = None,
     absorb: Names = None,
+    missing: Missing = None,
     seed: int = 0,
 ) -> Screening:
     """The roles, the verdict and the estimate from fixed terms, with no networks.
@@ -57,6 +60,7 @@ def screen(
         cluster=cluster,
         weights=weights,
         absorb=absorb,
+        missing=missing,
     )
     study, found = identify_on_safe_rows(question)
     return Screening(Checked(study, found, Learned.nothing(study.rows), seed))

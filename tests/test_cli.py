@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -110,3 +111,36 @@ def test_the_demo_screens_and_then_declares(run, capsys):
     out, err = capsys.readouterr()
     assert "Verdict: unconfirmed" in err
     assert (json.loads(out)["verdict"], json.loads(out)["instruments"]) == ("identified", ["e401k"])
+
+
+def test_missing_codes_and_two_ways_of_clustering_have_flags(run, mixed_table):
+    table = mixed_table.assign(a=mixed_table.index % 40, b=mixed_table.index // 15)
+    coded = table.assign(y=table["y"].mask(table.index < 9, -9), age=table["age"].fillna(999))
+    options = "--json", "--instruments", "offer", "--cluster", "a", "b"
+    _, out, _ = run(coded, *options, "--missing", "-9", "Age=999", command="screen")
+    expected = pyro_cocoiv.screen(table[9:], "x", "y", instruments="offer", cluster=["a", "b"])
+    assert json.loads(out)["interval"] == pytest.approx(expected.effect().interval)
+
+
+def test_a_second_treatment_is_refused(run, mixed_table):
+    status, _, err = run(mixed_table, "--treatment", "income", command="screen")
+    assert (status, "one treatment" in err) == (2, True)
+
+
+def test_a_narrow_pipe_loses_nothing(run, mixed_table, tmp_path, monkeypatch):
+    pipe = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr(sys, "stdout", pipe)
+    assert run(mixed_table.rename(columns={"age": "płeć"}), command="screen")[0] == 0
+    assert rb"p\u0142e\u0107" in pipe.buffer.getvalue()
+
+
+def test_files_are_written_before_anything_is_printed(run, mixed_table, tmp_path, monkeypatch):
+    class Closed(io.StringIO):
+        def write(self, text):
+            raise BrokenPipeError
+
+    monkeypatch.setattr(sys, "stdout", Closed())
+    paths = tmp_path / "fit", tmp_path / "out.html"
+    assert run(mixed_table, "--save", str(paths[0]), "--report", str(paths[1]))[0] == 1
+    assert pyro_cocoiv.load(paths[0]).effect().instruments == ("offer",)
+    assert "Verdict" in paths[1].read_text()

@@ -8,8 +8,10 @@ from typing import ClassVar, Protocol
 import numpy as np
 import pandas as pd
 
-from pyro_cocoiv.data.schema import Table, as_frame, require_columns
-from pyro_cocoiv.data.study import Names, Study, prepare
+from pyro_cocoiv.data.arguments import Names
+from pyro_cocoiv.data.frames import Table
+from pyro_cocoiv.data.schema import require_columns
+from pyro_cocoiv.data.study import Study, prepare
 from pyro_cocoiv.effects import verdict
 from pyro_cocoiv.effects.effect import Effect
 from pyro_cocoiv.errors import InputError
@@ -77,14 +79,14 @@ class BaselineFit:
 
     def instruments(self, frame: Table) -> pd.DataFrame:
         """Instruments on the frame's index. What the controls explain of them is taken out."""
-        frame = as_frame(frame)
+        frame = self.study.schema.cleaned(frame)
         z, controls = self._represent(frame)
         partialled = pd.DataFrame(z - controls @ self._slopes, frame.index)
         return partialled[self._kept].add_prefix("z")
 
     def controls(self, frame: Table) -> pd.DataFrame:
         """The controls that go with the instruments. A method without any gives no columns."""
-        frame = as_frame(frame)
+        frame = self.study.schema.cleaned(frame)
         return pd.DataFrame(self._represent(frame)[1], frame.index).add_prefix("control")
 
     def effect(self, estimator: str = "2sls") -> Effect:

@@ -1,5 +1,7 @@
 """Draws as an ArviZ object, in the user's units and names."""
 
+import re
+import unicodedata
 from collections import defaultdict
 from typing import Any
 
@@ -13,6 +15,8 @@ from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.training.isolation import isolated
 
 _TAKEN_NAMES = {"d", "row", "column", "chain", "draw"}
+# netCDF allows 256 bytes.
+_MAX_NAME = 60
 
 
 def to_arviz(observed: Observed, draws: int) -> Any:
@@ -62,9 +66,16 @@ def to_arviz(observed: Observed, draws: int) -> Any:
 
 
 def target_names(schema: Schema) -> dict[str, str]:
-    """The user's names for the treatment and outcome, unless they clash with ours."""
-    own = {"treatment": str(schema.treatment.name), "outcome": str(schema.outcome.name)}
-    return own if _TAKEN_NAMES.isdisjoint(own.values()) else {}
+    """The user's names for the treatment and outcome, unless they clash."""
+    own = {"treatment": schema.treatment.name, "outcome": schema.outcome.name}
+    names = {site: _storable(name) for site, name in own.items()}
+    return names if len(set(names.values()) - _TAKEN_NAMES) == 2 else {}
+
+
+def _storable(name: object) -> str:
+    """The name with underscores for what netCDF forbids: slashes, and odd ends."""
+    text = unicodedata.normalize("NFC", str(name))[:_MAX_NAME]
+    return re.sub(r"[/\x00-\x1f\x7f]|^\W|\s$|^$", "_", text)
 
 
 def in_user_units(schema: Schema, d: Array, targets: Array) -> dict[str, Array]:
@@ -133,4 +144,4 @@ def _collect(observed: Observed, draws: int) -> dict[str, dict[str, Array]]:
 def _level_attributes(schema: Schema) -> dict[str, list[str]]:
     """The labels behind the codes 0, 1, ... of each text column."""
     text = [column for column in schema.covariates if column.has_labels]
-    return {f"levels of {column.name}": list(map(str, column.levels)) for column in text}
+    return {f"levels of {_storable(column.name)}": list(map(str, column.levels)) for column in text}

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.grouping import Grouping
 from pyro_cocoiv.data.matching import find_rows, with_effects
 from pyro_cocoiv.data.rows import rows_with
-from pyro_cocoiv.data.schema import Table, as_frame
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.design import SamplingDesign
@@ -59,7 +59,7 @@ class Observed:
         targets = known = np.column_stack([study.x, study.y])
         offsets = effects(known, study.design)
         if table is not None:
-            frame = as_frame(table)
+            frame = study.schema.cleaned(table)
             frame = frame[rows_with(frame, [*(own.name for own in columns), *study.complete])]
             if not len(frame):
                 raise InputError("The table has no rows with both the treatment and the outcome.")

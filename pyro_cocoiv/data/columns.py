@@ -1,13 +1,14 @@
 """How each column is encoded. The encoding is recorded once and reapplied to new rows."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from pyro_cocoiv.data.labels import Codebook, first_is_treated
 from pyro_cocoiv.data.limits import MAX_LEVELS
 from pyro_cocoiv.data.text import labels, text_values
 from pyro_cocoiv.errors import InputError
@@ -16,6 +17,8 @@ from pyro_cocoiv.regression.linalg import Array
 Kind = Literal["continuous", "binary", "categorical"]
 Level = float | str
 
+_EXACT_FLOAT = 2**53
+
 
 @dataclass(frozen=True)
 class Column:
@@ -23,7 +26,8 @@ class Column:
 
     A continuous column is one feature, ``(value − center) / scale``. If it has gaps they are
     filled with its mean, and a second feature flags them. A binary column is one 0/1 feature.
-    A categorical column is one-hot, with one more level for gaps.
+    A categorical column is one-hot, with one more level for gaps. A binary treatment or outcome
+    has the ``arms`` of its two levels, in the table's own words.
     """
 
     name: Hashable
@@ -32,6 +36,7 @@ class Column:
     center: float = 0.0
     scale: float = 1.0
     has_gaps: bool = False
+    arms: tuple[str, ...] = field(default=(), repr=False)
 
     @classmethod
     def describe(cls, name: Hashable, values: pd.Series, *, numeric: bool = False) -> "Column":
@@ -54,6 +59,24 @@ class Column:
         levels = tuple(level for level in dict.fromkeys(order) if level in found)
         kind: Kind = "binary" if count == 2 and not has_gaps else "categorical"
         return cls(name, kind, levels, has_gaps=has_gaps)
+
+    def as_arms(self, values: pd.Series, codebook: Codebook) -> "Column":
+        """This binary column, with the level that its labels call treated as the higher."""
+        second = self.encode(values)[:, 0] > 0
+        arms = []
+        for level, spelt in zip(
+            self.levels, (values[~second].iloc[0], values[second].iloc[0]), strict=True
+        ):
+            if isinstance(spelt, str):
+                arms.append(spelt.strip())
+            else:
+                arms.append(
+                    f"{codebook[float(level)]} ({label(level)})"
+                    if level in codebook
+                    else label(level)
+                )
+        order = slice(None, None, -1 if first_is_treated(*arms) else 1)
+        return replace(self, levels=self.levels[order], arms=tuple(arms[order]))
 
     def in_own_units(self) -> "Column":
         """The same encoding without standardising."""
@@ -115,8 +138,12 @@ def label(level: Level) -> str:
 def tidy_values(name: Hashable, values: pd.Series) -> pd.Series:
     """A copy of a column as float64 numbers or as text labels, with NaN for gaps."""
     values = values.reset_index(drop=True)
+    if isinstance(values.dtype, pd.ArrowDtype):
+        values = values.array.__arrow_array__().to_pandas()
     if isinstance(values.dtype, pd.CategoricalDtype):
-        if types.is_string_dtype(values.cat.categories):
+        codes = values.cat.categories
+        too_long = codes.inferred_type == "integer" and any(abs(c) > _EXACT_FLOAT for c in codes)
+        if types.is_string_dtype(codes) or too_long:
             # The user asked for categories, so labels such as "1", "2", "3+" stay labels.
             return text_values(name, _as_text(values), quantities=False)
         values = values.astype(object)
@@ -152,4 +179,6 @@ def _labels(values: pd.Series) -> pd.Series:
 
 
 def _as_text(values: pd.Series) -> pd.Series:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = values.cat.rename_categories(pd.Index(values.cat.categories, dtype=object))
     return values.astype(object).map(str, na_action="ignore").astype(object)

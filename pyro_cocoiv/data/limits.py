@@ -10,6 +10,10 @@ MIN_POOLED_ROWS = 5
 MAX_ROWS = 5_000_000
 MAX_FEATURES = 5_000
 MAX_CELLS = 200_000_000
+MAX_COLUMNS = 50_000
+MAX_BYTES = 2_000_000_000
+MAX_WORKBOOK_BYTES = 500_000_000
+MAX_LINE = 2_000_000
 MAX_LEVELS = 500
 MAX_CORRELATED_CANDIDATES = 100
 
@@ -25,3 +29,18 @@ def refuse_size(rows: int, features: int) -> None:
     ):
         if count > limit:
             raise InputError(f"The table has {count:,} {what}, and the limit is {limit:,}.")
+
+
+def refuse_shape(path: object, rows: int, columns: int) -> None:
+    """Refuse a file with too many rows, columns or cells."""
+    refuse_over(path, rows, MAX_ROWS, "rows")
+    refuse_over(path, columns, MAX_COLUMNS, "columns")
+    refuse_over(path, rows * columns, MAX_CELLS, "cells")
+
+
+def refuse_over(path: object, count: int, limit: int, what: str) -> None:
+    """Refuse a file that has too much of something, once unpacked."""
+    if count > limit:
+        raise InputError(
+            f"{path} is too large: it holds over {limit:,} {what}, which is the limit."
+        )

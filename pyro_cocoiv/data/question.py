@@ -24,6 +24,8 @@ class Question:
         The covariates that carry no information, each with the reason.
     left_out
         The table's other columns, when naming the roles of some has left them out.
+    missing_codes
+        The codes that were found to stand for missing values, in words.
     complete
         The covariates whose gaps cannot be filled in, so that a row without one is dropped.
     """
@@ -37,6 +39,7 @@ class Question:
     covariates: tuple[Hashable, ...]
     unused: Mapping[Hashable, str]
     left_out: tuple[Hashable, ...]
+    missing_codes: tuple[str, ...]
     complete: tuple[Hashable, ...]
 
     @property

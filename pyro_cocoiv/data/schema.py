@@ -1,28 +1,31 @@
 """The encodings of all the columns in an analysis."""
 
 from collections.abc import Collection, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.data.columns import Column
+from pyro_cocoiv.data.frames import Table, as_frame, with_levels
+from pyro_cocoiv.data.missing import CodesByColumn, without_codes
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import Array, Indices
-
-Table: TypeAlias = pd.DataFrame | np.ndarray
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The covariates, in the order of their features in ``d``, with the treatment and outcome."""
+    """The covariates, in the order of their features in ``d``, with the treatment and outcome.
+
+    ``missing`` has the codes that stand for a gap, by column.
+    """
 
     covariates: tuple[Column, ...]
     treatment: Column
     outcome: Column
+    missing: CodesByColumn = field(default_factory=dict, repr=False, hash=False)
 
     @property
     def names(self) -> list[Hashable]:
@@ -66,23 +69,17 @@ class Schema:
         """The position of the covariate that a feature belongs to."""
         return int(np.searchsorted(self._starts, feature, "right")) - 1
 
-    def encode(self, frame: pd.DataFrame) -> Array:
-        """``d`` for any frame that has the covariates, matched by name."""
+    def cleaned(self, table: Table) -> pd.DataFrame:
+        """Any later table, with its index levels as columns and gaps for the missing codes."""
+        return without_codes(with_levels(as_frame(table)), self.missing)
+
+    def encode(self, table: Table) -> Array:
+        """``d`` for any table that has the covariates, matched by name."""
+        frame = self.cleaned(table)
         require_columns(frame, self.names)
         if not len(frame):
             raise InputError("The table has no rows.")
         return np.hstack([column.encode(frame[column.name]) for column in self.covariates])
-
-
-def as_frame(table: Table) -> pd.DataFrame:
-    """A DataFrame as it is, or an array with its columns named by field or by position."""
-    if isinstance(table, pd.DataFrame):
-        return table
-    if isinstance(table, np.ndarray) and (table.ndim == 2 or table.dtype.names):
-        return pd.DataFrame(table)
-    raise InputError(
-        f"The table must be a pandas DataFrame or a 2-D NumPy array, not {type(table).__name__}."
-    )
 
 
 def require_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:

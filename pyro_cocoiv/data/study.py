@@ -1,26 +1,41 @@
 """A table and the user's question about it, checked and encoded."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
 
 import pandas as pd
-from pandas.api import types
 
+from pyro_cocoiv.data.arguments import (
+    Names,
+    as_names,
+    check_priors,
+    cluster_names,
+    refuse_overlap,
+    require_single,
+)
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.covariates import describe_covariates, informative
+from pyro_cocoiv.data.frames import Table, as_frame, with_levels
 from pyro_cocoiv.data.grouping import Grouping
+from pyro_cocoiv.data.labels import Codebook
 from pyro_cocoiv.data.limits import MIN_CLUSTERS, MIN_UNUSUAL_ROWS, refuse_size
+from pyro_cocoiv.data.missing import (
+    Missing,
+    codebook,
+    codes_by_column,
+    describe_missing,
+    refuse_doubtful,
+    unanswered,
+    without_codes,
+)
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.redundancy import refuse_determined
 from pyro_cocoiv.data.rows import usable_rows
-from pyro_cocoiv.data.schema import Table, as_frame, listed, require_columns
+from pyro_cocoiv.data.schema import listed, require_columns
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, Indices, unusual_rows
-
-Names = Iterable[Hashable] | None
 
 
 @dataclass(frozen=True)
@@ -80,49 +95,66 @@ def prepare(
     cluster: Hashable | Names = None,
     weights: Hashable | None = None,
     absorb: Names = None,
+    missing: Missing = None,
     standardize: bool = True,
     complete: Sequence[Hashable] = (),
 ) -> Study:
     """Check and encode a table. The arguments are :meth:`CoCoIV.fit`'s and :class:`Question`'s."""
-    frame, stated = as_frame(table), covariates is None and controls is not None
-    instruments, controls = _names(instruments), _names(controls)
-    candidates, priors = _names(candidates), Priors() if priors is None else priors
-    _names([treatment, outcome, weights])  # Refuses an array passed in place of a name.
-    grouping = Grouping(cluster_names(cluster, frame), weights, tuple(_names(absorb)))
+    table, stated = as_frame(table), covariates is None and controls is not None
+    frame = with_levels(table)
+    instruments, controls = as_names(instruments), as_names(controls)
+    candidates, priors = as_names(candidates), Priors() if priors is None else priors
+    for part, name in {"treatment": treatment, "outcome": outcome, "weight": weights}.items():
+        require_single(part, name, frame)
+    grouping = Grouping(cluster_names(cluster, frame), weights, tuple(as_names(absorb)))
     reserved = [treatment, outcome, *grouping.names]
-    others, left_out = [name for name in frame.columns if name not in reserved], []
+    others, left_out = [name for name in table.columns if name not in reserved], []
     if stated and (instruments or candidates):
         # The model is then fully stated, and the rest may be ids or later outcomes.
         declared = {*instruments, *candidates, *controls}
         left_out = [name for name in others if name not in declared]
         others = [name for name in others if name in declared]
     covariates = others if covariates is None else covariates
-    names = _names([*_names(covariates), *instruments, *candidates, *controls])
+    names = as_names([*as_names(covariates), *instruments, *candidates, *controls])
     refuse_size(len(frame), len(names))
     require_columns(frame, [*reserved, *names])
     parts = {"the treatment": [treatment], "the outcome": [outcome], "a covariate": names}
-    _refuse_overlap({**parts, "part of the study design": [*grouping.cluster, *grouping.absorb]})
+    refuse_overlap({**parts, "part of the study design": [*grouping.cluster, *grouping.absorb]})
     moving = {"the treatment": [treatment], "the outcome": [outcome]}
-    _refuse_overlap({**moving, "the weights": [] if weights is None else [weights]})
-    _refuse_overlap(
-        {"an instrument": instruments, "a candidate": candidates, "a control": controls}
-    )
+    refuse_overlap({**moving, "the weights": [] if weights is None else [weights]})
+    refuse_overlap({"an instrument": instruments, "a candidate": candidates, "a control": controls})
     if instruments and candidates:
         raise InputError(
             "Give instruments= or candidates=, not both. To favour some of the candidates, use "
             "priors=Priors(instrument={name: probability})."
         )
-    _check_priors(priors, frame, set(candidates or names) - {*instruments, *controls})
+    check_priors(priors, frame, set(candidates or names) - {*instruments, *controls})
 
-    needed = frame[_names([*reserved, *names])]
-    rows, dropped = usable_rows(needed, treatment, outcome, grouping, complete)
+    needed = frame[as_names([*reserved, *names])]
+    codes = codes_by_column(missing, [treatment, outcome, *names])
+    require_columns(frame, codes)
+    for name in (treatment, outcome):
+        codes[name] = (*codes.get(name, ()), *unanswered(frame[name]))
+    codes = {name: own for name, own in codes.items() if own}
+    # pandas copies the labels in ``attrs`` at every step, so they stay behind.
+    needed.attrs = {}
+    rows, dropped = usable_rows(
+        without_codes(needed, codes), treatment, outcome, grouping, complete
+    )
+    labels = {name: codebook(frame, name) for name in needed.columns}
+    quantities = [name for name in names if rows[name].dtype != "category"]
+    for name in (treatment, outcome, *quantities):
+        refuse_doubtful(name, rows[name], labels[name])
     design = grouping.design(rows)
     if design.units < MIN_CLUSTERS:
         raise InputError(
             f"Clustering by {listed(grouping.cluster)} leaves one cluster, and clustered errors "
             f"need at least {MIN_CLUSTERS}."
         )
-    targets = _target("treatment", rows[treatment]), _target("outcome", rows[outcome])
+    targets = (
+        _treatment(rows[treatment], labels[treatment]),
+        _target("outcome", rows[outcome], labels[outcome]),
+    )
     columns, unused = describe_covariates(rows, names, [*instruments, *candidates, *controls])
     if not standardize:
         targets = targets[0].in_own_units(), targets[1].in_own_units()
@@ -140,7 +172,7 @@ def prepare(
     if declared_at := [j for j, name in enumerate(schema.names) if name in instruments]:
         _refuse_rare("instrument", schema.names[declared_at[0]], d[:, schema.values(declared_at)])
     return Study(
-        schema=schema,
+        schema=replace(schema, missing=codes),
         d=d,
         x=x,
         y=y,
@@ -155,6 +187,7 @@ def prepare(
         unused=unused,
         left_out=tuple(left_out),
         complete=tuple(complete),
+        missing_codes=tuple(describe_missing(frame, list(needed.columns), codes)),
         dropped=dropped,
         groups=grouping.hashes(rows),
     )
@@ -162,10 +195,10 @@ def prepare(
 
 def prepare_again(question: Question, table: Table) -> Study:
     """A table's usable rows, encoded as they were when the question was first asked."""
-    frame, schema, grouping = as_frame(table), question.schema, question.grouping
-    targets = schema.treatment, schema.outcome
+    schema, grouping = question.schema, question.grouping
+    frame, targets = schema.cleaned(table), (schema.treatment, schema.outcome)
     names = schema.treatment.name, schema.outcome.name
-    needed = _names([*names, *grouping.names, *schema.names, *question.complete])
+    needed = as_names([*names, *grouping.names, *schema.names, *question.complete])
     require_columns(frame, needed)
     rows, dropped = usable_rows(frame[needed], *names, grouping, question.complete)
     x, y = (column.encode(rows[column.name])[:, 0] for column in targets)
@@ -174,61 +207,33 @@ def prepare_again(question: Question, table: Table) -> Study:
     return Study(**vars(question), **data, design=design, dropped=dropped, groups=groups)
 
 
-def cluster_names(cluster: Hashable | Names, frame: pd.DataFrame) -> tuple[Hashable, ...]:
-    """No name, one or two. A tuple is one name if the frame has a column of that name."""
-    single = types.is_hashable(cluster) and cluster in list(frame.columns)
-    names = _names(cast(Names, [cluster] if single else cluster))
-    if len(names) > 2:
-        raise InputError("cluster takes the names of one or two columns in the table.")
-    return tuple(names)
-
-
-def _names(names: Names) -> list[Hashable]:
-    if names is None:
-        return []
-    # A Series of numbers under labels of its own is a mapping too.
-    weighted = isinstance(names, pd.Series) and not types.is_integer_dtype(names.index)
-    if isinstance(names, Mapping) or (weighted and types.is_float_dtype(names)):
+def _treatment(values: pd.Series, labels: Codebook) -> Column:
+    """Like any target, but codes for arms are no dose unless they are known to be in order."""
+    column = Column.describe(values.name, values, numeric=True)
+    unordered = isinstance(values.dtype, pd.CategoricalDtype) and not values.cat.ordered
+    if (column.kind == "categorical" and len(column.levels) > 2) or (
+        column.kind == "continuous" and unordered
+    ):
+        arms = [labels.get(arm, arm) for arm in values.dropna().unique()]
         raise InputError(
-            "Give a list of columns, not a mapping. To say how likely each is to be an instrument, "
-            "use priors=Priors(instrument={name: probability})."
+            f"The treatment {column.name!r} has {len(column.levels) or len(arms)} labels "
+            f"({listed(arms, 4)}), and over two arms are not supported. Keep the rows of two arms. "
+            "If it is a dose, give it as numbers: for a labelled file, read it with "
+            f"numeric=[{column.name!r}] (--numeric {column.name})."
         )
-    try:
-        return [names] if isinstance(names, str | int) else list(dict.fromkeys(names))
-    except TypeError as error:
-        raise InputError(
-            "Give columns by their names in the table, not by their values."
-        ) from error
+    return _target("treatment", values, labels)
 
 
-def _check_priors(priors: Priors, frame: pd.DataFrame, open_columns: set[Hashable]) -> None:
-    if not isinstance(priors, Priors):
-        raise InputError(f"priors must be a Priors, not {type(priors).__name__}.")
-    require_columns(frame, priors.instrument)
-    for name in (name for name in priors.instrument if name not in open_columns):
-        raise InputError(
-            f"Priors gives {name!r} a probability, but it is not a covariate whose role is open."
-        )
-
-
-def _refuse_overlap(parts: Mapping[str, Sequence[Hashable]]) -> None:
-    seen: dict[Hashable, str] = {}
-    for part, names in parts.items():
-        for name in names:
-            if seen.setdefault(name, part) != part:
-                raise InputError(f"Column {name!r} cannot be both {seen[name]} and {part}.")
-
-
-def _target(label: str, values: pd.Series) -> Column:
+def _target(part: str, values: pd.Series, labels: Codebook) -> Column:
     column = Column.describe(values.name, values, numeric=True)
     if len(column.levels) == 1:
-        raise InputError(f"The {label} {column.name!r} is constant.")
+        raise InputError(f"The {part} {column.name!r} is constant.")
     if column.kind == "categorical":
         raise InputError(
-            f"The {label} {column.name!r} has {len(column.levels)} labels, such as "
+            f"The {part} {column.name!r} has {len(column.levels)} labels, such as "
             f"{column.levels[0]!r}. It must hold numbers, or exactly two labels."
         )
-    return column
+    return column.as_arms(values, labels) if column.kind == "binary" else column
 
 
 def _refuse_rare(label: str, name: Hashable, values: Array) -> None:

@@ -1,4 +1,4 @@
-"""What a text column means: yes and no, numbers, dates or labels.
+"""What a text column means: yes and no, numbers, dates, durations or labels.
 
 A quantity is read only if every usual convention that fits the whole column agrees on it.
 Otherwise it is refused, because as a set of labels it would give a wrong answer in silence.
@@ -17,6 +17,7 @@ _NUMBER_LIKE = rf"[-+(]?\s*[{_CURRENCIES}]?\s*-?[\d.,'’\s]*\d\s*[{_CURRENCIES}
 _DATE_LIKE = (
     r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[t ].*)?|[a-z]{3,9} \d+,? \d{4}|\d+[- ][a-z]{3,9}[- ]\d+"
 )
+_DURATION = r"(?:-?\d+ days?,? \+?)?\d+:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
 _DATE_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
@@ -32,15 +33,23 @@ def text_values(name: Hashable, text: pd.Series, *, quantities: bool = True) -> 
         return plain.astype(float).reindex(text.index)
     if present.str.fullmatch(_DATE_LIKE).mean() > 0.5:
         return _days(name, present).reindex(text.index)
+    if present.str.fullmatch(_DURATION).all():
+        whole = present.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
+        return (pd.to_timedelta(whole) / pd.Timedelta(days=1)).reindex(text.index)
     if (plain.notna() | present.str.fullmatch(_NUMBER_LIKE)).mean() <= 0.5:
         return words
-    if (numbers := local_numbers(name, text)) is not None:
-        return numbers
+    if lists_options(text):
+        return words
+    if found := number_readings(text):
+        if len(found) == 2 and not found["."].equals(found[","]):
+            raise ambiguous_mark(name, text, found)
+        return found[min(found)]
     readings = [plain, *(_numbers(present, *marks) for marks in (".,", ",."))]
     row = int(max(readings, key=pd.Series.count).isna().idxmax())
     raise InputError(
         f"Column {name!r} holds numbers, but {text[row]!r} in data row {row + 1} is not a plain "
-        "number. Correct it or leave it empty; if these are labels, declare the column categorical."
+        "number. Correct it, or name it in missing=; if these are labels, declare the column "
+        "categorical."
     )
 
 
@@ -49,18 +58,33 @@ def labels(text: pd.Series) -> pd.Series:
     return _as_labels(_normalised(text), text.index)
 
 
-def local_numbers(name: Hashable, text: pd.Series) -> pd.Series | None:
-    """Numbers with either decimal mark, grouped thousands or one currency. None if they are not."""
+def number_readings(text: pd.Series) -> dict[str, pd.Series]:
+    """The column under each decimal mark that fits all of it, with thousands or one currency."""
     present = _normalised(text)
-    readings = [_numbers(present, *marks) for marks in (".,", ",.")]
-    whole = [reading for reading in readings if reading.notna().all()]
-    if len(whole) == 2 and not whole[0].equals(whole[1]):
-        raise InputError(
-            f"In column {name!r}, the mark in {present[whole[0] != whole[1]].iloc[0]!r} may "
-            "separate decimals or thousands. Save the numbers with no thousands separator, in a "
-            "comma-separated file with decimal points."
-        )
-    return whole[0].reindex(text.index) if whole else None
+    readings = {marks[0]: _numbers(present, *marks) for marks in (".,", ",.")}
+    return {mark: own.reindex(text.index) for mark, own in readings.items() if own.notna().all()}
+
+
+def ambiguous_mark(name: Hashable, text: pd.Series, readings: dict[str, pd.Series]) -> InputError:
+    """The error for numbers that the two decimal marks read differently."""
+    example = text[(readings["."] - readings[","]).abs() > 0].iloc[0]
+    return InputError(
+        f"In column {name!r}, the mark in {example!r} may separate decimals or thousands. Save the "
+        "numbers with no thousands separator, in a comma-separated file with decimal points."
+    )
+
+
+def lists_options(text: pd.Series) -> bool:
+    """Whether values like "1,2" are ticked boxes: rising, and each part also a value on its own."""
+    values = set(_normalised(text.drop_duplicates()))
+    lists = [value.split(",") for value in values if "," in value]
+    rising = all(
+        all(part.isdecimal() and part in values for part in parts)
+        and sorted(set(parts), key=int) == parts
+        for parts in lists
+    )
+    # Steps of a half look the same, but always end in 5.
+    return rising and any(parts[1:] != ["5"] for parts in lists)
 
 
 def _as_labels(present: pd.Series, index: pd.Index) -> pd.Series:

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pyro_cocoiv.data.columns import tidy_values
-from pyro_cocoiv.data.reading import read_table
+from pyro_cocoiv.data.readers.table import read_table
 from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import Array

@@ -89,7 +89,7 @@ def response(findings: Findings, ax: Axes | None) -> Axes:
     if treatment.kind == "binary":
         margins = np.abs(band[["lower", "upper"]].to_numpy().T - band["estimate"].to_numpy())
         ax.errorbar([0, 1], band["estimate"], margins, fmt="o", color=_OURS)
-        labels = list(map(label, treatment.levels))
+        labels = list(treatment.arms or map(label, treatment.levels))
         ax.set_xticks([0, 1], labels, parse_math=False)
         ax.set_xlim(-0.5, 1.5)
     else:

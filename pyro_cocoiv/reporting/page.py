@@ -118,6 +118,7 @@ def _call(question: Question, function: str, options: Mapping[str, Any]) -> str:
         "cluster": list(question.grouping.cluster),
         "weights": question.grouping.weights,
         "absorb": list(question.grouping.absorb),
+        "missing": dict(question.schema.missing) or None,
         **options,
     }
     given = "".join(f"    {k}={v!r},\n" for k, v in arguments.items() if v not in (None, [], ()))

@@ -146,6 +146,8 @@ class Account:
                 f"Release {findings.release} reported these findings. Loading the fit with its "
                 "rows checks them against today's rules."
             )
+        if question.missing_codes:
+            yield f"Taken as missing: {'; '.join(question.missing_codes)}."
         for fault, count in findings.dropped.items():
             yield f"{count:,} {'rows were' if count > 1 else 'row was'} dropped: {fault}."
         if question.complete:
@@ -304,7 +306,7 @@ def _cell(value: float, style: str) -> str:
 
 
 def _contrast(column: Column, meaning: str) -> str:
-    low, high = map(label, column.levels)
+    low, high = column.arms or map(label, column.levels)
     return f"{column.name} = {high} counts as {meaning}, against {low}."
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
+from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.limits import refuse_size
-from pyro_cocoiv.data.schema import Table
 from pyro_cocoiv.data.study import Study, prepare_again
 from pyro_cocoiv.effects.analysis import Analysis
 from pyro_cocoiv.effects.findings import Findings

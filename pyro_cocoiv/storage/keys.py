@@ -65,12 +65,19 @@ _COLUMN = record(
     center=NUMBER,
     scale=NUMBER,
     has_gaps=FLAG,
+    arms=many(TEXT),
 )
 QUESTION = record(
     Question,
-    columns=record(Schema, covariates=many(_COLUMN), treatment=_COLUMN, outcome=_COLUMN).at(
-        "schema"
-    ),
+    columns=record(
+        Schema,
+        covariates=many(_COLUMN),
+        treatment=_COLUMN,
+        outcome=_COLUMN,
+        missing=Codec(
+            dict, lambda saved: {name: many(LABEL).load(own) for name, own in dict(saved).items()}
+        ),
+    ).at("schema"),
     design=record(
         Grouping, cluster=many(LABEL), weights=LABEL, absorb=many(LABEL), verbatim=FLAG
     ).at("grouping"),
@@ -82,6 +89,7 @@ QUESTION = record(
     covariates=many(LABEL),
     unused=Codec(dict, dict),
     left_out=many(LABEL),
+    missing_codes=many(TEXT),
     complete=many(LABEL),
 )
 

@@ -112,14 +112,18 @@ def _from_2(content: Content) -> Content:
 
 
 def _from_3(content: Content) -> Content:
-    """Format 4 has the plan, two ways of clustering and reasons for dropping rows."""
+    """Format 4 has the plan, two ways of clustering, labels, missing codes and dropped rows."""
     question, findings = content["question"], content["findings"]
     design, count = question["design"], findings["rows_dropped"]
     design |= {
         "cluster": [] if design["cluster"] is None else [design["cluster"]],
         "verbatim": True,
     }
-    question |= {"left_out": [], "complete": []}
+    question |= {"left_out": [], "missing_codes": [], "complete": []}
+    columns = question["columns"]
+    columns["missing"] = {}
+    for column in (*columns["covariates"], columns["treatment"], columns["outcome"]):
+        column["arms"] = []
     fault = "no treatment or outcome" + ("" if design["weights"] is None else ", or weight zero")
     findings |= {"dropped": {fault: count} if count else {}, "additions": None, "learned": None}
     if "effect" in findings:

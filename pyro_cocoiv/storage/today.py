@@ -71,5 +71,5 @@ def _as_table(study: Study) -> pd.DataFrame:
 
 
 def _decoded(column: Column, features: Array) -> pd.Categorical | np.ndarray:
-    values = column.decode(features)
+    values = features[:, 0] if column.kind == "binary" else column.decode(features)
     return pd.Categorical(values) if column.kind == "categorical" else values

@@ -161,3 +161,12 @@ def test_only_instruments_influence_z(strong, strong_fit):
     influence = strong_fit.influence()
     assert (influence[list(strong.instruments)] > 0.05).all()
     assert (influence[list(strong.controls)] == 0).all()
+
+
+def test_the_export_saves_to_netcdf_whatever_the_names(quick, mixed_table, tmp_path):
+    names = {"y": "wage ($/hr)", "x": "% time ", "region": "town/city", "age": ("a", 1)}
+    data = quick().fit(mixed_table.rename(columns=names), names["x"], names["y"]).to_arviz(draws=2)
+    data.to_netcdf(tmp_path / "draws.nc")
+    observed = arviz.from_netcdf(tmp_path / "draws.nc").observed_data
+    np.testing.assert_allclose(observed["wage ($_hr)"], mixed_table["y"])
+    assert "town/city" in observed["column"]

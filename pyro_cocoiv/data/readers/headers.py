@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from pyro_cocoiv.data.missing import MISSING_LABELS, VALUE_LABELS
 from pyro_cocoiv.errors import InputError
 
 LINES_INSPECTED = 60
@@ -16,12 +17,17 @@ def known_names(cells: Sequence[str], known: Sequence[str]) -> int:
 
 def respelt(frame: pd.DataFrame, known: Sequence[str]) -> pd.DataFrame:
     """Give a column the ``known`` name that it alone matches but for letter case."""
-    renames = {}
-    for name in (name for name in known if name not in frame.columns):
-        alike = [column for column in frame.columns if str(column).casefold() == name.casefold()]
+    renames, columns = {}, [*frame.columns, *frame.index.names]
+    for name in (name for name in known if name not in columns):
+        alike = [column for column in columns if str(column).casefold() == name.casefold()]
         if len(alike) == 1 and alike[0] not in known:
             renames[alike[0]] = name
-    return frame.rename(columns=renames)
+    frame = frame.rename(columns=renames).rename_axis(
+        [renames.get(n, n) for n in frame.index.names]
+    )
+    for key in {VALUE_LABELS, MISSING_LABELS} & frame.attrs.keys():
+        frame.attrs[key] = {renames.get(name, name): own for name, own in frame.attrs[key].items()}
+    return frame
 
 
 def header_position(head: Sequence[Sequence[str]], known: Sequence[str]) -> int:
@@ -32,8 +38,8 @@ def header_position(head: Sequence[Sequence[str]], known: Sequence[str]) -> int:
     filled = [sum(map(bool, cells)) for cells in head]
     if max(filled, default=0) < 2:
         raise InputError(
-            "The file holds no table. In text, columns need commas, semicolons, tabs or bars "
-            "between them."
+            "The file holds no table. In text, columns need commas, semicolons, tabs, bars or "
+            "spaces between them."
         )
     # A header may leave the index column unnamed; a title fills far fewer cells.
     return next(k for k, count in enumerate(filled) if count >= max(2, 0.6 * max(filled)))
@@ -56,7 +62,7 @@ def _holds_data(position: int, unnamed: pd.Series) -> bool:
 
 def _refuse_totals(frame: pd.DataFrame) -> None:
     """A row of sums would be read as one enormous observation."""
-    numbers = frame.select_dtypes("number").astype(float)
+    numbers = frame.select_dtypes("number", exclude="timedelta").astype(float)
     if len(numbers) > 10 and numbers.shape[1] > 1:
         last, sums = numbers.iloc[-1], numbers.iloc[:-1].sum()
         agrees = ((last - sums).abs() <= 1e-3 * sums.abs()) & (last != 0)

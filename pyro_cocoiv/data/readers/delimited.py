@@ -1,0 +1,102 @@
+"""Delimited text: find its separator and header, and read it without guessing at numbers."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pyro_cocoiv.data.limits import refuse_shape
+from pyro_cocoiv.data.readers import numbers
+from pyro_cocoiv.data.readers.headers import LINES_INSPECTED, header_position, named
+from pyro_cocoiv.data.readers.streams import count_lines, open_text
+from pyro_cocoiv.errors import InputError
+
+_MARKS = "\t;|,"
+
+
+def read_delimited(
+    path: Path, encoding: str, known: Sequence[str], categorical: Sequence[str]
+) -> pd.DataFrame:
+    """The table in a text file. ``known`` names help to find its header."""
+    lines = count_lines(path, encoding)
+    with open_text(path, encoding) as file:
+        top = list(islice(file, LINES_INSPECTED))
+    separator = max(f"{_MARKS} ", key=lambda candidate: _regularity(top, candidate))
+    head = [[cell.strip().lstrip("\ufeff") for cell in row] for row in _records(top, separator)]
+    start = header_position(head, known)
+    names = head[start]
+    refuse_shape(path, lines - LINES_INSPECTED, len(names))
+    if _lacks_row_name(names, head[start + 1 :], separator, quoted=top[-1].startswith('"')):
+        names = ["", *names]
+    with open_text(path, encoding) as file:
+        _refuse_ragged(_records(file, separator), start, len(names))
+
+    def read(columns: Iterable[int], dtype: Any) -> pd.DataFrame:
+        with open_text(path, encoding) as file:
+            return pd.read_csv(
+                file,
+                sep=r"\s+" if separator == " " else separator,
+                header=None,
+                names=range(len(names)),
+                usecols=list(columns),
+                skiprows=start + 1,
+                skipinitialspace=True,
+                keep_default_na=False,
+                na_values=[""],
+                low_memory=False,
+                dtype=dtype,
+            )
+
+    frame = read(range(len(names)), None)
+    # Where commas may mark decimals, a point may group thousands, and pandas would not notice.
+    if separator == ";" or any(numbers.has_commas(frame[k]) for k in frame):
+        labels = {k for k in frame if names[k].casefold() in map(str.casefold, categorical)}
+        frame = numbers.under_one_convention(read(frame, str), names, labels)
+    elif suspects := [k for k in frame if numbers.may_be_labels(frame[k])]:
+        for position, text in read(suspects, str).items():
+            if numbers.merges(text, frame[position]):
+                frame[position] = text
+    return named(frame, names)
+
+
+def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _regularity(lines: Sequence[str], separator: str) -> int:
+    """How many of the lines this separator splits into the same number of cells."""
+    if separator == " ":
+        # A space after another separator is padding.
+        lines = [line for line in lines if not any(f"{mark} " in line for mark in ";|,")]
+    widths = Counter(map(len, _records(lines, separator)))
+    count = max((count for width, count in widths.items() if width > 2), default=0)
+    return count // 2 if separator == " " and any("\t" in line for line in lines) else count
+
+
+def _lacks_row_name(
+    names: Sequence[str], rows: Sequence[Sequence[str]], separator: str, quoted: bool
+) -> bool:
+    """Whether each row starts with a label that the header leaves out, as R writes them.
+
+    Between commas, an extra cell may be an unquoted decimal comma, unless R's quotes are there.
+    """
+    rows = [row for row in rows if any(row)]
+    longer = all(len(row) == len(names) + 1 for row in rows) and any(row[-1] for row in rows)
+    return longer and len({row[0] for row in rows}) == len(rows) and (quoted or separator != ",")
+
+
+def _refuse_ragged(records: Iterable[list[str]], start: int, width: int) -> None:
+    """A row with too few or too many cells has its values under the wrong names."""
+    for number, cells in enumerate(islice(records, start + 1, None), start + 2):
+        if len(cells) != width and any(map(str.strip, cells[width if len(cells) > width else 0 :])):
+            raise InputError(
+                f"Line {number} has {len(cells)} cells, starting with {cells[0][:30]!r}, but the "
+                f"header has {width}. Remove notes from the table, and quote values that contain "
+                "the separator."
+            )
