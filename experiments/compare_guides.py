@@ -14,12 +14,12 @@ from pyro_cocoiv import CoCoIV, Guide, compare, datasets
 
 GUIDES = (Guide, FullRankGuide, FlowGuide, StructuredGuide)
 _PANELS = {
-    "elbo": "held-out ELBO (higher is better)",
+    "treatment_score": "held-out log p(x | z) (higher is better)",
+    "elbo": "held-out ELBO (higher)",
     "log_likelihood": "held-out log likelihood (higher)",
     "pareto_k": "Pareto k (lower)",
     "first_stage_f": "F of the learned instruments (higher)",
     "error": "error of the effect (lower)",
-    "seconds": "seconds",
 }
 
 
@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         truth=truth.effect,
         jobs=options.jobs,
         scheduler=options.scheduler,
-    )
+    ).sort_index()
     write_table(table.drop(columns="model").set_index(["guide", "seed"]), options.results, "guides")
     draw(table, options.results / "guides.png")
 

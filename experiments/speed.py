@@ -77,7 +77,7 @@ def step_seconds(frame: pd.DataFrame, device: str, repeats: int) -> pd.Series:
         plain = plain_torch.PlainCoCoIV(d.shape[1]).to(device)
         adam = torch.optim.Adam(plain.parameters(), weight_decay=PAPER.weight_decay, fused=True)
         ensemble = Ensemble([Pair(Model(spec), Guide(spec)).to(device)])
-        optimizer = Optimizer(ensemble.weights, PAPER.weight_decay, spec.recipe, graphed=False)
+        optimizer = Optimizer.of(ensemble.weights, PAPER.weight_decay, spec.recipe, graphed=False)
         stepper, batch = (
             Stepper(ensemble, optimizer, negative_elbo),
             Stacked(d[None], x[None], y[None], len(d)),

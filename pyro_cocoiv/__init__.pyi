@@ -1,3 +1,4 @@
+from . import outcomes as outcomes
 from .cocoiv import CoCoIV as CoCoIV
 from .comparison import compare as compare
 from .data.readers.table import read_table as read_table

@@ -1,6 +1,7 @@
 """What a screening and a fit both give."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, get_args
 
 import pandas as pd
@@ -9,12 +10,15 @@ from numpy.typing import ArrayLike
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.effects import tables
 from pyro_cocoiv.effects.analysis import Analysis
+from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.effects.effect import Effect
 from pyro_cocoiv.effects.findings import Findings
 from pyro_cocoiv.effects.instruments import Using
+from pyro_cocoiv.effects.reconsidering import neighbouring_priors, prior_table
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.registry import require_known
 from pyro_cocoiv.files.writing import FilePath, write_atomically
+from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.reporting import page
 from pyro_cocoiv.reporting.summary import Account, Summary
 
@@ -42,19 +46,22 @@ class Answer(ABC):
         """The numbers behind the summary and the report."""
         return self.analysis.findings
 
-    def effect(self, estimator: str = "2sls", *, using: Using = "both") -> Effect:
+    def effect(self, estimator: str | None = None, *, using: Using = "both") -> Effect:
         """The effect, its interval and the verdict.
 
         Parameters
         ----------
         estimator
             ``"2sls"``, ``"gmm"``, ``"dml"``, ``"ortho"``, ``"poly2sls"`` or ``"kernel_iv"``.
+            The default is 2SLS, or the posterior of the fit's outcome model if it has one.
         using
             ``"both"`` takes the instrument columns' fixed ``"terms"``, and those learned through
             ``"z"`` where they earn their place. Weak or rare instruments always use the terms.
             ``"linear"`` is the textbook model: the columns and linear controls, on complete rows.
         """
-        require_known(estimator)
+        if (estimator, using) == (None, "both"):
+            return self.analysis.headline()
+        require_known(estimator := "2sls" if estimator is None else estimator)
         if using not in get_args(Using):
             raise InputError(f"using must be one of {get_args(Using)}, not {using!r}.")
         return self.analysis.effect(estimator, using)
@@ -75,12 +82,14 @@ class Answer(ABC):
         """OLS without and with the controls, and the estimate of ``using="linear"``."""
         return self.findings.comparisons.copy()
 
-    def response(self, grid: ArrayLike, estimator: str = "2sls") -> pd.DataFrame:
+    def response(self, grid: ArrayLike, estimator: str | None = None) -> pd.DataFrame:
         """The mean outcome if every row had each treatment in ``grid``, with a pointwise 95% band.
 
         The band covers the same doubts as the headline interval. Outside the observed range of
         a curved response, it is infinite. ``"poly2sls"`` and ``"kernel_iv"`` also give curves.
         """
+        if estimator is None:
+            return self.analysis.headline_band(grid)
         return self.analysis.band(grid, estimator, self.effect(estimator))
 
     def sensitivity(self, direct_effects: ArrayLike | None = None) -> pd.DataFrame:
@@ -91,6 +100,17 @@ class Answer(ABC):
         past the value that would cancel the estimate.
         """
         return tables.sensitivity_table(self.findings, direct_effects)
+
+    def prior_sensitivity(self, priors: Mapping[str, Priors] | None = None) -> pd.DataFrame:
+        """The verdict, estimate and interval under other priors, by name. Nothing is trained.
+
+        The default varies the prior on the effect, and those on the roles if they were inferred.
+        """
+        if not isinstance(analysis := self.analysis, Checked):
+            raise InputError("The paper's method has no priors to vary.")
+        return prior_table(
+            neighbouring_priors(analysis) if priors is None else priors, analysis.under
+        )
 
     def summary(self) -> Summary:
         """The verdict in plain words, the numbers behind it and the assumptions that it needs."""

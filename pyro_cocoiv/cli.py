@@ -17,6 +17,7 @@ from pyro_cocoiv.files.writing import require_writable
 if TYPE_CHECKING:
     from pyro_cocoiv.answer import Answer
 
+_FAMILIES = ("normal", "binary", "count", "censored")
 _LISTS = {
     "covariates": "the columns to consider (default: the rest, or those given a role)",
     "instruments": "columns known to be instruments",
@@ -61,6 +62,20 @@ def _parser() -> argparse.ArgumentParser:
     training.add_argument("--save", metavar="PATH", help="save the fit, without its rows")
     training.add_argument("--save-rows", action="store_true", help="keep the rows in that file")
     training.add_argument("--checkpoint", metavar="PATH", help="keep training state, and resume it")
+    training.add_argument(
+        "--outcome-model", choices=_FAMILIES, help="take the effect from its posterior"
+    )
+    for limit in ("lower", "upper"):
+        training.add_argument(
+            f"--{limit}", type=float, metavar="V", help=f"the {limit} limit, if censored"
+        )
+    training.add_argument("--inference", choices=("laplace", "nuts"), default="laplace")
+    training.add_argument(
+        "--particles", type=int, default=1, metavar="N", help="draws in each step"
+    )
+    training.add_argument(
+        "--counts", nargs="+", action="extend", metavar="A", help="covariates that are counts"
+    )
     training.set_defaults(run=_fit)
 
     table.add_argument(
@@ -90,6 +105,13 @@ def _parser() -> argparse.ArgumentParser:
         metavar="[A=]CODE",
         help="codes that stand for a missing value, in one column or in all",
     )
+    table.add_argument(
+        "--effect-prior",
+        nargs=2,
+        type=float,
+        metavar=("MEAN", "SD"),
+        help="a normal prior on the effect",
+    )
     table.add_argument("--sheet", metavar="NAME", help="a workbook's sheet, or R's data frame")
     table.add_argument("--encoding", default="utf-8", metavar="E", help="default: utf-8")
     table.set_defaults(question=_from_file)
@@ -103,7 +125,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     demo.set_defaults(question=_demo)
     screen = add("screen", parents=[table, output], help="roles and an effect, with no training")
-    screen.set_defaults(run=_screen, save=None, save_rows=False, checkpoint=None)
+    screen.set_defaults(run=_screen, save=None, save_rows=False, checkpoint=None, counts=None)
     add("estimate", parents=[table, output, training], help="estimate an effect from a table")
     return parser
 
@@ -152,14 +174,20 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
         given = vars(arguments)[key]
         single[key] = given[0] if len(set(given)) == 1 else given
     codes = [code.rpartition("=")[::2] for code in arguments.missing]
-    named = [*arguments.treatment, *arguments.outcome, arguments.weights, *dict(codes)]
+    named = [
+        *arguments.treatment,
+        *arguments.outcome,
+        arguments.weights,
+        *dict(codes),
+        *(arguments.counts or ()),
+    ]
     named += [name for names in lists.values() for name in names or ()]
     groups = [*(arguments.cluster or ()), *(arguments.absorb or ())]
     beliefs, chances = dict(arguments.prior), dict(arguments.instrument_prior)
-    known = list(vars(pyro_cocoiv.Priors()))[1:]
+    known = list(vars(pyro_cocoiv.Priors()))[2:]
     for name in beliefs.keys() - known:
         raise InputError(f"There is no prior {name!r}. They are {', '.join(known)}.")
-    priors = pyro_cocoiv.Priors(instrument=chances, **beliefs)
+    priors = pyro_cocoiv.Priors(instrument=chances, effect=arguments.effect_prior, **beliefs)
     frame = pyro_cocoiv.read_table(
         arguments.file,
         header=list(filter(None, [*named, *chances])),
@@ -181,6 +209,18 @@ def _screen(arguments: argparse.Namespace, question: dict[str, Any]) -> "Answer"
 
 
 def _fit(arguments: argparse.Namespace, question: dict[str, Any]) -> "Answer":
-    progress = sys.stderr.isatty()
-    estimator = pyro_cocoiv.CoCoIV(seed=arguments.seed, device=arguments.device, progress=progress)
-    return estimator.fit(**question, checkpoint=arguments.checkpoint)
+    limits = {k: vars(arguments)[k] for k in ("lower", "upper") if vars(arguments)[k] is not None}
+    if limits and arguments.outcome_model != "censored":
+        raise InputError("--lower and --upper need --outcome-model censored.")
+    family = arguments.outcome_model and getattr(
+        pyro_cocoiv.outcomes, arguments.outcome_model.title()
+    )
+    estimator = pyro_cocoiv.CoCoIV(
+        seed=arguments.seed,
+        device=arguments.device,
+        progress=sys.stderr.isatty(),
+        outcome_model=family and family(**limits),
+        inference=arguments.inference,
+        particles=arguments.particles,
+    )
+    return estimator.fit(**question, counts=arguments.counts, checkpoint=arguments.checkpoint)

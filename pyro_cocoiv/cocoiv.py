@@ -3,26 +3,35 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import torch
+from pyro.infer import ELBO
 
 from pyro_cocoiv.data.arguments import Names
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.missing import Missing
 from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.files.writing import FilePath, require_writable
 from pyro_cocoiv.fit import Fit
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.methods import METHODS
 from pyro_cocoiv.model import Model
+from pyro_cocoiv.outcomes.analysis import Modelled, require_suited
+from pyro_cocoiv.outcomes.inference import Sampler
+from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.settings import PAPER, Settings, require_seed
+from pyro_cocoiv.training.choices import Callback, Choices
 from pyro_cocoiv.training.crossfit import Run, learn
 from pyro_cocoiv.training.isolation import resolve_device
 
-_PARAMETERS = ("seed", "model", "guide", "device", "cuda_graph", "progress", "settings")
+_PARAMETERS = (
+    *("seed", "model", "guide", "outcome_model", "inference", "device", "cuda_graph", "progress"),
+    *("elbo", "particles", "optimizer", "callback", "settings"),
+)
 
 
 class CoCoIV:
@@ -34,12 +43,21 @@ class CoCoIV:
         Fixes the folds, the initial weights and every draw.
     model, guide
         :class:`Model` and :class:`Guide`, or subclasses. Each fold gets its own instances.
+    outcome_model, inference
+        A program from :mod:`pyro_cocoiv.outcomes`, whose posterior is then the effect, and how to
+        draw from it: ``"laplace"`` or ``"nuts"``.
     device
         ``"auto"`` takes CUDA where there is one.
     cuda_graph
         Capture each training step as a CUDA graph. Experimental: it has not been run on a card.
     progress
         Whether to show a progress bar on standard error.
+    elbo, particles
+        A Pyro ELBO for the networks in place of ours, and how many draws a step averages.
+    optimizer
+        A torch optimiser's class, or a Pyro optimiser. The schedule scales its learning rate.
+    callback
+        Called after each epoch with its number and its terms by fold. True stops the training.
     settings, **changes
         The hyperparameters, and changes to them by name, such as ``epochs=40``.
 
@@ -55,9 +73,15 @@ class CoCoIV:
         seed: int = 0,
         model: type[Model] = Model,
         guide: type[Guide] = Guide,
+        outcome_model: Outcome | None = None,
+        inference: Sampler = "laplace",
         device: str | torch.device = "auto",
         cuda_graph: bool = False,
         progress: bool = True,
+        elbo: ELBO | None = None,
+        particles: int = 1,
+        optimizer: Any = None,
+        callback: Callback | None = None,
         settings: Settings | None = None,
         **changes: Any,
     ) -> None:
@@ -68,7 +92,20 @@ class CoCoIV:
         known = [field.name for field in fields(Settings)]
         for name in changes.keys() - known:
             raise InputError(f"There is no setting {name!r}. They are {', '.join(known)}.")
+        if not isinstance(outcome_model, Outcome | None):
+            raise InputError(
+                f"outcome_model must be an instance, like outcomes.Count(), not {outcome_model!r}."
+            )
+        if inference not in get_args(Sampler):
+            raise InputError(f"inference must be one of {get_args(Sampler)}, not {inference!r}.")
+        if inference == "nuts" and outcome_model is None:
+            raise InputError('inference="nuts" needs an outcome_model, such as outcomes.Normal().')
+        if Choices(elbo, particles, optimizer, callback).identity and cuda_graph:
+            raise InputError("cuda_graph=True needs the default elbo, particles and optimizer.")
         settings = settings or Settings()
+        self.outcome_model, self.inference = outcome_model, inference
+        self.elbo, self.particles = elbo, particles
+        self.optimizer, self.callback = optimizer, callback
         self.seed: int = seed
         self.model: type[Model] = model
         self.guide: type[Guide] = guide
@@ -97,6 +134,7 @@ class CoCoIV:
         weights: Hashable | None = None,
         absorb: Names = None,
         missing: Missing = None,
+        counts: Names = None,
         checkpoint: FilePath | None = None,
     ) -> Fit:
         """Infer the columns' roles, train the networks and return a new :class:`Fit`.
@@ -119,7 +157,7 @@ class CoCoIV:
             Columns of which the largest group that agrees on an effect is valid. The others
             among the covariates are then controls.
         priors
-            Beliefs about the roles, such as ``Priors(instrument={"a": 0.9})``.
+            Beliefs about the roles and the effect, such as ``Priors(instrument={"a": 0.9})``.
         cluster
             One or two columns of group labels, when rows in a group are not independent.
         weights
@@ -129,6 +167,8 @@ class CoCoIV:
         missing
             Codes that stand for a missing value, such as ``[-9, -8]`` or ``{"income": 999}``.
             Without a column they apply to the treatment, the outcome and the covariates.
+        counts
+            Covariates that the decoder should treat as counts, in their own units.
         checkpoint
             A file for the training state. If it exists, training resumes from it.
 
@@ -153,6 +193,7 @@ class CoCoIV:
             weights=weights,
             absorb=absorb,
             missing=missing,
+            counts=counts,
             checkpoint=checkpoint,
         )
         return fit
@@ -181,13 +222,25 @@ class CoCoIV:
         if checkpoint is not None:
             require_writable(checkpoint)
         method = METHODS[settings.method]
-        run = Run(self.model, self.guide, device, self.progress, checkpoint, self.cuda_graph)
+        choices = Choices(self.elbo, self.particles, self.optimizer, self.callback)
+        run = Run(
+            self.model, self.guide, device, self.progress, checkpoint, self.cuda_graph, choices
+        )
 
         study, found = method.identify(
             partial(prepare, frame, treatment, outcome, standardize=settings.standardize, **columns)
         )
-        learned = learn(study, method.spec(study, settings, found), run, seeds)
-        return [Fit(method.estimate(study, found, networks), networks) for networks in learned]
+        if self.outcome_model is not None:
+            if found is None:
+                raise InputError("The paper's method takes no outcome_model; CoCoIV() does.")
+            require_suited(self.outcome_model, study, found.split)
+        fits = []
+        for networks in learn(study, method.spec(study, settings, found), run, seeds):
+            analysis = method.estimate(study, found, networks)
+            if self.outcome_model is not None and isinstance(analysis, Checked) and found.split:
+                analysis = Modelled(analysis, self.outcome_model, self.inference)
+            fits.append(Fit(analysis, networks))
+        return fits
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, as scikit-learn asks for them."""

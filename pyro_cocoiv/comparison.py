@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -12,17 +12,24 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from pyro_cocoiv.cocoiv import CoCoIV
+from pyro_cocoiv.criticism.observed import Observed
+from pyro_cocoiv.criticism.scores import treatment_scores
 from pyro_cocoiv.data.frames import Table, as_frame, with_levels
 from pyro_cocoiv.data.grouping import Grouping
+from pyro_cocoiv.data.rows import rows_with
 from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.fit import Fit
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.parallel import run_jobs
+from pyro_cocoiv.regression.linalg import Array
 
 Row = dict[str, Any]
 
 _HELD_OUT_PARTS = 5
+_DRAWS = 50
+_RANKING = ["rank", "treatment_score", "score_se", "gap_se"]
 _DIED = {"seconds": np.nan, "failure": "Its process died."}
 _LAST_COLUMNS = ["seconds", "failure"]
 
@@ -67,7 +74,9 @@ def compare(
     Returns
     -------
     DataFrame
-        The held-out :meth:`Fit.score`, the learned instruments' ``first_stage_f``, the effect
+        Best first, by ``treatment_score``: the held-out log p(x | z) per row, which is what Z is
+        for. ``score_se`` is its standard error, and ``gap_se`` that of its gap to the best. Then
+        the held-out :meth:`Fit.score`, the learned instruments' ``first_stage_f``, the effect
         and the fit's ``seconds``. A fit that failed has its message under ``failure``.
     """
     frame, estimator = as_frame(frame), estimator or CoCoIV()
@@ -89,7 +98,41 @@ def compare(
         {"model": model.__name__, "guide": guide.__name__, "seed": seed, **(rows[number] or _DIED)}
         for number, (model, guide, seed) in enumerate(grid)
     )
+    by_unit = table.pop("by_unit") if "by_unit" in table else pd.Series(np.nan, table.index)
+    ranking = _ranking(by_unit.dropna()).reindex(table.index)
+    table = pd.concat([table.iloc[:, :3], ranking, table.iloc[:, 3:]], axis=1).sort_values("rank")
     return table[[*table.columns.drop(_LAST_COLUMNS), *_LAST_COLUMNS]]
+
+
+def _ranking(by_unit: pd.Series) -> pd.DataFrame:
+    """From each fit's (scores, weights) by held-out row or cluster, which all the fits share."""
+    table = pd.DataFrame(index=by_unit.index, columns=_RANKING, dtype=float)
+    table["treatment_score"] = [scores.sum() / weights.sum() for scores, weights in by_unit]
+    table["rank"] = table["treatment_score"].rank(method="first", ascending=False)
+
+    def error(scores: Array, weights: Array) -> float:
+        return float(
+            np.std(scores - weights * scores.sum() / weights.sum(), ddof=1)
+            * len(scores) ** 0.5
+            / weights.sum()
+        )
+
+    for number, (scores, weights) in by_unit.items():
+        best = by_unit[table["rank"].idxmin()][0]
+        table.loc[number, ["score_se", "gap_se"]] = (
+            error(scores, weights),
+            error(scores - best, weights),
+        )
+    return table
+
+
+def _held_out_treatment(fit: Fit, frame: pd.DataFrame) -> tuple[Array, Array]:
+    study, frame = fit.study, fit.study.schema.cleaned(frame)
+    needed = [study.schema.treatment.name, study.schema.outcome.name, *study.complete]
+    frame = frame[rows_with(frame, needed) & (study.grouping.read_weights(frame) > 0)]
+    scores = treatment_scores(Observed.of(study, fit.networks, frame, len(frame)), _DRAWS)
+    design = replace(study.grouping, absorb=()).design(frame)
+    return design.sums(scores * design.root**2), design.sums(design.root**2)
 
 
 def _score(estimator: CoCoIV, question: _Question) -> Row:
@@ -108,6 +151,7 @@ def _score(estimator: CoCoIV, question: _Question) -> Row:
             "error": np.nan if question.truth is None else abs(estimate - question.truth),
             "first_stage_f": np.nan if effect.estimate is None else fit.learned_strength,
         }
+        row["by_unit"] = _held_out_treatment(fit, question.held_out)
         row |= fit.score(question.held_out).to_dict()
     except Exception as error:
         # A user's model can fail in any way, and must not take the other fits with it.

@@ -1,28 +1,40 @@
 """The result of :meth:`CoCoIV.fit`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
 from pyro_cocoiv.answer import Answer
-from pyro_cocoiv.criticism import checks, export, scores
+from pyro_cocoiv.criticism import checks, export, outcome, scores
 from pyro_cocoiv.criticism.observed import Observed
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.effects.analysis import Analysis
+from pyro_cocoiv.effects.findings import Findings
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.diagnostics import effective_f
 from pyro_cocoiv.files.writing import FilePath
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.methods import METHODS, Served
 from pyro_cocoiv.model import Model
+from pyro_cocoiv.nn.heads import OutcomeHead
+from pyro_cocoiv.outcomes.analysis import Modelled
+from pyro_cocoiv.outcomes.inference import DRAWS
+from pyro_cocoiv.outcomes.posterior import OutcomePosterior
 from pyro_cocoiv.reporting import page
 from pyro_cocoiv.storage import fits
 from pyro_cocoiv.training.crossfit import Networks
 
 # The most numbers that one ArviZ group holds unless the user asks for more: 100 MB.
 _ARVIZ_VALUES = 12_500_000
+_HEAD_NOTE = (
+    "{} changes the networks' outcome head. That shapes C alone, and never the effect. To model "
+    "the outcome itself, pass outcome_model=."
+)
+
+Stage = Literal["networks"] | None
 
 
 class Fit(Answer):
@@ -31,6 +43,27 @@ class Fit(Answer):
     def __init__(self, analysis: Analysis, networks: Networks) -> None:
         super().__init__(analysis)
         self.networks = networks
+
+    @property
+    def findings(self) -> Findings:
+        findings = self.analysis.findings
+        for model in self.models[:1]:
+            own = (
+                getattr(type(model), k) is getattr(Model, k)
+                for k in ("outcome_dist", "outcome_term")
+            )
+            if not all(own) or type(model.outcome_head) is not OutcomeHead:
+                return replace(
+                    findings, notes=(*findings.notes, _HEAD_NOTE.format(type(model).__name__))
+                )
+        return findings
+
+    @property
+    def outcome_posterior(self) -> OutcomePosterior:
+        """The outcome model, with its ``rows``, its ``samples`` and ``predict``."""
+        if not isinstance(self.analysis, Modelled):
+            raise InputError("This fit has no outcome model, or found no instrument for it.")
+        return self.analysis.posterior
 
     @property
     def learned_strength(self) -> float:
@@ -70,38 +103,57 @@ class Fit(Answer):
         fits.save(path, self._saved(rows))
 
     def to_arviz(
-        self, frame: Table | None = None, *, draws: int = 200, max_rows: int | None = None
+        self,
+        frame: Table | None = None,
+        *,
+        draws: int | None = None,
+        max_rows: int | None = None,
+        stage: Stage = None,
     ) -> Any:
-        """Posterior and predictive draws for ArviZ, for the fit's rows or those of ``frame``.
+        """Posterior and predictive draws for ArviZ, with ``effect`` and ``is_instrument``.
 
-        Each row is served by the network of its ``fold``, and latent coordinates differ between
-        folds. Past ``max_rows`` the rows are a seeded random sample; the default keeps each
-        group under 100 MB.
+        They are the outcome model's if there is one, unless ``stage`` is ``"networks"``. Each row
+        is served by the network of its ``fold``, and latent coordinates differ between folds.
+        ``draws`` is 200 for the networks, and at most 1,000 for an outcome model. Past
+        ``max_rows`` the rows are a seeded random sample; the default keeps a group under 100 MB.
         """
-        spec = self.networks.spec
+        modelled, spec = self._modelled(stage), self.networks.spec
+        draws = (200 if modelled is None else DRAWS) if draws is None else draws
         _require_count("draws", draws)
-        width = max(len(spec.schema.covariates) + 2, spec.z_dim + spec.c_dim)
+        width = 1 if modelled else max(len(spec.schema.covariates) + 2, spec.z_dim + spec.c_dim)
         limit = max(1, _ARVIZ_VALUES // (draws * width)) if max_rows is None else max_rows
-        return export.to_arviz(self._observed(frame, limit), draws)
+        _require_count("max_rows", limit)
+        if modelled is not None:
+            return outcome.outcome_to_arviz(
+                modelled, outcome.chosen_rows(modelled, frame, limit), draws
+            )
+        return export.to_arviz(self._observed(frame, limit), self.analysis.effect_draws(draws))
 
     def check(
         self,
         frame: Table | None = None,
         *,
         statistics: Mapping[str, checks.Statistic] | None = None,
+        joint: Mapping[str, checks.Joint] | None = None,
         reconstruct: bool = False,
         draws: int = 200,
         max_rows: int = 5000,
+        stage: Stage = None,
     ) -> pd.DataFrame:
-        """Statistics of each column beside their 95% predictive range and two-sided p-value.
+        """Statistics beside their 95% predictive range and two-sided p-value.
 
-        Replicated tables come from the trained priors, so they never see the rows that they are
-        compared with. With ``reconstruct`` the latents come from the guide instead.
-        ``statistics`` maps names to functions of one column.
+        With an outcome model they are of the outcome given the treatment, unless ``stage`` is
+        ``"networks"``. The networks' tables come from the trained priors, so they never see the
+        rows that they are compared with; with ``reconstruct`` the latents come from the guide.
+        ``statistics`` maps names to functions of one column, and ``joint`` of the whole table.
         """
         _require_count("draws", draws)
+        _require_count("max_rows", max_rows)
+        if (modelled := self._modelled(stage)) is not None:
+            rows = outcome.chosen_rows(modelled, frame, max_rows)
+            return outcome.check_outcome(modelled, rows, draws, statistics, joint)
         observed = self._observed(frame, max_rows)
-        return checks.predictive_check(observed, draws, statistics, reconstruct)
+        return checks.predictive_check(observed, draws, statistics, joint, reconstruct)
 
     def score(
         self, frame: Table | None = None, *, draws: int = 200, max_rows: int = 1000
@@ -133,12 +185,19 @@ class Fit(Answer):
             f"    model={type(pair.model).__name__},\n    guide={type(pair.guide).__name__},\n"
             for pair in networks.pairs[:1]
         )
+        if self.findings.outcome_model:
+            programs += f"    outcome_model={self.findings.outcome_model},\n"
         estimator = (
             f"CoCoIV(\n    seed={networks.seed},\n    device={networks.trained_on!r},\n"
             f"{programs}    settings={networks.spec.settings!r},\n)"
         )
         history = networks.history if networks.pairs else None
         return page.whole(self.findings, f"{estimator}.fit", {}, history)
+
+    def _modelled(self, stage: Stage) -> Modelled | None:
+        if stage not in (None, "networks"):
+            raise InputError(f'stage must be "networks" or None, not {stage!r}.')
+        return self.analysis if isinstance(self.analysis, Modelled) and stage is None else None
 
     def _observed(self, frame: Table | None, max_rows: int) -> Observed:
         _require_count("max_rows", max_rows)

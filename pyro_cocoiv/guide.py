@@ -1,9 +1,11 @@
 """The amortized guide."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 import pyro
 import pyro.distributions as dist
+from pyro.infer.autoguide import AutoGuide, AutoNormal, init_to_median
 from torch import Tensor
 
 from pyro_cocoiv.nn.layers import Features, GaussianNetwork, Network
@@ -45,6 +47,16 @@ class Guide(Program):
         """Draw the latents of ``d`` (rows, features). The treatment and outcome are never read."""
         with self.rows(d, total):
             self.sample_row_latents(d)
+
+    def global_guide(self, model: Callable[..., None]) -> AutoGuide:
+        """The guide for those of the model's shared sites that this one does not sample itself."""
+        return AutoNormal(model, init_loc_fn=init_to_median)
+
+    def sample_globals(self) -> None:
+        """Run :meth:`global_guide`, if the model needs one."""
+        if "shared" in self._modules:
+            # Calling it would put its weights in Pyro's store, where all folds would share them.
+            self.get_submodule("shared").forward()
 
     def sample_row_latents(self, d: Tensor) -> None:
         """The sites inside the row plate. Extend it to add one."""

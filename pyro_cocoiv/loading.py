@@ -19,6 +19,7 @@ from pyro_cocoiv.files.writing import FilePath
 from pyro_cocoiv.fit import Fit
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
+from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.reporting.summary import Account
 from pyro_cocoiv.storage import fits
 from pyro_cocoiv.storage.digests import covariates_digest
@@ -57,8 +58,9 @@ class LoadedFit(Fit):
     def roles(self) -> pd.DataFrame:
         return self.findings.roles.copy()
 
-    def effect(self, estimator: str = "2sls", *, using: Using = "both") -> Effect:
-        if (estimator, using) == ("2sls", "both"):
+    def effect(self, estimator: str | None = None, *, using: Using = "both") -> Effect:
+        headline = (None,) if self.findings.outcome_model else (None, "2sls")
+        if estimator in headline and using == "both":
             return self.findings.effect
         return super().effect(estimator, using=using)
 
@@ -101,6 +103,7 @@ def load(
     frame: Table | None = None,
     model: type[Model] | None = None,
     guide: type[Guide] | None = None,
+    outcome_model: type[Outcome] | None = None,
     device: str = "cpu",
 ) -> Fit:
     """Open a saved fit. Nothing is trained, and no code in the file is run.
@@ -109,7 +112,7 @@ def load(
     ----------
     frame
         The table that was fitted, for a file that holds no rows. Any other table is refused.
-    model, guide
+    model, guide, outcome_model
         A custom class. One that is already imported is found by name.
 
     Warns
@@ -117,7 +120,7 @@ def load(
     UserWarning
         If the fit has its rows, and today's rules give other findings than those reported.
     """
-    saved = fits.load(path, model, guide, device)
+    saved = fits.load(path, model, guide, outcome_model, device)
     if frame is not None:
         saved = saved.with_rows(frame)
     if (analysis := saved.served.analysis) is not None:

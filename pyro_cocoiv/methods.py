@@ -11,7 +11,8 @@ from pyro_cocoiv.data.matching import find_rows, with_effects
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.rows import rows_with
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.effects.analysis import Analysis, Checked, Unchecked
+from pyro_cocoiv.effects.analysis import Analysis, Unchecked
+from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.effects.instruments import Projection
 from pyro_cocoiv.effects.plan import Plan
 from pyro_cocoiv.errors import InputError

@@ -1,6 +1,7 @@
 """The generative story."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import pyro
 import pyro.distributions as dist
@@ -12,6 +13,7 @@ from pyro_cocoiv.nn.layers import Features, GaussianNetwork, Network, NoiseScale
 from pyro_cocoiv.nn.likelihood import Covariates, Layout
 from pyro_cocoiv.nn.mixture import GaussianMixture
 from pyro_cocoiv.nn.program import Program
+from pyro_cocoiv.nn.random_attributes import RandomAttributes
 from pyro_cocoiv.nn.spec import Spec
 
 # Without a floor, copying a column exactly would outweigh predicting the treatment.
@@ -78,6 +80,15 @@ class Model(Program):
         weight = self.spec.settings.information_weight * (total or len(d))
         pyro.factor("mutual_information", -weight * self.information(z, c))
 
+    def sample_globals(self) -> None:
+        """The sites that all rows share, such as ``PyroSample`` attributes. Extend it for more."""
+        self.random_attributes.sample()
+
+    @cached_property
+    def random_attributes(self) -> RandomAttributes:
+        """Found at the first run, when every constructor has finished."""
+        return RandomAttributes(self)
+
     def component_dist(self) -> dist.TorchDistribution:
         """p(component)."""
         return self.mixture.weights()
@@ -98,6 +109,10 @@ class Model(Program):
         """The likelihood of the continuous columns, elementwise around the decoder's ``loc``."""
         return dist.Normal(loc, self.decoder_scale())
 
+    def count_dist(self, log_mean: Tensor) -> dist.TorchDistribution:
+        """The likelihood of the columns in ``counts=``, in their own units."""
+        return dist.Poisson(log_mean.exp())
+
     def treatment_from_z_dist(self, z: Tensor) -> dist.TorchDistribution:
         """p(x | z). Its mean is the learned instrument."""
         return self.z_head(z)
@@ -117,7 +132,7 @@ class Model(Program):
         self, z: Tensor, c: Tensor, continuous: Callable[[Tensor], dist.TorchDistribution]
     ) -> dist.TorchDistribution:
         """Decode (z, c) into one likelihood for each column, with this for the continuous ones."""
-        return Covariates(self.layout, self.decoder(join(z, c)), continuous)
+        return Covariates(self.layout, self.decoder(join(z, c)), continuous, self.count_dist)
 
     def prediction_terms(
         self, z: Tensor, c: Tensor, treatment: Tensor, outcome: Tensor

@@ -1,16 +1,19 @@
 """Plots of a fit. Each draws on ``ax`` or on a new figure, and returns the axes."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from matplotlib.axes import Axes
 
 from pyro_cocoiv.answer import Answer
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.fit import Fit
+from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.reporting import figures
 
 
 def history(fit: Fit, ax: Axes | None = None) -> Axes:
-    """Each term of the loss by epoch."""
+    """Each term of the loss by epoch, and each fold's held-out loss with its chosen epoch."""
     fit.networks.require_trained()
     return figures.history(fit.history, ax)
 
@@ -35,12 +38,19 @@ def response(fit: Answer, ax: Axes | None = None) -> Axes:
     return figures.response(fit.findings, ax)
 
 
+def prior_sensitivity(
+    fit: Answer, ax: Axes | None = None, *, priors: Mapping[str, Priors] | None = None
+) -> Axes:
+    """The estimate and its interval under other priors."""
+    return figures.prior_sensitivity(fit.findings, fit.prior_sensitivity(priors), ax)
+
+
 def latents(fit: Fit, ax: Axes | None = None, *, fold: int = 0, site: str = "c") -> Axes:
     """One draw of a latent for one fold's rows, on its two main axes, coloured by component."""
     fit.networks.require_trained()
     if fold not in range(len(fit.models)):
         raise InputError(f"fold must be from 0 to {len(fit.models) - 1}, not {fold!r}.")
-    posterior = fit.to_arviz(draws=1, max_rows=1500 * len(fit.models)).posterior
+    posterior = fit.to_arviz(draws=1, stage="networks", max_rows=1500 * len(fit.models)).posterior
     own = posterior["fold"].to_numpy() == fold
     values, component = (posterior[name].to_numpy()[0, 0, own] for name in (site, "component"))
     centered = values - values.mean(axis=0)

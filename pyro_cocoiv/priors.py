@@ -1,6 +1,6 @@
-"""What is believed about the columns' roles before the outcome is seen."""
+"""What is believed about the columns' roles and the effect before the outcome is seen."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from math import isfinite
 from numbers import Real
@@ -14,7 +14,7 @@ _SIZES = ("violation", "candidate_violation", "strength", "independence")
 
 @dataclass(frozen=True, kw_only=True)
 class Priors:
-    """Every belief that the posterior over roles rests on. The method page has the equations.
+    """Every belief that the roles and the effect rest on. The method page has the equations.
 
     A *source* is a block of columns that depend on each other, and on no other column.
 
@@ -22,6 +22,8 @@ class Priors:
     ----------
     instrument
         For any columns, by name, the probability of being an instrument.
+    effect
+        The mean and standard deviation of a normal prior on the effect, in the user's units.
     no_instrument
         The probability that no other column is one. ``candidates=`` makes it zero.
     one_source
@@ -56,6 +58,7 @@ class Priors:
     """
 
     instrument: Mapping[Hashable, float] = field(default_factory=dict)
+    effect: tuple[float, float] | None = None
     no_instrument: float = 0.5
     one_source: float = 0.45
     strength: float = 1.0
@@ -78,7 +81,9 @@ class Priors:
             raise InputError("instrument must map names to probabilities, as in {'a': 0.9}.")
         named = {k: _checked(f"instrument[{k!r}]", v) for k, v in self.instrument.items()}
         object.__setattr__(self, "instrument", named)
-        for name in (own.name for own in fields(self)[1:]):
+        if self.effect is not None:
+            object.__setattr__(self, "effect", _normal(self.effect))
+        for name in (own.name for own in fields(self)[2:]):
             object.__setattr__(self, name, _checked(name, getattr(self, name)))
         if self.no_confounding + self.mild_confounding > 1:
             raise InputError("no_confounding and mild_confounding add up to more than 1.")
@@ -91,6 +96,13 @@ class Priors:
 
     def __repr__(self) -> str:
         return f"Priors({', '.join(f'{name}={value!r}' for name, value in self.changes.items())})"
+
+
+def _normal(given: Any) -> tuple[float, float]:
+    pair = tuple(given) if isinstance(given, Iterable) else ()
+    if len(pair) != 2 or not all(isinstance(v, Real) and isfinite(v) for v in pair) or pair[1] <= 0:
+        raise InputError(f"effect must be a mean and a positive standard deviation, not {given!r}.")
+    return float(pair[0]), float(pair[1])
 
 
 def _checked(name: str, value: object) -> float:

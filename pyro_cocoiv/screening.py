@@ -8,7 +8,7 @@ from pyro_cocoiv.data.arguments import Names
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.missing import Missing
 from pyro_cocoiv.data.study import prepare
-from pyro_cocoiv.effects.analysis import Checked
+from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.reporting import page

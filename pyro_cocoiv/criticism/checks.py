@@ -1,6 +1,6 @@
 """Predictive checks that can fail."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from pyro_cocoiv.regression.linalg import Array, standardized
 from pyro_cocoiv.training.isolation import isolated
 
 Statistic = Callable[[Array], float]
+Joint = Callable[[pd.DataFrame], float]
 
 STATISTICS: dict[str, Statistic] = {
     "mean": lambda values: float(values.mean()),
@@ -25,11 +26,19 @@ STATISTICS: dict[str, Statistic] = {
 
 @torch.no_grad()
 def predictive_check(
-    observed: Observed, draws: int, statistics: Mapping[str, Statistic] | None, reconstruct: bool
+    observed: Observed,
+    draws: int,
+    statistics: Mapping[str, Statistic] | None,
+    joint: Mapping[str, Joint] | None,
+    reconstruct: bool,
 ) -> pd.DataFrame:
     """Compare statistics of each column with those of ``draws`` replicated tables."""
     schema, networks = observed.study.schema, observed.networks
     columns = [*schema.covariates, schema.treatment, schema.outcome]
+    x, y = schema.treatment.name, schema.outcome.name
+    names = pd.Index([column.name for column in columns], tupleize_cols=False)
+    if joint is None:
+        joint = {} if statistics else {f"correlation with {x}": correlation(x, y)}
     # A discrete column is summed up by the share of each level.
     tests: list[tuple[int, str, Statistic]] = []
     for position, column in enumerate(columns):
@@ -39,7 +48,8 @@ def predictive_check(
     def measure(values: Mapping[str, Array]) -> list[float]:
         table = np.column_stack([values["d"], values["treatment"], values["outcome"]])
         present = [own[~np.isnan(own)] for own in table.T]
-        return [statistic(present[position]) for position, _, statistic in tests]
+        alone = [statistic(present[position]) for position, _, statistic in tests]
+        return [*alone, *(own(pd.DataFrame(table, columns=names)) for own in joint.values())]
 
     replicated, parts = [], list(observed.parts())
     with isolated(networks.seed, networks.device):
@@ -55,13 +65,25 @@ def predictive_check(
             replicated.append(
                 measure({k: np.concatenate([p[k] for p in pieces]) for k in pieces[0]})
             )
-    actual, table = (
-        np.array(measure(in_user_units(schema, observed.d, observed.targets))),
-        np.array(replicated),
-    )
+    labels = [(columns[position].name, name) for position, name, _ in tests]
+    actual = measure(in_user_units(schema, observed.d, observed.targets))
+    return compared([*labels, *((y, name) for name in joint)], actual, replicated)
+
+
+def correlation(first: Hashable, second: Hashable) -> Joint:
+    """The statistic that is the correlation of two columns."""
+    return lambda table: float(np.mean(np.prod(standardized(table[[first, second]].to_numpy()), 1)))
+
+
+def compared(
+    labels: Sequence[tuple[Hashable, str]],
+    actual: Sequence[float],
+    replicated: Sequence[Sequence[float]],
+) -> pd.DataFrame:
+    """Each statistic beside its 95% predictive range and its two-sided p-value."""
+    table, draws = np.array(replicated), len(replicated)
     tails = np.minimum((table >= actual).sum(axis=0), (table <= actual).sum(axis=0))
     lower, upper = np.quantile(table, [0.025, 0.975], axis=0)
-    labels = [(columns[position].name, name) for position, name, _ in tests]
     return pd.DataFrame(
         {
             "observed": actual,

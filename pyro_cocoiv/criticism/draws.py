@@ -4,6 +4,7 @@ Draws run the user's own model and guide under Pyro's handlers, so added sites a
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from pyro import poutine
@@ -13,13 +14,15 @@ from torch import Tensor
 from pyro_cocoiv.criticism.observed import Part
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.training.elbo import sample_sites, values_of
+from pyro_cocoiv.training.sites import in_rows
 
 
 @dataclass(frozen=True)
 class Draw:
-    """Latents by site; fresh values and log likelihoods of ``d``, ``treatment`` and ``outcome``."""
+    """The rows' and the shared latents; fresh values and log likelihoods of the observed sites."""
 
     latents: dict[str, Tensor]
+    shared: dict[str, Tensor]
     replicates: dict[str, Tensor]
     log_likelihood: dict[str, Tensor]
 
@@ -44,10 +47,8 @@ def posterior_draw(part: Part) -> Draw:
             "outcome": model.outcome_term(model.treatment_from_z_dist(z).mean, c, outcome),
         }
         replicates = {"d": sites["d"]["fn"].sample(), **_targets(model, z, c)}
-    for name in (name for name in latents if not sites[name]["cond_indep_stack"]):
-        # A site outside the plate has one value for all of this network's rows.
-        latents[name] = latents[name].expand(len(d), *latents[name].shape)
-    return Draw(latents, replicates, log_likelihood)
+    shared = {name: latents.pop(name) for name in list(latents) if not in_rows(sites[name])}
+    return Draw(latents, shared, replicates, log_likelihood)
 
 
 def prior_draw(part: Part) -> dict[str, Tensor]:
@@ -57,9 +58,14 @@ def prior_draw(part: Part) -> dict[str, Tensor]:
     """
     model, reference = part.pair.model, part.reference
     chosen = torch.randint(len(reference), (len(part.positions),), device=reference.device)
-    values = values_of(
-        poutine.trace(poutine.uncondition(model.forward)).get_trace(reference[chosen])
-    )
+    story: Any = poutine.uncondition(model.forward)
+    if type(model) is not Model:
+        # Shared latents are part of what was trained, so they come from the guide.
+        drawn = sample_sites(poutine.trace(part.pair.guide.forward).get_trace(reference[:2]))
+        story = poutine.condition(
+            story, {k: site["value"] for k, site in drawn if not in_rows(site)}
+        )
+    values = values_of(poutine.trace(story).get_trace(reference[chosen]))
     with poutine.condition(data=values):
         return {"d": values["d"], **_targets(model, values["z"], values["c"])}
 

@@ -6,63 +6,98 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from pyro_cocoiv.criticism.draws import posterior_draw, prior_draw
 from pyro_cocoiv.criticism.observed import Observed
 from pyro_cocoiv.data.schema import Schema
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.effects.draws import EffectDraws
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.training.isolation import isolated
+
+Variables = dict[str, Any]
 
 _TAKEN_NAMES = {"d", "row", "column", "chain", "draw"}
 # netCDF allows 256 bytes.
 _MAX_NAME = 60
 
 
-def to_arviz(observed: Observed, draws: int) -> Any:
+def to_arviz(observed: Observed, effects: EffectDraws) -> Any:
+    """The networks' draws for these rows, with as many draws of the effect."""
+    study, shape = observed.study, (1, len(effects.effect))
+    schema, names = study.schema, target_names(study.schema)
+    order = [schema.names.index(name) for name in study.names(schema.positions)]
+
+    def labelled(variables: dict[str, Array], *leading: str, rename: bool = True) -> Variables:
+        result = {}
+        for name, values in variables.items():
+            extra, attributes = (
+                [f"{name}_dim{axis or ''}" for axis in range(values.ndim - len(leading))],
+                {},
+            )
+            if name == "d" and extra:
+                values, extra, attributes = (
+                    values[..., order],
+                    ["column"],
+                    _level_attributes(schema),
+                )
+            result[names.get(name, name) if rename else name] = (
+                (*leading, *extra),
+                values,
+                attributes,
+            )
+        return result
+
+    by_row, shared = _collect(observed, shape[1])
+    groups = {
+        group: labelled(variables, "chain", "draw", "row", rename=group != "posterior")
+        for group, variables in by_row.items()
+    }
+    groups["posterior"] |= labelled(shared, "chain", "draw", "network", rename=False)
+    groups["posterior"] |= effect_variables(study, effects, shape)
+    groups["observed_data"] = labelled(in_user_units(schema, observed.d, observed.targets), "row")
+    groups["constant_data"] = labelled({"fold": observed.fold.astype(int)}, "row", rename=False)
+    return assembled(groups, study, observed.index, shape, fold=("row", observed.fold))
+
+
+def effect_variables(study: Study, draws: EffectDraws, shape: tuple[int, ...]) -> Variables:
+    """``effect``, and ``is_instrument`` by column if roles were weighed."""
+    variables: Variables = {"effect": (("chain", "draw"), draws.effect.reshape(shape))}
+    if draws.is_instrument is not None:
+        order = [study.schema.names.index(name) for name in study.names(study.schema.positions)]
+        roles = draws.is_instrument[:, order].astype(np.int8).reshape(*shape, -1)
+        variables["is_instrument"] = ("chain", "draw", "column"), roles
+    return variables
+
+
+def assembled(
+    groups: dict[str, Variables],
+    study: Study,
+    index: pd.Index,
+    shape: tuple[int, ...],
+    **of_posterior: Any,
+) -> Any:
     """An ``InferenceData`` under ArviZ 0.x, and a ``DataTree`` under 1.x."""
     import arviz
     import xarray
 
-    schema = observed.study.schema
-    order = [schema.names.index(name) for name in observed.study.names(range(len(schema.names)))]
-    labels = observed.index if observed.index.is_unique else np.arange(len(observed.index))
+    labels = index if index.is_unique else np.arange(len(index))
     coordinates = {
-        "chain": [0],
-        "draw": np.arange(draws),
-        "row": np.asarray(
-            labels if labels.dtype.kind in "iu" else [str(label) for label in labels]
-        ),
-        "column": [str(schema.names[position]) for position in order],
+        "chain": np.arange(shape[0]),
+        "draw": np.arange(shape[1]),
+        "row": np.asarray(labels if labels.dtype.kind in "iu" else [str(own) for own in labels]),
+        "column": [str(name) for name in study.names(study.schema.positions)],
     }
-    names = target_names(schema)
-
-    def dataset(variables: dict[str, Array], leading: tuple[str, ...], rename: bool) -> Any:
-        labelled = {}
-        for name, values in variables.items():
-            extra = [f"{name}_dim{axis or ''}" for axis in range(values.ndim - len(leading) - 1)]
-            if name == "d" and extra:
-                values, extra = values[..., order], ["column"]
-            labelled[names.get(name, name) if rename else name] = (
-                (*leading, "row", *extra),
-                values,
-            )
-        result = xarray.Dataset(labelled, attrs={"inference_library": "pyro_cocoiv"})
-        result = result.assign_coords({k: v for k, v in coordinates.items() if k in result.dims})
-        if "column" in result.dims:
-            result["d"].attrs |= _level_attributes(schema)
-        return result
-
-    groups = {
-        group: dataset(variables, ("chain", "draw"), rename=group != "posterior")
-        for group, variables in _collect(observed, draws).items()
-    }
-    groups["observed_data"] = dataset(in_user_units(schema, observed.d, observed.targets), (), True)
-    groups["constant_data"] = dataset({"fold": observed.fold.astype(int)}, (), False)
-    groups["posterior"] = groups["posterior"].assign_coords(fold=("row", observed.fold))
+    datasets: dict[str, Any] = {}
+    for group, variables in groups.items():
+        own = xarray.Dataset(variables, attrs={"inference_library": "pyro_cocoiv"})
+        datasets[group] = own.assign_coords({k: v for k, v in coordinates.items() if k in own.dims})
+    datasets["posterior"] = datasets["posterior"].assign_coords(of_posterior)
     if int(arviz.__version__.split(".")[0]) >= 1:
-        return xarray.DataTree.from_dict(groups)
-    return arviz.InferenceData(**groups)
+        return xarray.DataTree.from_dict(datasets)
+    return arviz.InferenceData(**datasets)
 
 
 def target_names(schema: Schema) -> dict[str, str]:
@@ -104,14 +139,17 @@ def log_jacobians(observed: Observed) -> dict[str, Array]:
     for position, column in enumerate(schema.covariates):
         flagged = column.kind == "continuous" and column.has_gaps
         present = 1 - observed.d[:, schema.features([position])[1]] if flagged else 1.0
-        total -= present * np.log(column.scale)
+        total -= 0.0 if column.counted else present * np.log(column.scale)
     targets = {"treatment": schema.treatment, "outcome": schema.outcome}
     return {"d": total} | {k: np.full(rows, -np.log(c.scale)) for k, c in targets.items()}
 
 
 @torch.no_grad()
-def _collect(observed: Observed, draws: int) -> dict[str, dict[str, Array]]:
-    """Arrays of shape (1, draws, rows, ...) by group and variable."""
+def _collect(
+    observed: Observed, draws: int
+) -> tuple[dict[str, dict[str, Array]], dict[str, Array]]:
+    """Arrays (1, draws, rows, ...) by group and variable, and the shared sites' by network."""
+    shared: dict[str, Array] = {}
     groups: dict[str, dict[str, Array]] = defaultdict(dict)
     jacobians, networks = log_jacobians(observed), observed.networks
     with isolated(networks.seed, networks.device):
@@ -119,6 +157,10 @@ def _collect(observed: Observed, draws: int) -> dict[str, dict[str, Array]]:
             rows = part.positions
             for number in range(draws):
                 draw = posterior_draw(part)
+                for name, value in draw.shared.items():
+                    shape = (1, draws, len(networks.pairs), *value.shape)
+                    store = shared.setdefault(name, np.full(shape, np.nan))
+                    store[0, number, observed.fold[rows[0]]] = value.cpu().numpy()
                 parts = {
                     "posterior": {
                         name: value.cpu().numpy() for name, value in draw.latents.items()
@@ -138,7 +180,7 @@ def _collect(observed: Observed, draws: int) -> dict[str, dict[str, Array]]:
                             shape = (1, draws, len(observed.d), *values.shape[1:])
                             groups[group][name] = np.empty(shape, values.dtype)
                         groups[group][name][0, number, rows] = values
-    return groups
+    return groups, shared
 
 
 def _level_attributes(schema: Schema) -> dict[str, list[str]]:

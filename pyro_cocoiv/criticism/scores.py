@@ -11,8 +11,10 @@ from torch import Tensor
 
 from pyro_cocoiv.criticism.export import log_jacobians
 from pyro_cocoiv.criticism.observed import Observed, Part
+from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.training.elbo import AtMeans, log_ratios, sample_sites, traces
 from pyro_cocoiv.training.isolation import isolated
+from pyro_cocoiv.training.sites import in_rows
 
 _PARETO_ROWS = 200
 
@@ -40,6 +42,25 @@ def held_out_scores(observed: Observed, draws: int) -> pd.Series:
             "pareto_k": float(np.median(shapes)),
         }
     )
+
+
+@torch.no_grad()
+def treatment_scores(observed: Observed, draws: int) -> Array:
+    """Each row's log p(x | z) in the user's units, with z summed out over the guide.
+
+    Noise for Z fits the covariates as well as anything, and cannot fit this.
+    """
+    networks, scores = observed.networks, np.empty(len(observed.d))
+    with isolated(networks.seed, networks.device):
+        for part in observed.parts():
+            pair, (d, treatment, *_) = part.pair, part.batch
+            assert treatment is not None
+            each = [
+                pair.model.treatment_from_z_dist(pair.draw(d)[0]).log_prob(treatment)
+                for _ in range(draws)
+            ]
+            scores[part.positions] = torch.stack(each).logsumexp(0).cpu().numpy() - math.log(draws)
+    return scores + log_jacobians(observed)["treatment"]
 
 
 def pareto_k(log_weights: Tensor) -> float:
@@ -83,7 +104,7 @@ def _log_weights(part: Part) -> tuple[Tensor, dict[str, float]]:
     for name, log_ratio, _ in log_ratios(model_trace, guide_trace):
         if name != "d" and name in sites and sites[name]["is_observed"]:
             factors[name] = -float(log_ratio.sum()) / rows
-        elif name not in sites or sites[name]["cond_indep_stack"]:
+        elif name not in (known := {**guide_trace.nodes, **sites}) or in_rows(known[name]):
             ratio = ratio + log_ratio
     z = sites["z"]["value"]
     by_reference = model.z_dist(part.reference).log_prob(z.unsqueeze(-2))

@@ -27,7 +27,8 @@ class Column:
     A continuous column is one feature, ``(value − center) / scale``. If it has gaps they are
     filled with its mean, and a second feature flags them. A binary column is one 0/1 feature.
     A categorical column is one-hot, with one more level for gaps. A binary treatment or outcome
-    has the ``arms`` of its two levels, in the table's own words.
+    has the ``arms`` of its two levels, in the table's own words. A ``counted`` column is
+    encoded like any continuous one, and its likelihood is of the count itself.
     """
 
     name: Hashable
@@ -36,6 +37,7 @@ class Column:
     center: float = 0.0
     scale: float = 1.0
     has_gaps: bool = False
+    counted: bool = field(default=False, repr=False)
     arms: tuple[str, ...] = field(default=(), repr=False)
 
     @classmethod
@@ -78,6 +80,19 @@ class Column:
         order = slice(None, None, -1 if first_is_treated(*arms) else 1)
         return replace(self, levels=self.levels[order], arms=tuple(arms[order]))
 
+    def as_count(self, values: pd.Series) -> "Column":
+        """This column as a count. One of two values stays binary."""
+        tidy = tidy_values(self.name, values).dropna()
+        if (
+            self.kind == "categorical"
+            or self.has_labels
+            or not ((tidy >= 0) & (tidy % 1 == 0)).all()
+        ):
+            raise InputError(
+                f"Column {self.name!r} is in counts=, but is not whole numbers from 0."
+            )
+        return replace(self, counted=self.kind == "continuous")
+
     def in_own_units(self) -> "Column":
         """The same encoding without standardising."""
         return replace(self, center=0.0, scale=1.0)
@@ -103,6 +118,7 @@ class Column:
         """Back to the user's units, with :attr:`codes` for levels and NaN for gaps."""
         if self.kind == "continuous":
             values = features[:, 0] * self.scale + self.center
+            values = values.round() if self.counted else values
             return np.where(features[:, 1] > 0, np.nan, values) if self.has_gaps else values
         position = features[:, 0].astype(int) if self.kind == "binary" else features.argmax(axis=1)
         return np.array([*self.codes.values(), np.nan])[position]

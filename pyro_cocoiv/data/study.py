@@ -96,6 +96,7 @@ def prepare(
     weights: Hashable | None = None,
     absorb: Names = None,
     missing: Missing = None,
+    counts: Names = None,
     standardize: bool = True,
     complete: Sequence[Hashable] = (),
 ) -> Study:
@@ -156,6 +157,13 @@ def prepare(
         _target("outcome", rows[outcome], labels[outcome]),
     )
     columns, unused = describe_covariates(rows, names, [*instruments, *candidates, *controls])
+    counts = as_names(counts)
+    for name in (name for name in counts if name not in names):
+        raise InputError(
+            f"counts= is for covariates, and {name!r} is not one. For the outcome, use "
+            "outcome_model=outcomes.Count()."
+        )
+    columns = [own.as_count(rows[own.name]) if own.name in counts else own for own in columns]
     if not standardize:
         targets = targets[0].in_own_units(), targets[1].in_own_units()
         columns = [column.in_own_units() for column in columns]

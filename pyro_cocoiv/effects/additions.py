@@ -1,13 +1,12 @@
 """From the stated model to the default, one addition at a time, and how far each moves it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.data.schema import Schema, listed
-from pyro_cocoiv.effects.effect import Effect
 from pyro_cocoiv.effects.instruments import Instruments
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.regression.linalg import Array, standardized, whitener
@@ -19,14 +18,18 @@ Step = tuple[str, str, float]
 
 
 def additions_table(
-    found: Identification, instruments: Instruments, effect: Effect, textbook: Estimate | None
+    found: Identification,
+    instruments: Instruments,
+    textbook: Estimate | None,
+    last: Mapping[str, float],
 ) -> pd.DataFrame:
-    """Each addition's shift, given those before it. Together they make up the whole gap."""
-    assert effect.estimate is not None
+    """Each addition's shift, given those before it. Together they make up the whole gap.
+
+    ``last`` has the estimate after each step that follows 2SLS.
+    """
     schema = instruments.study.schema
     steps = [(*names, slope * schema.effect_unit) for *names, slope in _steps(found, instruments)]
-    if found.curvature is not None and instruments.plan.bends:
-        steps.append(("method", "a curved response", effect.estimate))
+    steps += [("method", *step) for step in last.items()]
     table = pd.DataFrame(steps, columns=["kind", "term", "estimate"])
     start = table["estimate"][0] if textbook is None else textbook.value
     table["shift"] = np.diff(table.pop("estimate"), prepend=start)

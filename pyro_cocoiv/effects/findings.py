@@ -41,6 +41,8 @@ class Findings:
         The curve and its band over the central 98% of the treatment. None without an estimate.
     spread
         How far one standard deviation of the combined instrument moves the treatment.
+    outcome_model, notes
+        The one that gave the effect, if any, and what the summary should say of the models.
     release
         The release that reported these findings.
     today
@@ -59,5 +61,7 @@ class Findings:
     curved: bool
     response: pd.DataFrame | None
     spread: float | None
+    outcome_model: str | None = None
+    notes: tuple[str, ...] = ()
     release: str = RELEASE
     today: Effect | None = None

@@ -23,6 +23,7 @@ from pyro_cocoiv.roles.identification import Identification
 from pyro_cocoiv.roles.regressors import FEW_TERMS, Regressors, pooled
 from pyro_cocoiv.roles.terms import Term
 
+NO_GAIN = "it adds too little precision"
 # A function of the instruments must cut the standard error to this share of what it was.
 _WORTHWHILE = 0.95
 # In standard errors: what it must add to the first stage, and what it may move the estimate by.
@@ -182,7 +183,7 @@ def _objection(simple: Problem, richer: Problem) -> str:
     )
     variances = [richer.variance(own * errors) for own in (weights, simple.slope_weights)]
     if not real or variances[0] > _WORTHWHILE**2 * variances[1]:
-        return "it adds too little precision"
+        return NO_GAIN
     contrast = weights - simple.slope_weights
     if (contrast @ errors) ** 2 > _BEYOND_CHANCE**2 * richer.variance(contrast * errors):
         return "it gives another effect than the columns do, as it may if effects differ"

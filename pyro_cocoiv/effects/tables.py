@@ -14,7 +14,7 @@ from pyro_cocoiv.estimators.response import Curve
 from pyro_cocoiv.roles.identification import Identification
 from pyro_cocoiv.roles.profile import profile
 
-_BOUNDED = ["estimate", "lower", "upper"]
+BOUNDED = ["estimate", "lower", "upper"]
 
 
 def roles_table(study: Study, found: Identification | None) -> pd.DataFrame:
@@ -60,7 +60,7 @@ def comparisons_table(study: Study, effect: Effect, textbook: Estimate | None) -
         rows[name] = np.multiply([found.value, *found.interval], study.schema.effect_unit)
     if textbook is not None:
         rows[TEXTBOOK] = np.array([textbook.value, *textbook.interval])
-    return pd.DataFrame.from_dict(rows, "index", columns=_BOUNDED)
+    return pd.DataFrame.from_dict(rows, "index", columns=BOUNDED)
 
 
 def response_table(
@@ -82,7 +82,7 @@ def response_table(
         margins[(x < study.x.min() - 1e-9) | (x > study.x.max() + 1e-9)] = np.inf
     band = np.column_stack([estimate, estimate - margins[:, 0], estimate + margins[:, 1]])
     band = band * schema.outcome.scale + schema.outcome.center
-    return pd.DataFrame(band, index=pd.Index(values), columns=_BOUNDED)
+    return pd.DataFrame(band, index=pd.Index(values), columns=BOUNDED)
 
 
 def central_grid(study: Study) -> list[Level]:
@@ -108,4 +108,4 @@ def sensitivity_table(findings: Findings, direct: ArrayLike | None) -> pd.DataFr
     index = pd.Index(np.atleast_1d(direct), dtype=float, name="direct_effect")
     answer = effect.estimate, *workable(effect.interval, effect.conditional_interval)
     shifted = np.subtract(answer, index.to_numpy()[:, None] / spread)
-    return pd.DataFrame(shifted, index=index, columns=_BOUNDED)
+    return pd.DataFrame(shifted, index=index, columns=BOUNDED)

@@ -10,7 +10,7 @@ from pyro_cocoiv.estimators.diagnostics import WEAK_F, Moments, effective_f
 from pyro_cocoiv.estimators.intervals import Interval, merged
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 
-Inference = Literal["Wald", "Anderson-Rubin", "wild bootstrap"]
+Inference = Literal["Wald", "Anderson-Rubin", "wild bootstrap", "posterior"]
 
 
 class Confidence:

@@ -101,4 +101,23 @@ class BentSeries:
         return values + bent - line, np.sqrt(error**2 + (bent_error**2 - line_error**2).clip(min=0))
 
 
-Curve = Response | SeriesCurve | BentSeries
+class Turned:
+    """A curve, turned about ``center`` until its average derivative is ``slope``."""
+
+    def __init__(self, curve: "Curve", slope: float, center: float) -> None:
+        self._curve, self._center = curve, center
+        self._turn = slope - curve.average_derivative().value
+
+    def average_derivative(self) -> Estimate:
+        """The mean slope at the observed treatments, with the error that it had before."""
+        estimate = self._curve.average_derivative()
+        low, high = (end + self._turn for end in estimate.interval)
+        return Estimate(estimate.value + self._turn, estimate.std_error, (low, high))
+
+    def curve(self, grid: Array) -> tuple[Array, Array]:
+        """The curve on ``grid``, and its standard error."""
+        values, error = self._curve.curve(grid)
+        return values + self._turn * (grid - self._center), error
+
+
+Curve = Response | SeriesCurve | BentSeries | Turned

@@ -10,7 +10,13 @@ from torch import Tensor, nn
 
 from pyro_cocoiv.data.schema import Schema
 
+Likelihood = Callable[[Tensor], dist.TorchDistribution]
+
 _NO_SAMPLE_SHAPE = torch.Size()
+
+
+def _poisson(log_mean: Tensor) -> dist.TorchDistribution:
+    return dist.Poisson(log_mean.exp())
 
 
 class Layout(nn.Module):
@@ -19,15 +25,31 @@ class Layout(nn.Module):
     continuous: Tensor
     binary: Tensor
     gappy: Tensor
+    counts: Tensor
+    count_gaps: Tensor
+    count_units: Tensor
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()
-        positions: dict[str, list[int]] = {"continuous": [], "binary": [], "gappy": []}
+        positions: dict[str, list[int]] = {
+            "continuous": [],
+            "binary": [],
+            "gappy": [],
+            "counts": [],
+            "count_gaps": [],
+        }
+        units = []
         self.categorical: list[slice] = []
         for number, column in enumerate(schema.covariates):
             first = int(schema.features([number])[0])
             if column.kind == "categorical":
                 self.categorical.append(slice(first, first + column.width))
+                continue
+            if column.counted:
+                positions["counts"].append(first)
+                positions["count_gaps"].append(first + 1 if column.has_gaps else -1)
+                positions["binary"] += [first + 1] * column.has_gaps
+                units.append((column.center, column.scale))
                 continue
             if column.has_gaps:
                 positions["gappy"].append(len(positions["continuous"]))
@@ -36,6 +58,12 @@ class Layout(nn.Module):
         for name, values in positions.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.long), persistent=False)
 
+        self.register_buffer("count_units", torch.tensor(units).reshape(-1, 2).T, persistent=False)
+
+    def recorded_counts(self, values: Tensor) -> Tensor:
+        """Whether each count is there, as 1 or 0."""
+        return 1 - values[..., self.count_gaps] * (self.count_gaps >= 0)
+
     def continuous_part(self, values: Tensor) -> Tensor:
         """The continuous features of ``values``."""
         everything = len(self.continuous) == values.shape[-1]
@@ -43,7 +71,7 @@ class Layout(nn.Module):
 
 
 class Covariates(dist.TorchDistribution):
-    """Independent columns: ``continuous(loc)``, Bernoulli or one-hot categorical.
+    """Independent columns: ``continuous(loc)``, ``count(log mean)``, Bernoulli or categorical.
 
     ``output`` (..., features) holds locations and logits in the layout of ``d``. A missing
     continuous value adds only the probability of its being missing.
@@ -53,14 +81,17 @@ class Covariates(dist.TorchDistribution):
     support = constraints.real_vector
 
     def __init__(
-        self, layout: Layout, output: Tensor, continuous: Callable[[Tensor], dist.TorchDistribution]
+        self, layout: Layout, output: Tensor, continuous: Likelihood, count: Likelihood = _poisson
     ) -> None:
-        self.layout, self.output, self._family = layout, output, continuous
+        self.layout, self.output, self._families = layout, output, (continuous, count)
         self.continuous = continuous(layout.continuous_part(output))
+        if len(layout.counts):
+            typical = layout.count_units[0].clamp(min=1e-3).log()
+            self.count = count(typical + output[..., layout.counts].clamp(-10, 10))
         super().__init__(output.shape[:-1], output.shape[-1:])
 
     def expand(self, batch_shape: torch.Size, _instance: object = None) -> "Covariates":  # type: ignore[override]
-        return Covariates(self.layout, self.output.expand(*batch_shape, -1), self._family)
+        return Covariates(self.layout, self.output.expand(*batch_shape, -1), *self._families)
 
     def log_prob(self, value: Tensor) -> Tensor:
         layout = self.layout
@@ -69,6 +100,10 @@ class Covariates(dist.TorchDistribution):
         if len(layout.gappy):
             missing = value.index_select(-1, layout.continuous[layout.gappy] + 1)
             total = total - (densities.index_select(-1, layout.gappy) * missing).sum(-1)
+        if len(layout.counts):
+            center, scale = layout.count_units
+            counts = (value[..., layout.counts] * scale + center).round()
+            total = total + (self.count.log_prob(counts) * layout.recorded_counts(value)).sum(-1)
         if len(layout.binary):
             logits, flags = (t.index_select(-1, layout.binary) for t in (self.output, value))
             total = total + (flags * logits - nn.functional.softplus(logits)).sum(-1)
@@ -79,11 +114,15 @@ class Covariates(dist.TorchDistribution):
     def sample(self, sample_shape: torch.Size = _NO_SAMPLE_SHAPE) -> Tensor:  # type: ignore[override]
         layout = self.layout
         logits = self.output.detach().expand(*sample_shape, *self.output.shape)
-        draw = torch.empty_like(logits)
+        draw = torch.zeros_like(logits)
         draw[..., layout.continuous] = self.continuous.sample(sample_shape)
         draw[..., layout.binary] = torch.bernoulli(logits[..., layout.binary].sigmoid())
         gappy = layout.continuous[layout.gappy]
         draw[..., gappy] *= 1 - draw[..., gappy + 1]
+        if len(layout.counts):
+            center, scale = layout.count_units
+            counts = (self.count.sample(sample_shape) - center) / scale
+            draw[..., layout.counts] = counts * layout.recorded_counts(draw)
         for span in layout.categorical:
             draw[..., span] = dist.OneHotCategorical(logits=logits[..., span]).sample()
         return draw

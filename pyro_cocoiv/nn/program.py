@@ -33,8 +33,12 @@ class Program(nn.Module):
         pyro.module(self.prefix, self)
         return self.forward(*args, **kwargs)
 
+    def sample_globals(self) -> None:
+        """The sites that all rows share. It runs just before their plate."""
+
     @contextmanager
     def rows(self, d: Tensor, total: int | None) -> Iterator[None]:
         """The plate over a minibatch ``d``, weighted to stand for ``total`` rows."""
+        self.sample_globals()
         with pyro.plate("rows", len(d), dim=-1), poutine.scale(scale=(total or len(d)) / len(d)):
             yield

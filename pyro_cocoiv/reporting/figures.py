@@ -1,6 +1,7 @@
 """Figures. Each draws on ``ax`` or on a new figure, and returns the axes."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,12 @@ def history(losses: pd.DataFrame, ax: Axes | None) -> Axes:
     terms = losses.drop(columns=["loss", "held_out"], errors="ignore").groupby("epoch").mean()
     for name, values in terms.items():
         ax.plot(values - values.min(), label=name)
+    for place, (_, own) in enumerate(
+        losses.filter(["held_out"]).dropna().groupby("fold") if "held_out" in losses else ()
+    ):
+        excess, first = own["held_out"].droplevel("fold") - own["held_out"].min(), not place
+        ax.plot(excess, "--", color=_OTHER, label="held out, by fold" if first else None)
+        ax.plot(excess.idxmin(), 0, "k^", clip_on=False, label="chosen epoch" if first else None)
     ax.set_yscale("symlog", linthresh=0.1)
     ax.set(xlabel="epoch", ylabel="loss per row above its minimum", title="Training terms")
     ax.set_ylim(bottom=0)
@@ -55,12 +62,39 @@ def effect(findings: Findings, ax: Axes | None) -> Axes:
     rows += [(listed(r.columns, 3), r.estimate, (r.interval,), _RIVAL) for r in found.rivals]
     ols = findings.comparisons.filter(like="OLS", axis=0)
     rows += [(name, value, ((low, high),), _OTHER) for name, value, low, high in ols.itertuples()]
+    ax = _forest(findings, rows, ax, found.conditional_interval or ())
+    if found.conditional_interval not in (None, found.interval):
+        given = np.clip(np.array(found.conditional_interval), *ax.get_xlim())
+        ax.plot(given, [0, 0], color=_OURS, linewidth=7, alpha=0.4, solid_capstyle="butt")
+    ax.set_title(f"Effect: {found.verdict.replace('_', ' ')}")
+    return ax
+
+
+def prior_sensitivity(findings: Findings, table: pd.DataFrame, ax: Axes | None) -> Axes:
+    """The estimate and its interval under each set of priors. The first is the fit's own."""
+    rows = [
+        (
+            f"{name}: {own['verdict'].replace('_', ' ')}",
+            own["estimate"],
+            [own[["lower", "upper"]].to_numpy(float)],
+            _OTHER if place else _OURS,
+        )
+        for place, (name, own) in enumerate(table.iterrows())
+    ]
+    ax = _forest(findings, rows, _axes(ax), findings.comparisons["estimate"].tail(1))
+    ax.set_title("Effect under other priors")
+    return ax
+
+
+def _forest(findings: Findings, rows: Sequence[Any], ax: Axes, in_view: Iterable[float]) -> Axes:
+    """A line for each (name, estimate, pieces, colour), with an arrow at each infinite end."""
     numbers = np.array(
         [n for _, value, pieces, _ in rows for n in (value, *np.ravel(pieces))], float
     )
-    numbers = np.append(numbers, found.conditional_interval or ())
+    numbers = np.append(numbers, list(in_view))
     finite = numbers[np.isfinite(numbers)]
-    limits = finite.min() - 0.15 * np.ptp(finite), finite.max() + 0.15 * np.ptp(finite)
+    margin = 0.15 * (np.ptp(finite) or 1.0)
+    limits = finite.min() - margin, finite.max() + margin
     for place, (_, value, pieces, color) in enumerate(rows):
         for piece in pieces:
             ax.plot(np.clip(piece, *limits), [place, place], color=color, linewidth=2)
@@ -69,11 +103,8 @@ def effect(findings: Findings, ax: Axes | None) -> Axes:
                     ax.plot(limit, place, arrow, color=color, clip_on=False)
         if value is not None:
             ax.plot(value, place, "o", color=color)
-    if found.conditional_interval not in (None, found.interval):
-        given = np.clip(np.array(found.conditional_interval), *limits)
-        ax.plot(given, [0, 0], color=_OURS, linewidth=7, alpha=0.4, solid_capstyle="butt")
     _name_rows(ax, (row[0] for row in rows))
-    ax.set(xlim=limits, title=f"Effect: {found.verdict.replace('_', ' ')}")
+    ax.set_xlim(limits)
     schema = findings.question.schema
     ax.set_xlabel(f"effect of {schema.treatment.name} on {schema.outcome.name}", parse_math=False)
     return ax

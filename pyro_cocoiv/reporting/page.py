@@ -118,6 +118,7 @@ def _call(question: Question, function: str, options: Mapping[str, Any]) -> str:
         "cluster": list(question.grouping.cluster),
         "weights": question.grouping.weights,
         "absorb": list(question.grouping.absorb),
+        "counts": [column.name for column in question.schema.covariates if column.counted],
         "missing": dict(question.schema.missing) or None,
         **options,
     }

@@ -16,6 +16,7 @@ _WIDTH = 88
 _PROFILE = ["rank", "first_stage_f", "implied_effect", "predictability"]
 _METHODS = {
     "Wald": "",
+    "posterior": "  (posterior)",
     "Anderson-Rubin": "  (Anderson-Rubin; trust it over the standard error)",
     "wild bootstrap": "  (Anderson-Rubin, by wild bootstrap; trust it over the standard error)",
 }
@@ -120,6 +121,7 @@ class Account:
                 "instrument_probability": self.findings.roles["instrument_probability"].to_dict(),
                 "role": self.findings.roles["role"].to_dict(),
                 "candidates": self.findings.roles[_PROFILE].to_dict("index"),
+                "outcome_model": self.findings.outcome_model,
                 "curved": self.findings.curved,
                 "comparisons": self.findings.comparisons.to_dict("index"),
                 "additions": [] if additions is None else additions.to_dict("records"),
@@ -162,8 +164,9 @@ class Account:
         for column in (schema.treatment, schema.outcome):
             if column.kind == "binary":
                 yield _contrast(column, "treated" if column is schema.treatment else "the event")
+        yield from findings.notes
         if question.priors.changes:
-            yield f"The roles rest on your {question.priors!r}."
+            yield f"The answer rests on your {question.priors!r}."
         if gappy := [column.name for column in schema.covariates if column.has_gaps]:
             yield (
                 f"Missing values in {listed(gappy)} were kept, and flagged by an indicator among "
@@ -192,6 +195,12 @@ class Account:
         elif self.effect.instruments:
             yield "the estimate's columns are instruments, which this table cannot show."
         yield "every covariate was fixed before the treatment."
+        if self.findings.outcome_model:
+            yield (
+                f"the outcome follows {self.findings.outcome_model}, with one normal hidden cause "
+                "that adds to its index and to the treatment's. fit.check() tests part of that."
+            )
+            return
         yield (
             "the effect is the same for everyone, or else the instruments push everyone's "
             "treatment the same way."
@@ -201,7 +210,8 @@ class Account:
         """The estimate, its diagnostics and the comparisons, as labelled lines."""
         effect = self.effect
         if effect.estimate is not None:
-            kind = "average derivative of a curved response; " if self.findings.curved else ""
+            bent = self.findings.curved and not self.findings.outcome_model
+            kind = "average derivative of a curved response; " if bent else ""
             yield (
                 "Estimate",
                 f"{effect.estimate:.4g}  ({kind}standard error {effect.std_error:.2g})",

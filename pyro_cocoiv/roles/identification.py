@@ -7,8 +7,8 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.estimators.curvature import Curvature, fit_curvature, instruments_confirm
 from pyro_cocoiv.roles.blocks import Dependence, find_dependence
 from pyro_cocoiv.roles.gaps import unfillable
-from pyro_cocoiv.roles.posterior import RoleModel
-from pyro_cocoiv.roles.reading import Reading, read
+from pyro_cocoiv.roles.posterior import Draws, RoleModel
+from pyro_cocoiv.roles.reading import Reading, read, sample_roles
 from pyro_cocoiv.roles.reduced_form import reduced_form
 from pyro_cocoiv.roles.regressors import Regressors
 from pyro_cocoiv.roles.selection import SCREENING_ROWS, select_terms
@@ -65,6 +65,13 @@ def identify(study: Study) -> Identification:
 def infer_roles(study: Study, dependence: Dependence, terms: Sequence[Term]) -> Reading:
     """The posterior's verdict, for an outcome that is linear in the treatment."""
     return read(RoleModel(reduced_form(study, terms), dependence, study))
+
+
+def draw_roles(study: Study, found: Identification) -> Draws:
+    """Draws from the posterior that ``found`` was read from."""
+    straight = study if found.curvature is None else replace(study, y=found.curvature.straightened)
+    dependence = find_dependence(study.thinned(SCREENING_ROWS))
+    return sample_roles(RoleModel(reduced_form(straight, found.terms), dependence, study))
 
 
 def fit_bend(study: Study, terms: Sequence[Term]) -> Curvature | None:

@@ -77,12 +77,18 @@ def read(model: RoleModel) -> Reading:
     reading = _read(Posterior(model, question.believed, eligible | question.instruments))
     if not question.instruments:
         return reading
+    probability = sample_roles(model).probability
+    probability[list(question.instruments)] = 1.0
+    return replace(reading, instrument_probability=probability)
+
+
+def sample_roles(model: RoleModel) -> Draws:
+    """Draws of the roles, given any declared instruments."""
+    question = model.question
     # A declared instrument cannot vouch for the columns that it is correlated with.
     tied = (block for block in model.dependence.blocks if question.instruments.intersection(block))
     named = {**question.believed, **dict.fromkeys(question.instruments, 1.0)}
-    probability = Posterior(model, named, eligible.difference(*tied)).sample().probability
-    probability[list(question.instruments)] = 1.0
-    return replace(reading, instrument_probability=probability)
+    return Posterior(model, named, model.relevance.columns.difference(*tied)).sample()
 
 
 def _read(posterior: Posterior) -> Reading:

@@ -9,6 +9,7 @@ from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.limits import refuse_size
 from pyro_cocoiv.data.study import Study, prepare_again
 from pyro_cocoiv.effects.analysis import Analysis
+from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.effects.findings import Findings
 from pyro_cocoiv.effects.plan import Plan
 from pyro_cocoiv.errors import InputError
@@ -18,6 +19,9 @@ from pyro_cocoiv.files.writing import FilePath
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.methods import METHODS, Served
 from pyro_cocoiv.model import Model
+from pyro_cocoiv.outcomes.analysis import Modelled
+from pyro_cocoiv.outcomes.posterior import OutcomeDraws
+from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.roles.identification import Identification, fit_bend
 from pyro_cocoiv.roles.terms import Term
 from pyro_cocoiv.storage import keys, migrations
@@ -25,6 +29,7 @@ from pyro_cocoiv.storage import networks as stored_networks
 from pyro_cocoiv.storage.codecs import optional
 from pyro_cocoiv.storage.digests import digests_of, require_same
 from pyro_cocoiv.storage.old_tests import old_plan
+from pyro_cocoiv.storage.outcome import outcome_draws
 from pyro_cocoiv.training.crossfit import Networks
 
 
@@ -37,12 +42,14 @@ class Saved:
     plan: Plan | None
     served: Served
     digests: Mapping[str, str]
+    outcome: OutcomeDraws | None
 
     @classmethod
     def of(cls, findings: Findings, analysis: Analysis, served: Served, rows: bool) -> "Saved":
         """A fit's parts, with the rows or with nothing that records one."""
         digests = digests_of(analysis.study, served.networks.fold)
-        whole = cls(findings, analysis.found, analysis.plan, served, digests)
+        outcome = analysis.posterior.draws if isinstance(analysis, Modelled) else None
+        whole = cls(findings, analysis.found, analysis.plan, served, digests, outcome)
         if rows:
             return whole
         bare = whole._with_terms(lambda term: term.pooled(analysis.study.d))
@@ -79,6 +86,8 @@ class Saved:
             plan = old_plan(study, found, self.findings.effect.weak)
         method = METHODS[networks.spec.settings.method]
         analysis = method.analyse(study, found, learned, networks.seed, plan)
+        if self.outcome is not None and isinstance(analysis, Checked):
+            analysis = Modelled(analysis, self.outcome.model, self.outcome.sampler, self.outcome)
         return replace(self, served=replace(self.served, networks=networks, analysis=analysis))
 
     def _with_terms(self, change: Callable[[Term], Term]) -> "Saved":
@@ -98,6 +107,7 @@ def save(path: FilePath, saved: Saved) -> None:
         "findings": keys.findings(question).dump(findings),
         "roles": optional(keys.identification(findings.rows)).dump(saved.found),
         "plan": optional(keys.PLAN).dump(saved.plan),
+        "outcome": optional(outcome_draws(None)).dump(saved.outcome),
         "networks": stored_networks.dump(served.networks),
         "exporter": optional(keys.exporter(question.schema.width)).dump(served.exporter),
         "digests": saved.digests,
@@ -107,7 +117,11 @@ def save(path: FilePath, saved: Saved) -> None:
 
 
 def load(
-    path: FilePath, model: type[Model] | None, guide: type[Guide] | None, device: str
+    path: FilePath,
+    model: type[Model] | None,
+    guide: type[Guide] | None,
+    outcome_model: type[Outcome] | None,
+    device: str,
 ) -> Saved:
     """Read a file of any version, and rebuild its networks on ``device``."""
     with archive.opened(path, "fit", keys.VERSION) as (version, content):
@@ -123,7 +137,8 @@ def load(
             return _completed(served, found, content)
         findings = keys.findings(question).load(content["findings"])
         plan = optional(keys.PLAN).load(content["plan"])
-        saved = Saved(findings, found, plan, served, dict(content["digests"]))
+        outcome = optional(outcome_draws(outcome_model)).load(content["outcome"])
+        saved = Saved(findings, found, plan, served, dict(content["digests"]), outcome)
         return saved if content["rows"] is None else saved.analysed(*_rows(served, content))
 
 

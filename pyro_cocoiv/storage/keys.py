@@ -65,6 +65,7 @@ _COLUMN = record(
     center=NUMBER,
     scale=NUMBER,
     has_gaps=FLAG,
+    counted=FLAG,
     arms=many(TEXT),
 )
 QUESTION = record(
@@ -122,7 +123,7 @@ _EFFECT = record(
     estimand=TEXT,
     varies_with=many(LABEL),
     pooled_f=optional(NUMBER),
-    method=one_of("Wald", "Anderson-Rubin", "wild bootstrap"),
+    method=one_of("Wald", "Anderson-Rubin", "wild bootstrap", "posterior"),
 )
 DROPPED = Codec(dict, lambda saved: {TEXT.load(k): WHOLE.load(v) for k, v in dict(saved).items()})
 
@@ -155,6 +156,8 @@ def findings(question: Question) -> Codec:
                 refusal=TEXT,
             )
         ),
+        outcome_model=optional(TEXT),
+        notes=many(TEXT),
         curved=FLAG,
         response=optional(_BOUNDED),
         spread=optional(NUMBER),

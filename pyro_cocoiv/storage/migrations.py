@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pyro_cocoiv.effects.analysis import Checked
+from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.effects.findings import Findings
 from pyro_cocoiv.files.archive import Stored
 from pyro_cocoiv.methods import Exporter, Served
@@ -112,7 +112,7 @@ def _from_2(content: Content) -> Content:
 
 
 def _from_3(content: Content) -> Content:
-    """Format 4 has the plan, two ways of clustering, labels, missing codes and dropped rows."""
+    """Format 4 has the plan, the outcome model, two-way clusters, labels and missing codes."""
     question, findings = content["question"], content["findings"]
     design, count = question["design"], findings["rows_dropped"]
     design |= {
@@ -123,9 +123,10 @@ def _from_3(content: Content) -> Content:
     columns = question["columns"]
     columns["missing"] = {}
     for column in (*columns["covariates"], columns["treatment"], columns["outcome"]):
-        column["arms"] = []
+        column |= {"arms": [], "counted": False}
     fault = "no treatment or outcome" + ("" if design["weights"] is None else ", or weight zero")
     findings |= {"dropped": {fault: count} if count else {}, "additions": None, "learned": None}
+    findings |= {"outcome_model": None, "notes": []}
     if "effect" in findings:
         method = "Anderson-Rubin" if findings["effect"]["weak"] else "Wald"
         findings["effect"] |= {
@@ -142,7 +143,7 @@ def _from_3(content: Content) -> Content:
     if content["rows"] is not None:
         content["rows"]["groups"] = content["rows"]["design"]["crossed"] = None
     # The plan needs the rows, so ``old_plan`` makes it when they are there.
-    return {**content, "plan": None}
+    return {**content, "plan": None, "outcome": None}
 
 
 def _roles(found: Content) -> Content:

@@ -1,7 +1,6 @@
 """Save trained networks, and rebuild them. Classes are recorded by name only."""
 
-from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,15 +9,13 @@ from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.files import archive
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
-from pyro_cocoiv.nn.program import Program
 from pyro_cocoiv.nn.spec import Spec
 from pyro_cocoiv.settings import require_seed
 from pyro_cocoiv.storage import keys
+from pyro_cocoiv.storage.classes import named_class
 from pyro_cocoiv.training.crossfit import Networks
 from pyro_cocoiv.training.ensemble import Pair
 from pyro_cocoiv.training.isolation import isolated, resolve_device
-
-Chosen = TypeVar("Chosen", bound=Program)
 
 
 def dump(networks: Networks) -> dict[str, Any]:
@@ -51,7 +48,10 @@ def load(
     seed, resolved = require_seed(saved["seed"]), resolve_device(device)
     if saved["weights"] == []:
         return Networks.untrained(spec, 0, seed)
-    model, guide = _choose(Model, saved["model"], model), _choose(Guide, saved["guide"], guide)
+    model, guide = (
+        named_class(Model, "model", saved["model"], model),
+        named_class(Guide, "guide", saved["guide"], guide),
+    )
     with isolated(seed, resolved):
         pairs = [Pair(model(spec), guide(spec)) for _ in range(spec.recipe.folds(spec.settings))]
     for pair, weights in zip(pairs, saved["weights"], strict=True):
@@ -68,22 +68,3 @@ def load(
         pair.to(resolved).eval().load_state_dict(archive.as_tensors(weights))
     history = keys.HISTORY.load(saved["history"])
     return Networks(spec, pairs, np.empty(0, np.intp), history, seed, saved["device"])
-
-
-def _choose(base: type[Chosen], name: str | None, given: type[Chosen] | None) -> type[Chosen]:
-    """The class that the file names. Importing it on the file's word would run code."""
-    argument, name = base.__name__.lower(), name or base.qualified_name()
-    if given is not None:
-        if given.__name__ != name.rpartition(".")[2]:
-            raise InputError(f"The fit was made with the {argument} {name}, not {given.__name__}.")
-        return given
-    matches = [cls for cls in _family(base) if cls.qualified_name() == name]
-    if not matches:
-        raise InputError(f"The fit needs the class {name}. Import it, or pass it as {argument}=.")
-    return matches[-1]
-
-
-def _family(base: type[Chosen]) -> Iterator[type[Chosen]]:
-    yield base
-    for subclass in base.__subclasses__():
-        yield from _family(subclass)

@@ -14,7 +14,8 @@ import pandas as pd
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.effects import tables, verdict
-from pyro_cocoiv.effects.analysis import Analysis, Checked, Unchecked
+from pyro_cocoiv.effects.analysis import Analysis, Unchecked
+from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.effects.effect import Effect, Rival
 from pyro_cocoiv.effects.findings import TEXTBOOK, Findings
 from pyro_cocoiv.effects.instruments import Instruments

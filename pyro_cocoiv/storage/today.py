@@ -10,7 +10,8 @@ import pandas as pd
 
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.study import Study, prepare
-from pyro_cocoiv.effects.analysis import Analysis, Checked
+from pyro_cocoiv.effects.analysis import Analysis
+from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.effects.effect import Effect
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.learned import Learned
@@ -48,7 +49,9 @@ def todays_effect(analysis: Analysis) -> Effect:
         learned = (
             analysis.learned if same and study.rows == old.rows else Learned.nothing(study.rows)
         )
-        return Checked(study, found, learned, analysis.seed).effect()
+        return analysis.restated(
+            Checked(study, found, learned, analysis.seed).judge("2sls", "both")
+        )
     except InputError as refusal:
         return Effect("no_instrument", str(refusal), None, (-inf, inf), ((-inf, inf),))
 

@@ -1,7 +1,7 @@
 """Fit the networks: once on every row as the paper does, or once for each fold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, Indices
 from pyro_cocoiv.training.batches import Rows
 from pyro_cocoiv.training.checkpoint import Checkpoint
+from pyro_cocoiv.training.choices import Choices
 from pyro_cocoiv.training.ensemble import Pair
 from pyro_cocoiv.training.isolation import isolated
 from pyro_cocoiv.training.loop import Training
@@ -82,6 +83,7 @@ class Run:
     progress: bool = False
     checkpoint: FilePath | None = None
     cuda_graph: bool = False
+    choices: Choices = field(default_factory=Choices)
 
 
 def learn(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> list[Networks]:
@@ -99,7 +101,7 @@ def learn(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> list[Netw
     data = [as_tensor(values, run.device) for values in (study.d, *_targets(study, seen))]
     with isolated(seeds[0], run.device), torch.enable_grad():
         pairs = [Pair(run.model(spec), run.guide(spec)).to(run.device) for _ in seen]
-        training = Training(pairs, data, rows, run.cuda_graph)
+        training = Training(pairs, data, rows, run.cuda_graph, run.choices)
         history = training.run(run.progress, _checkpoint(study, spec, run, seeds))
     networks = []
     for position, (seed, fold) in enumerate(zip(seeds, folds, strict=True)):
@@ -164,4 +166,5 @@ def _checkpoint(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> Che
     design = study.design
     data = study.d, study.x, study.y, design.clusters, design.weights, design.absorbed
     recipe = spec, run.model.qualified_name(), run.guide.qualified_name(), seeds, run.cuda_graph
-    return Checkpoint(run.checkpoint, (*data, *recipe), run.device)
+    counted = [column.name for column in study.schema.covariates if column.counted]
+    return Checkpoint(run.checkpoint, (*data, *recipe, *counted, *run.choices.identity), run.device)

@@ -45,7 +45,7 @@ class AtMeans(Messenger):
                 return
 
 
-class _Enumerate(Messenger):
+class Enumerate(Messenger):
     """Give each enumerated site its own axis, as ``poutine.enum`` does outside ``vmap``."""
 
     def __init__(self) -> None:
@@ -121,16 +121,17 @@ def reconstruction(model: Model, guide: Guide, batch: Batch) -> Losses:
     """The pretraining loss: a plain autoencoder through the guide's means."""
     with AtMeans():
         guide_trace = poutine.trace(guide.forward).get_trace(batch.d)
-    if type(model).forward is Model.forward:
+    if type(model).forward is Model.forward and type(model).sample_globals is Model.sample_globals:
         # The stock story reaches d through d_dist alone, so the priors need not be run.
         latents = values_of(guide_trace)
+        model.random_attributes.pin(latents)
         decoded = poutine.condition(model.d_dist, latents)(latents["z"], latents["c"])
         return {"d": -decoded.log_prob(batch.d).mean()}
     return {"d": -_log_prob(_replay(model, guide_trace, Batch(batch.d)).nodes["d"]).mean()}
 
 
 def _replay(model: Model, guide_trace: Trace, batch: Batch) -> Trace:
-    replayed = _Enumerate()(poutine.replay(model.forward, guide_trace))
+    replayed = Enumerate()(poutine.replay(model.forward, guide_trace))
     return poutine.trace(replayed).get_trace(*batch)
 
 

@@ -16,9 +16,10 @@ from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.training.batches import Stacked
 from pyro_cocoiv.training.elbo import Batch, Losses, Objective, values_of
+from pyro_cocoiv.training.sites import serve_globals
 
 # vmap refuses branches on data, running statistics and NumPy, with no error type of its own.
-_VMAP_REFUSAL = re.compile(r"vmap|functorch|batch(ing rule|ed ?tensor)|have storage", re.IGNORECASE)
+VMAP_REFUSAL = re.compile(r"vmap|functorch|batch(ing rule|ed ?tensor)|have storage", re.IGNORECASE)
 
 
 class Pair(nn.Module):
@@ -27,6 +28,8 @@ class Pair(nn.Module):
     def __init__(self, model: Model, guide: Guide) -> None:
         super().__init__()
         self.model, self.guide = model, guide
+        if type(model) is not Model:
+            serve_globals(model, guide)
 
     def forward(self, objective: Objective, batch: Batch) -> Losses:
         return objective(self.model, self.guide, batch)
@@ -34,6 +37,7 @@ class Pair(nn.Module):
     def draw(self, d: Tensor) -> tuple[Tensor, Tensor]:
         """One posterior draw of (z, c) for each row."""
         values = values_of(poutine.trace(self.guide.forward).get_trace(d))
+        self.model.random_attributes.pin(values)
         return values["z"], values["c"]
 
 
@@ -59,7 +63,7 @@ class Ensemble:
             if self.vectorized:
                 self.losses(objective, batch)
         except RuntimeError as error:
-            if not _VMAP_REFUSAL.search(str(error)):
+            if not VMAP_REFUSAL.search(str(error)):
                 raise
             self.vectorized = False
 

@@ -14,10 +14,12 @@ from tqdm.auto import tqdm
 from pyro_cocoiv.errors import TrainingError
 from pyro_cocoiv.training.batches import Batches, Rows
 from pyro_cocoiv.training.checkpoint import Checkpoint
+from pyro_cocoiv.training.choices import Choices
 from pyro_cocoiv.training.elbo import AtMeans, Losses, Objective, reconstruction
 from pyro_cocoiv.training.ensemble import Ensemble, Pair
 from pyro_cocoiv.training.sites import choose_objective
 from pyro_cocoiv.training.stepping import GraphedStepper, Optimizer, Stepper
+from pyro_cocoiv.training.validity import require_no_leak, require_supports
 
 _INITIALISATION_ROWS = 5000
 
@@ -30,19 +32,31 @@ class Training:
     """
 
     def __init__(
-        self, pairs: Sequence[Pair], data: Sequence[Tensor], rows: Rows, graphed: bool
+        self,
+        pairs: Sequence[Pair],
+        data: Sequence[Tensor],
+        rows: Rows,
+        graphed: bool,
+        choices: Choices,
     ) -> None:
         spec = pairs[0].model.spec
         self.pairs, self.settings, self.recipe = pairs, spec.settings, spec.recipe
         self.batches = Batches(data, rows, self.settings)
         self.held_out = None if rows.stopping is None else self.batches.take(rows.stopping)
         example = self.batches.take([own[: self.batches.size] for own in rows.training])
-        self.objective = choose_objective(pairs[0].model, pairs[0].guide, example.of_pair(0))
+        self.example, self.callback, self.stopped = example.of_pair(0), choices.callback, False
+        usual = choose_objective(pairs[0].model, pairs[0].guide, self.example)
+        self.objective = choices.objective(usual)
+        self._require_valid(pairs[:1])
         self.ensemble = Ensemble(pairs)
         self.ensemble.try_vectorizing(self.objective, example)
         self.weights = self.ensemble.weights.detach()
         self.graphed = graphed
         self.stepper = self._stepper(self.ensemble, self.objective, self.settings.weight_decay)
+        self.peak_rate = self.settings.learning_rate
+        if choices.optimizer is not None:
+            inner = choices.build_optimizer(self.ensemble.weights, self.peak_rate)
+            self.stepper.optimizer.inner, self.peak_rate = inner, inner.param_groups[0]["lr"]
         self.kept = self.weights.clone()
         self.best = torch.full_like(self.weights[:, 0], math.inf)
         self.waited = torch.zeros_like(self.best)
@@ -60,14 +74,27 @@ class Training:
                 bar.update(settings.pretrain_epochs + len(self.records))
             while not self._finished():
                 self._epoch()
+                if self.callback:
+                    terms = pd.DataFrame(self.records[-1]).rename_axis("fold")
+                    self.stopped = bool(self.callback(len(self.records), terms))
                 if checkpoint:
                     checkpoint.save(self._state, last=self._finished())
                 bar.set_postfix(loss=f"{np.nanmean(self.records[-1]['loss']):.3f}", refresh=False)
                 bar.update()
         self.weights.copy_(self.kept)
         self.ensemble.release()
+        # A path that starts at zero shows only once it has been trained.
+        self._require_valid(self.pairs)
         self._set_training(False)
         return [self._history(number) for number in range(len(self.pairs))]
+
+    def _require_valid(self, pairs: Sequence[Pair]) -> None:
+        self._set_training(False)
+        for pair in pairs:
+            require_supports(pair, self.example)
+            if len(pair.model.spec.z_features) < pair.model.spec.features:
+                require_no_leak(pair, self.example)
+        self._set_training(True)
 
     def _pretrain(self, bar: tqdm) -> None:
         settings = self.settings
@@ -94,7 +121,7 @@ class Training:
         epoch, stepper = len(self.records), self.stepper
         for step, batch in enumerate(self.batches.epoch()):
             share = self.recipe.schedule(epoch + step / self.batches.steps, self.settings.epochs)
-            stepper.step(batch, share * self.settings.learning_rate)
+            stepper.step(batch, share * self.peak_rate)
         terms = stepper.mean_terms()
         score = terms["loss"] = torch.stack(list(terms.values())).sum(0)
         if self.held_out is not None:
@@ -128,10 +155,10 @@ class Training:
 
     def _finished(self) -> bool:
         out_of_patience = bool((self.waited >= self.settings.patience).all())
-        return out_of_patience or len(self.records) == self.settings.epochs
+        return self.stopped or out_of_patience or len(self.records) == self.settings.epochs
 
     def _stepper(self, ensemble: Ensemble, objective: Objective, weight_decay: float) -> Stepper:
-        optimizer = Optimizer(ensemble.weights, weight_decay, self.recipe, self.graphed)
+        optimizer = Optimizer.of(ensemble.weights, weight_decay, self.recipe, self.graphed)
         return (GraphedStepper if self.graphed else Stepper)(ensemble, optimizer, objective)
 
     def _set_training(self, mode: bool) -> None:

@@ -19,15 +19,20 @@ _STEPS_BEFORE_CAPTURE = 3
 
 
 class Optimizer(PyroOptim):
-    """One fused Adam for an ensemble. Pyro's own makes an optimiser for every tensor."""
+    """One optimiser for an ensemble. Pyro's own makes one for every tensor."""
 
-    def __init__(self, weights: Tensor, weight_decay: float, recipe: Recipe, graphed: bool) -> None:
+    def __init__(self, inner: torch.optim.Optimizer, max_norm: float | None) -> None:
+        self.inner, self.max_norm = inner, max_norm
+
+    @classmethod
+    def of(cls, weights: Tensor, weight_decay: float, recipe: Recipe, graphed: bool) -> "Optimizer":
+        """The recipe's own."""
         # A captured step reads its learning rate from the device.
         rate = weights.new_zeros(()) if graphed else 0.0
-        self.inner = recipe.optimizer(
+        inner = recipe.optimizer(
             [weights], rate, weight_decay=weight_decay, fused=True, capturable=graphed
         )
-        self.max_norm = recipe.max_gradient_norm
+        return cls(inner, recipe.max_gradient_norm)
 
     def set_learning_rate(self, rate: float) -> None:
         """Use this rate from the next step on."""

@@ -25,7 +25,7 @@ class TestExport:
     def test_groups_are_in_the_users_units_and_names(self, fit, mixed_table):
         data = fit.to_arviz(draws=30)
         observed, predicted = data.observed_data, data.posterior_predictive
-        assert set(data.posterior.data_vars) == {"z", "c", "component"}
+        assert set(data.posterior.data_vars) == {"z", "c", "component", "effect", "is_instrument"}
         assert data.posterior["z"].dims[:3] == ("chain", "draw", "row")
         np.testing.assert_array_equal(data.constant_data["fold"], fit.networks.fold)
         assert list(observed["column"].values) == ["offer", "income", "region", "age"]

@@ -1,0 +1,101 @@
+"""Checks and the ArviZ export of an outcome model: the outcome, given the treatment."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyro_cocoiv.criticism.checks import STATISTICS, Joint, Statistic, compared, correlation
+from pyro_cocoiv.criticism.export import assembled, effect_variables, target_names
+from pyro_cocoiv.data.frames import Table
+from pyro_cocoiv.data.matching import find_rows
+from pyro_cocoiv.data.rows import rows_with
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.outcomes.analysis import Modelled
+from pyro_cocoiv.regression.linalg import Indices
+
+
+def chosen_rows(analysis: Modelled, table: Table | None, limit: int) -> Indices:
+    """Positions in the study. Every fit takes the same sample, so that they can be compared."""
+    study, positions = analysis.study, np.arange(analysis.study.rows)
+    if table is not None:
+        schema, frame = study.schema, study.schema.cleaned(table)
+        frame = frame[
+            rows_with(frame, [schema.treatment.name, schema.outcome.name, *study.complete])
+        ]
+        positions = find_rows(study, frame, schema.encode(frame))
+        if (positions < 0).any():
+            raise InputError(
+                "An outcome model is checked on the fit's own rows, which az.loo holds out one at "
+                'a time. For the networks on new rows, pass stage="networks".'
+            )
+    return np.sort(np.random.default_rng(0).permutation(positions)[:limit])
+
+
+def check_outcome(
+    analysis: Modelled,
+    rows: Indices,
+    draws: int,
+    statistics: Mapping[str, Statistic] | None,
+    joint: Mapping[str, Joint] | None,
+) -> pd.DataFrame:
+    """Statistics of the outcome beside those of outcomes drawn at the same treatments."""
+    posterior, schema = analysis.posterior.thinned(draws), analysis.study.schema
+    x, y, observed = schema.treatment.name, schema.outcome.name, posterior.rows
+    table = observed.covariates.iloc[rows].copy()
+    table[x] = np.asarray(observed.treatment)[rows]
+    if statistics is None and joint is None:
+        statistics = (
+            STATISTICS if schema.outcome.kind == "continuous" else {"mean": STATISTICS["mean"]}
+        )
+        joint = {f"correlation with {x}": correlation(x, y), **_by_treatment(table[x], y)}
+
+    def measure(outcome: np.ndarray) -> list[float]:
+        table[y] = outcome[rows]
+        alone = [statistic(outcome[rows]) for statistic in (statistics or {}).values()]
+        return [*alone, *(statistic(table) for statistic in (joint or {}).values())]
+
+    labels = [(y, name) for name in (*(statistics or ()), *(joint or ()))]
+    return compared(
+        labels, measure(np.asarray(observed.outcome)), list(map(measure, posterior.predict()))
+    )
+
+
+def outcome_to_arviz(analysis: Modelled, rows: Indices, draws: int) -> Any:
+    """The latents and the effect, and the outcome's predictions and likelihood."""
+    study, posterior = analysis.study, analysis.posterior.thinned(draws)
+    shape, names = posterior.draws.effect.shape, target_names(study.schema)
+    x, y = (names.get(site, site) for site in ("treatment", "outcome"))
+    sites = {
+        name: (("chain", "draw", *(f"{name}_dim{k or ''}" for k in range(own.ndim - 2))), own)
+        for name, own in {**posterior.draws.latents, **posterior.draws.derived}.items()
+    }
+
+    def by_row(values: np.ndarray) -> dict[str, Any]:
+        return {y: (("chain", "draw", "row"), values[:, rows].reshape(*shape, -1))}
+
+    observed = posterior.rows
+    groups = {
+        "posterior": sites | effect_variables(study, analysis.effect_draws(draws), shape),
+        "posterior_predictive": by_row(posterior.predict()),
+        "log_likelihood": by_row(posterior.log_likelihood()),
+        "observed_data": {y: ("row", np.asarray(observed.outcome)[rows])},
+        "constant_data": {x: ("row", np.asarray(observed.treatment)[rows])},
+    }
+    return assembled(groups, study, study.index[rows], shape)
+
+
+def _by_treatment(treatment: pd.Series, y: Any) -> dict[str, Joint]:
+    """The outcome's mean and spread at each end of the treatment."""
+    low, high = treatment.quantile([0.2, 0.8]) if treatment.nunique() > 2 else (0, 1)
+    ends = {"low": treatment <= low, "high": treatment >= high}
+
+    def of(rows: pd.Series, statistic: Statistic) -> Joint:
+        return lambda table: statistic(table.loc[rows, y].to_numpy())
+
+    return {
+        f"{name} at {end} {treatment.name}": of(rows, STATISTICS[name])
+        for end, rows in ends.items()
+        for name in ("mean", "sd")
+    }

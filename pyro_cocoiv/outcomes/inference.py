@@ -1,0 +1,109 @@
+"""Draws of an outcome model's latents, by Laplace's approximation or by NUTS."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from pyro.infer import MCMC, NUTS
+from scipy import optimize, stats
+
+from pyro_cocoiv.errors import TrainingError
+from pyro_cocoiv.outcomes.density import Density
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import Array
+
+Sampler = Literal["laplace", "nuts"]
+
+DRAWS = 1000
+_CHAINS = 4
+_WARM_UP = 100
+_STEP = 1e-5
+# A sandwich within this factor of the posterior's own spread is no sign of a wrong model.
+_NOISE = 1.15
+
+
+class Laplace:
+    """The posterior's mode, and a ``root`` that takes standard normals to its curvature there.
+
+    ``widening`` stretches those normals to the sandwich (Müller 2013), in each direction where
+    that is wider. It is what honours clusters and weights, and noise that the model lacks.
+    """
+
+    def __init__(self, density: Density, design: SamplingDesign) -> None:
+        self.density, self.mode = density, _mode(density)
+        steps = np.eye(density.size) * _STEP
+        gradient = density.gradient(self.mode)[1]
+        hessian = np.array([density.gradient(self.mode + own)[1] - gradient for own in steps])
+        values, vectors = np.linalg.eigh((hessian + hessian.T) / (2 * _STEP))
+        if values[0] <= 0 or np.sum((gradient @ vectors) ** 2 / values) > 0.1:
+            raise TrainingError(
+                f"The posterior of {density.model!r} has no clear mode on this table. The family "
+                "may not suit the outcome, or the instruments may be too weak for it."
+            )
+        self.root = vectors / np.sqrt(values)
+        self.mode -= self.root @ (gradient @ self.root)
+
+        at_mode = density.by_row(self.mode)
+        slopes = np.array(
+            [density.by_row(self.mode + own) - at_mode for own in _STEP * self.root.T]
+        )
+        scores, self._effect = (
+            slopes[:, :-1].T / _STEP,
+            slopes[:, -1] / np.linalg.norm(slopes[:, -1]),
+        )
+        meat = design.outer([(slice(None), scores)]) * design.units / (design.units - 1)
+        self.widening = np.eye(density.size)
+        plain = design.clusters is None and design.weights is None
+        if not plain or self._effect @ meat @ self._effect > _NOISE**2:
+            values, vectors = np.linalg.eigh(meat)
+            self.widening = vectors * np.sqrt(values.clip(min=1)) @ vectors.T
+
+    @property
+    def factor(self) -> float:
+        """How much wider the sandwich makes the effect's posterior."""
+        return float(np.linalg.norm(self.widening @ self._effect))
+
+    def draws(self, count: int, seed: int) -> Array:
+        """Vectors (1, count, size). Along the effect they are exact quantiles, in random order."""
+        rng, along = np.random.default_rng(seed), self.widening @ self._effect / self.factor
+        normals = rng.normal(size=(count, len(along)))
+        exact = rng.permutation(stats.norm.ppf((np.arange(count) + 0.5) / count))
+        normals += np.outer(exact - normals @ along, along)
+        return (self.mode + normals @ self.widening @ self.root.T)[None]
+
+    def chains(self, count: int) -> tuple[Array, int]:
+        """NUTS's vectors (chains, draws, size) and divergences, sampled in whitened coordinates."""
+        mode, root = torch.tensor(self.mode), torch.tensor(self.root)
+        chains, divergences = [], 0
+        for _ in range(_CHAINS):
+            kernel = NUTS(
+                potential_fn=lambda point: self.density.potential(mode + root @ point["white"]),
+                step_size=0.5,
+                adapt_mass_matrix=False,
+                max_tree_depth=8,
+            )
+            # Chains start farther apart than the posterior is wide, so that R-hat can tell.
+            start = {"white": 1.5 * torch.randn(len(mode))}
+            run = MCMC(kernel, count // _CHAINS, _WARM_UP, start, disable_progbar=True)
+            with torch.enable_grad():
+                run.run()
+            chains.append(run.get_samples()["white"].numpy())
+            divergences += len(run.diagnostics()["divergences"]["chain 0"])
+        white = np.array(chains)
+        center = white.mean(axis=(0, 1))
+        return self.mode + (center + (white - center) @ self.widening) @ self.root.T, divergences
+
+
+def _mode(density: Density) -> Array:
+    """The first stage is fitted alone first. From zero, the outcome can pull it the wrong way."""
+    vector, rows = np.zeros(density.size), len(density.rows)
+
+    def per_row(point: Array, first_stage: bool) -> tuple[float, Array]:
+        value, gradient = density.gradient(point, first_stage)
+        return value / rows, gradient / rows
+
+    for first_stage, tolerance in ((True, 1e-3), (False, 1e-7)):
+        with np.errstate(all="ignore"):
+            found = optimize.minimize(per_row, vector, (first_stage,), "BFGS", True, tol=tolerance)
+        vector = found.x
+    return vector

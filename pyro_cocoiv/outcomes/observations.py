@@ -1,0 +1,116 @@
+"""What an outcome model is given."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyro_cocoiv.data.columns import Column
+from pyro_cocoiv.data.schema import require_columns
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.estimators.problem import Problem
+from pyro_cocoiv.regression.absorbing import recoded
+from pyro_cocoiv.regression.linalg import Array
+
+_MAX_CONTROLS = 300
+
+
+@dataclass(frozen=True)
+class Observations:
+    """A study's rows, as tensors of doubles.
+
+    Attributes
+    ----------
+    treatment, outcome
+        In the user's units, or 0 and 1 if binary. None leaves the site to be drawn.
+    instruments, controls
+        (rows, any), uncorrelated and of variance one. Absorbed effects are among the controls.
+    weights
+        With mean one.
+    treatment_center, treatment_scale, outcome_center, outcome_scale
+        Means and standard deviations, for setting priors in any units.
+    effect_prior
+        The mean and standard deviation that ``Priors`` gives the effect, if any.
+    """
+
+    treatment: Tensor | None
+    outcome: Tensor | None
+    instruments: Tensor
+    controls: Tensor
+    weights: Tensor
+    binary_treatment: bool
+    treatment_center: float
+    treatment_scale: float
+    outcome_center: float
+    outcome_scale: float
+    covariates: pd.DataFrame
+    effect_prior: tuple[float, float] | None = None
+
+    @classmethod
+    def of(cls, study: Study, problem: Problem) -> "Observations":
+        """The study's rows, with a problem's instruments and controls."""
+        schema, design = study.schema, study.design
+        groups = [] if design.absorbed is None else list(map(recoded, design.absorbed.T))
+        require_few_controls(study, problem.controls.shape[1])
+        controls = np.hstack([problem.controls, *(np.eye(own.max() + 1)[own] for own in groups)])
+        problem = replace(problem, controls=controls, design=replace(design, absorbed=None))
+        bases = problem.z, problem.span.combine(problem.span.weights)
+        x, y = in_own_units(schema.treatment, study.x), in_own_units(schema.outcome, study.y)
+        decoded = {
+            column.name: column.decode(study.d[:, schema.features([position])])
+            for position, column in enumerate(schema.covariates)
+        }
+        return cls(
+            torch.tensor(x),
+            torch.tensor(y),
+            torch.tensor(bases[0] / design.root[:, None]),
+            torch.tensor(bases[1] / design.root[:, None]),
+            torch.tensor(design.root**2),
+            schema.treatment.kind == "binary",
+            float(design.mean(x)),
+            float(x.std()),
+            float(design.mean(y)),
+            float(y.std()),
+            pd.DataFrame(decoded),
+            study.priors.effect,
+        )
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The weighted mean over the last axis, which is the rows."""
+        return (values * self.weights).mean(-1)
+
+    def column(self, name: Hashable) -> Tensor:
+        """A covariate in the user's units. Labels are their positions, and gaps are NaN."""
+        require_columns(self.covariates, [name])
+        return torch.tensor(self.covariates[name].to_numpy())
+
+    def groups(self, name: Hashable) -> tuple[Tensor, int]:
+        """Each row's position among a covariate's sorted values, and how many there are."""
+        values, codes = np.unique(self.column(name).numpy(), return_inverse=True)
+        return torch.tensor(codes), len(values)
+
+
+def in_own_units(column: Column, values: Array) -> Array:
+    """A target as the user gave it. Rounding undoes the encoding's error, so counts are whole."""
+    if column.kind == "binary":
+        return values
+    decoded = column.decode(values[:, None])
+    return decoded.round(12 - int(np.ceil(np.log10(np.abs(decoded).max()))))
+
+
+def require_few_controls(study: Study, controls: int) -> None:
+    """Refuse more controls and absorbed groups than can each have a latent."""
+    absorbed = study.design.absorbed
+    count = controls + (0 if absorbed is None else sum(len(np.unique(own)) for own in absorbed.T))
+    if count > _MAX_CONTROLS:
+        raise InputError(
+            f"An outcome model takes up to {_MAX_CONTROLS} control features and absorbed groups, "
+            f"and this table has {count:,}."
+        )
