@@ -144,3 +144,13 @@ def test_files_are_written_before_anything_is_printed(run, mixed_table, tmp_path
     assert run(mixed_table, "--save", str(paths[0]), "--report", str(paths[1]))[0] == 1
     assert pyro_cocoiv.load(paths[0]).effect().instruments == ("offer",)
     assert "Verdict" in paths[1].read_text()
+
+
+def test_outcome_models_and_a_prior_on_the_effect_have_flags(run, mixed_table):
+    capped = mixed_table.assign(y=mixed_table["y"].clip(lower=0))
+    options = "--json --instruments offer --outcome-model censored --lower 0 --effect-prior 2 5"
+    result = json.loads(run(capped, *options.split())[1])
+    assert result["outcome_model"] == "Censored(lower=0.0)"
+    assert result["interval"][0] < 2 < result["interval"][1]
+    assert "The answer rests on your Priors(effect=(2.0, 5.0))." in result["notes"]
+    assert run(capped, "--lower", "0")[0] == 2

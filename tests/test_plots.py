@@ -30,7 +30,7 @@ def test_bars_show_the_values(strong_fit):
 
 
 def test_history_latents_and_response(strong_fit):
-    assert len(drawn(plots.history, strong_fit).lines) == 7
+    assert len(drawn(plots.history, strong_fit).lines) == 7 + 2 * 3
     points = sum(len(dots.get_offsets()) for dots in drawn(plots.latents, strong_fit).collections)
     assert points == (strong_fit.networks.fold == 0).sum()
     x, y = drawn(plots.response, strong_fit).lines[0].get_data()

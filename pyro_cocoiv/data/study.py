@@ -13,12 +13,10 @@ from pyro_cocoiv.data.arguments import (
     refuse_overlap,
     require_single,
 )
-from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.covariates import describe_covariates, informative
 from pyro_cocoiv.data.frames import Table, as_frame, with_levels
 from pyro_cocoiv.data.grouping import Grouping
-from pyro_cocoiv.data.labels import Codebook
-from pyro_cocoiv.data.limits import MIN_CLUSTERS, MIN_UNUSUAL_ROWS, refuse_size
+from pyro_cocoiv.data.limits import MIN_CLUSTERS, refuse_size
 from pyro_cocoiv.data.missing import (
     Missing,
     codebook,
@@ -32,10 +30,11 @@ from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.redundancy import refuse_determined
 from pyro_cocoiv.data.rows import usable_rows
 from pyro_cocoiv.data.schema import listed, require_columns
+from pyro_cocoiv.data.targets import describe_target, describe_treatment, refuse_rare
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import Array, Indices, unusual_rows
+from pyro_cocoiv.regression.linalg import Array, Indices
 
 
 @dataclass(frozen=True)
@@ -153,8 +152,8 @@ def prepare(
             f"need at least {MIN_CLUSTERS}."
         )
     targets = (
-        _treatment(rows[treatment], labels[treatment]),
-        _target("outcome", rows[outcome], labels[outcome]),
+        describe_treatment(rows[treatment], labels[treatment]),
+        describe_target("outcome", rows[outcome], labels[outcome]),
     )
     columns, unused = describe_covariates(rows, names, [*instruments, *candidates, *controls])
     counts = as_names(counts)
@@ -168,8 +167,8 @@ def prepare(
         targets = targets[0].in_own_units(), targets[1].in_own_units()
         columns = [column.in_own_units() for column in columns]
     x, y = (column.encode(rows[column.name])[:, 0] for column in targets)
-    _refuse_rare("treatment", treatment, x[:, None])
-    _refuse_rare("outcome", outcome, y[:, None])
+    refuse_rare("treatment", treatment, x[:, None])
+    refuse_rare("outcome", outcome, y[:, None])
     preferred = [controls, instruments or candidates]
     schema, d, redundant = informative(columns, targets, rows, x, design, preferred)
     unused |= redundant
@@ -178,7 +177,7 @@ def prepare(
             raise InputError(f"The {role} {given[0]!r} is {unused[given[0]]}.")
     refuse_determined(schema, d, x, y, design)
     if declared_at := [j for j, name in enumerate(schema.names) if name in instruments]:
-        _refuse_rare("instrument", schema.names[declared_at[0]], d[:, schema.values(declared_at)])
+        refuse_rare("instrument", schema.names[declared_at[0]], d[:, schema.values(declared_at)])
     return Study(
         schema=replace(schema, missing=codes),
         d=d,
@@ -213,42 +212,3 @@ def prepare_again(question: Question, table: Table) -> Study:
     data = {"d": schema.encode(rows), "x": x, "y": y, "index": rows.index}
     design, groups = grouping.design(rows), grouping.hashes(rows)
     return Study(**vars(question), **data, design=design, dropped=dropped, groups=groups)
-
-
-def _treatment(values: pd.Series, labels: Codebook) -> Column:
-    """Like any target, but codes for arms are no dose unless they are known to be in order."""
-    column = Column.describe(values.name, values, numeric=True)
-    unordered = isinstance(values.dtype, pd.CategoricalDtype) and not values.cat.ordered
-    if (column.kind == "categorical" and len(column.levels) > 2) or (
-        column.kind == "continuous" and unordered
-    ):
-        arms = [labels.get(arm, arm) for arm in values.dropna().unique()]
-        raise InputError(
-            f"The treatment {column.name!r} has {len(column.levels) or len(arms)} labels "
-            f"({listed(arms, 4)}), and over two arms are not supported. Keep the rows of two arms. "
-            "If it is a dose, give it as numbers: for a labelled file, read it with "
-            f"numeric=[{column.name!r}] (--numeric {column.name})."
-        )
-    return _target("treatment", values, labels)
-
-
-def _target(part: str, values: pd.Series, labels: Codebook) -> Column:
-    column = Column.describe(values.name, values, numeric=True)
-    if len(column.levels) == 1:
-        raise InputError(f"The {part} {column.name!r} is constant.")
-    if column.kind == "categorical":
-        raise InputError(
-            f"The {part} {column.name!r} has {len(column.levels)} labels, such as "
-            f"{column.levels[0]!r}. It must hold numbers, or exactly two labels."
-        )
-    return column.as_arms(values, labels) if column.kind == "binary" else column
-
-
-def _refuse_rare(label: str, name: Hashable, values: Array) -> None:
-    """Robust errors shrink to nothing when a few rows carry all the variation."""
-    least = min(MIN_UNUSUAL_ROWS, len(values) // 6)
-    if (count := unusual_rows(values)) < least:
-        raise InputError(
-            f"The {label} {name!r} is constant but for {count} of its rows, and at least "
-            f"{least} must differ."
-        )

@@ -67,9 +67,11 @@ class Checked(Analysis):
     def findings(self) -> Findings:
         if not self.found.split:
             return self._findings(None)
-        return self._with_additions(
-            "your prior on the effect" if self.study.priors.effect else None
-        )
+        textbook = None
+        with suppress(InputError):  # The complete rows may be too few, or lack the instrument.
+            textbook = self.assessment("linear").conditional()
+        additions = additions_table(self.found, self.instruments, textbook, self._later_steps())
+        return replace(self._findings(textbook), additions=additions, learned=self._contribution())
 
     def effect_draws(self, count: int) -> EffectDraws:
         linear, prior = self.judge("2sls", "both"), self.study.priors.effect
@@ -97,16 +99,14 @@ class Checked(Analysis):
     def _role_draws(self) -> Draws:
         return draw_roles(self.study, self.found)
 
-    def _with_additions(self, last_step: str | None) -> Findings:
-        textbook, last = None, dict[str, Any]()
-        with suppress(InputError):  # The complete rows may be too few, or lack the instrument.
-            textbook = self.assessment("linear").conditional()
+    def _later_steps(self) -> dict[str, Any]:
+        """The estimate after each addition that follows 2SLS."""
+        steps: dict[str, Any] = {}
         if self.response("both").curvature is not None:
-            last["a curved response"] = self.assessment("both").conditional().value
-        if last_step is not None:
-            last[last_step] = self.headline().estimate
-        additions = additions_table(self.found, self.instruments, textbook, last)
-        return replace(self._findings(textbook), additions=additions, learned=self._contribution())
+            steps["a curved response"] = self.assessment("both").conditional().value
+        if self.study.priors.effect is not None:
+            steps["your prior on the effect"] = self.headline().estimate
+        return steps
 
     @property
     def instruments(self) -> Instruments:

@@ -45,15 +45,11 @@ class Setup:
     @cached_property
     def overidentification(self) -> ChiSquaredTest | None:
         """Hansen's J between the instrument columns or, if there is only one, its levels."""
-        (first, *others), values = (
-            (j for own, _ in self.columns for j in own),
-            [v for _, v in self.columns],
-        )
+        first, *others = frozenset().union(*(columns for columns, _ in self.columns))
         if not others and self.study.schema.covariates[first].kind != "categorical":
             return None
-        return Moments(
-            self.confidence.terms.with_instruments(np.hstack(values))
-        ).overidentification()
+        values = np.hstack([own for _, own in self.columns])
+        return Moments(self.confidence.terms.with_instruments(values)).overidentification()
 
     @classmethod
     def default(cls, found: Identification, instruments: Instruments, seed: int) -> "Setup":

@@ -131,8 +131,10 @@ class Modelled(Checked):
                 f"A sandwich made it {draws.widened:.2f} times as wide, for clusters, weights or "
                 "noise that the model lacks."
             )
-        findings = self._with_additions(f"the outcome model {draws.model!r}")
-        return replace(findings, outcome_model=repr(draws.model), notes=tuple(notes))
+        return replace(super().findings, outcome_model=repr(draws.model), notes=tuple(notes))
+
+    def _later_steps(self) -> dict[str, Any]:
+        return {f"the outcome model {self.posterior.model!r}": self.headline().estimate}
 
     def _problem(self, model: Outcome) -> Problem:
         """Z joins the fixed terms wherever it is valid: a first stage here has to be complete."""

@@ -14,7 +14,7 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.regression.absorbing import recoded
-from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.regression.linalg import Array, new_directions, standardized
 
 _MAX_CONTROLS = 300
 
@@ -28,7 +28,8 @@ class Observations:
     treatment, outcome
         In the user's units, or 0 and 1 if binary. None leaves the site to be drawn.
     instruments, controls
-        (rows, any), uncorrelated and of variance one. Absorbed effects are among the controls.
+        (rows, any), each net of those before it and of variance one. Absorbed effects are among
+        the controls, and the instruments are net of them all.
     weights
         With mean one.
     treatment_center, treatment_scale, outcome_center, outcome_scale
@@ -58,7 +59,8 @@ class Observations:
         require_few_controls(study, problem.controls.shape[1])
         controls = np.hstack([problem.controls, *(np.eye(own.max() + 1)[own] for own in groups)])
         problem = replace(problem, controls=controls, design=replace(design, absorbed=None))
-        bases = problem.z, problem.span.combine(problem.span.weights)
+        within = problem.design.within(standardized(controls))
+        bases = _in_turn(problem.partial(standardized(problem.instruments))), _in_turn(within)
         x, y = in_own_units(schema.treatment, study.x), in_own_units(schema.outcome, study.y)
         decoded = {
             column.name: column.decode(study.d[:, schema.features([position])])
@@ -95,6 +97,17 @@ class Observations:
         """Each row's position among a covariate's sorted values, and how many there are."""
         values, codes = np.unique(self.column(name).numpy(), return_inverse=True)
         return torch.tensor(codes), len(values)
+
+
+def _in_turn(matrix: Array) -> Array:
+    """Each column less those before it, with variance one. Saved coefficients rely on this basis.
+
+    Eigenvectors would do as well, but their signs differ from one machine to another.
+    """
+    gram = matrix.T @ matrix / len(matrix)
+    found = new_directions(gram, list(np.arange(len(gram))[:, None]))
+    kept = np.flatnonzero([own.shape[1] for own in found])
+    return np.linalg.solve(np.linalg.cholesky(gram[np.ix_(kept, kept)]), matrix[:, kept].T).T
 
 
 def in_own_units(column: Column, values: Array) -> Array:
