@@ -71,6 +71,12 @@ def curved_instrument(
     return Draw(confounded(rng, 0.5 * (z + w), curve(w), z=z, w=w))
 
 
+def curved_in_clusters(rng: Generator, clusters: int = 12) -> Draw:
+    """:func:`curved_instrument`, analysed in too few clusters for a clustered test to see it."""
+    frame = curved_instrument(rng).frame
+    return Draw(frame.assign(g=frame.index % clusters), arguments={"cluster": "g"})
+
+
 def uneven_compliance(
     rng: Generator, offered: tuple[float, float] = (0.5, 0.5), rows: int = 4000
 ) -> Draw:
@@ -141,6 +147,7 @@ DESIGNS: dict[str, Callable[[Generator], Draw]] = {
     "curved_instrument/step": partial(
         curved_instrument, curve=lambda w: np.where(w > 0.5, 2.0, 0.0)
     ),
+    "curved_instrument/12_clusters": curved_in_clusters,
     "uneven_compliance": uneven_compliance,
     "uneven_compliance/stratified": partial(uneven_compliance, offered=(0.15, 0.5)),
     "uneven_judges": uneven_judges,

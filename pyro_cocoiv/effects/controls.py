@@ -52,6 +52,22 @@ def depends_on_controls(problem: Problem) -> bool:
     return bool(stats.f.sf(f.max(), used, dof) < _RELATED / z.shape[1])
 
 
+class _Eager(Admission):
+    """A clustered score statistic cannot exceed the number of clusters, so a few miss terms.
+
+    Missing a control is the worse mistake. So the rows' own statistic counts too, divided by its
+    design effect (Rao and Scott 1981).
+    """
+
+    def test(self, scores: Array) -> float:
+        design = self.study.design
+        if design.clusters is None or not (white := orthonormal(scores)).shape[1]:
+            return super().test(scores)
+        spreads = (np.sum(way.sums(white - white.mean(axis=0)) ** 2) for way in design.ways)
+        f = np.sum(white.sum(axis=0) ** 2) / max(white.size, *spreads)
+        return min(super().test(scores), float(stats.f.logsf(f, white.shape[1], design.units - 1)))
+
+
 class ControlTerms:
     """The candidates: powers and curves of each of the ``linear`` controls, and their products."""
 
@@ -75,12 +91,12 @@ class ControlTerms:
         present = regressors.control_values(study.d)
         indices = self._indices(regressors, present, z)
         targets = np.column_stack([z, study.x, study.y])
-        admission = Admission(study, present, targets)
+        admission = _Eager(study, present, targets)
         before = admission.novel(z).var(axis=0)
         terms = self._admit(admission, indices, frozenset())
         determining = self._determining(terms, z, before, admission.novel(z).var(axis=0))
         if determining:
-            admission = Admission(study, present, targets)
+            admission = _Eager(study, present, targets)
             terms = self._admit(admission, indices, determining)
         terms += _refinements(admission, terms)
         if determining:
@@ -154,7 +170,7 @@ class ControlTerms:
             t for t in (*self._squares, *self._quartics) if t.columns & determining and spares(t)
         ]
         errors = problem.errors / study.design.root
-        return Admission(study, np.hstack([present, z]), errors[:, None]).admit(powers)
+        return _Eager(study, np.hstack([present, z]), errors[:, None]).admit(powers)
 
 
 def _refinements(admission: Admission, terms: Sequence[Term]) -> list[Term]:

@@ -79,7 +79,10 @@ class Admission:
     def _log_p(self, novel: Array) -> float:
         if not novel.shape[1] or not self.errors.shape[1]:
             return 0.0
-        scores = np.hstack([novel * error[:, None] for error in self.errors.T])
+        return self.test(np.hstack([novel * error[:, None] for error in self.errors.T]))
+
+    def test(self, scores: Array) -> float:
+        """The log p-value for the scores having mean zero."""
         statistic, rank = self.study.design.score_statistic(scores)
         # The tail underflows for very strong terms; the statistic then keeps them in order.
         return max(float(log(special.chdtrc(max(rank, 1), statistic))), -statistic)

@@ -93,6 +93,11 @@ class TestAdditions:
         frame = confounded(rng, z - w**2, 0.0, z=z, w=w)
         assert "the square of w" in words(screen(frame, "x", "y", instruments="z"))
 
+    def test_few_clusters_do_not_hide_a_curve_that_the_rows_show(self):
+        frame = draw("curved_instrument").frame
+        answer = screen(frame.assign(g=frame.index % 10), "x", "y", instruments="z", cluster="g")
+        assert "the square of w" in set(answer.findings.additions["term"])
+
     def test_a_linear_table_gets_the_linear_answer(self):
         answer = screen(**draw("missing_control").question)
         assert answer.effect().estimate == pytest.approx(answer.effect(using="linear").estimate)
