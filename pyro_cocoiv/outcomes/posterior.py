@@ -1,5 +1,6 @@
 """An outcome model's draws, and what can be computed from them."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -153,10 +154,12 @@ class OutcomePosterior:
 
 def _over_draws(function: Callable[[Sites], Sites], draws: Sites, rows: int) -> Sites:
     """``function`` of each draw, stacked: many at a time, unless the model does not allow that."""
+    batched = torch.vmap(function, randomness="different", chunk_size=_BATCH_ROWS // rows + 1)
     try:
-        return torch.vmap(function, randomness="different", chunk_size=_BATCH_ROWS // rows + 1)(
-            draws
-        )
+        with warnings.catch_warnings():
+            # For an operation such as log_ndtr, vmap loops, and says so.
+            warnings.filterwarnings("ignore", "There is a performance drop")
+            return batched(draws)
     except RuntimeError as error:
         if not VMAP_REFUSAL.search(str(error)):
             raise
