@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         truth=truth.effect,
         jobs=options.jobs,
         scheduler=options.scheduler,
-    ).sort_index()
+    )
     write_table(table.drop(columns="model").set_index(["guide", "seed"]), options.results, "guides")
     draw(table, options.results / "guides.png")
 

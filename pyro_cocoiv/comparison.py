@@ -74,10 +74,10 @@ def compare(
     Returns
     -------
     DataFrame
-        Best first, by ``treatment_score``: the held-out log p(x | z) per row, which is what Z is
-        for. ``score_se`` is its standard error, and ``gap_se`` that of its gap to the best. Then
-        the held-out :meth:`Fit.score`, the learned instruments' ``first_stage_f``, the effect
-        and the fit's ``seconds``. A fit that failed has its message under ``failure``.
+        ``rank`` is 1 for the best ``treatment_score``: the held-out log p(x | z) per row, which is
+        what Z is for. ``score_se`` is its standard error, and ``gap_se`` that of its gap to the
+        best. Then come the held-out :meth:`Fit.score`, the learned instruments' ``first_stage_f``,
+        the effect and the ``seconds``. A fit that failed has its message under ``failure``.
     """
     frame, estimator = as_frame(frame), estimator or CoCoIV()
     arguments |= {"treatment": treatment, "outcome": outcome}
@@ -100,7 +100,7 @@ def compare(
     )
     by_unit = table.pop("by_unit") if "by_unit" in table else pd.Series(np.nan, table.index)
     ranking = _ranking(by_unit.dropna()).reindex(table.index)
-    table = pd.concat([table.iloc[:, :3], ranking, table.iloc[:, 3:]], axis=1).sort_values("rank")
+    table = pd.concat([table.iloc[:, :3], ranking, table.iloc[:, 3:]], axis=1)
     return table[[*table.columns.drop(_LAST_COLUMNS), *_LAST_COLUMNS]]
 
 

@@ -204,8 +204,8 @@ def test_the_history_plot_marks_each_folds_chosen_epoch(strong_fit):
 def test_noise_for_z_ranks_last_by_many_standard_errors(quick, strong):
     arguments = {"estimator": quick(), "jobs": 1, "instruments": strong.instruments}
     table = compare(strong.frame, "x", "y", guides=[Blind, Guide], **arguments)
-    assert (list(table["guide"]), list(table["rank"])) == (["Guide", "Blind"], [1, 2])
-    assert -np.diff(table["treatment_score"]) > 3 * table["gap_se"].iloc[1] > 0
+    assert (list(table["guide"]), list(table["rank"])) == (["Blind", "Guide"], [2, 1])
+    assert np.diff(table["treatment_score"]) > 3 * table["gap_se"].iloc[0] > 0
 
 
 def test_the_check_sees_that_the_networks_miss_the_tie_between_x_and_y(strong_fit):
