@@ -84,8 +84,9 @@ class Count(_Linked):
     estimand = "the average effect on the expected count"
 
     def family(self, rows: Observations) -> Family:
-        # The variance is mean + mean²/concentration, so a large one is Poisson.
-        size = pyro.sample("concentration", self.noise_prior(10.0))
+        # The variance is mean + mean²/concentration. The prior starts near Poisson, since under a
+        # binary treatment any spread that it insists on is taken from the hidden cause.
+        size = pyro.sample("concentration", dist.LogNormal(log(100), self.prior_width / 3))
         return lambda index: dist.NegativeBinomial(size, logits=index - size.log())
 
     def expectation(self, index: Tensor, family: Family) -> Tensor:
