@@ -7,7 +7,8 @@ from scipy import stats
 
 from pyro_cocoiv.effects.setup import Setup
 from pyro_cocoiv.estimators.linear import two_stage_least_squares
-from pyro_cocoiv.estimators.problem import Estimate
+from pyro_cocoiv.estimators.problem import Estimate, Problem
+from pyro_cocoiv.regression.design import CHUNK_ROWS
 from pyro_cocoiv.regression.linalg import orthonormal, standardized
 from pyro_cocoiv.roles.terms import Split
 
@@ -45,6 +46,15 @@ def modifiers(setup: Setup, split: Split) -> tuple[Hashable, ...]:
     With one effect for everyone it is not. Of many controls, only the strongest are tested.
     """
     study, problem = setup.study, setup.confidence.pooled
+    if study.rows > CHUNK_ROWS:
+        # Each control costs a pass over all the others. The first stage's fit stays whole.
+        rows = study.design.thinned(CHUNK_ROWS * 9 // 10)
+        study, moved = study.subset(rows), (problem.moved / problem.design.root)[rows, None]
+        problem = Problem(
+            problem.outcome[rows], study.x, moved, problem.controls[rows], study.design
+        )
+        if problem.partial(moved).std() <= 0.01 * moved.std():
+            return ()
     design, errors, weights = problem.design, problem.errors, problem.slope_weights
     controls, found = sorted(study.schema.positions - split)[:_MAX_MODIFIERS], []
     for column in controls:

@@ -197,9 +197,10 @@ class TestEstimand:
         nearly = frame.assign(age=frame["age"] + 1e-6)
         np.testing.assert_allclose(fit.instruments(nearly), fit.instruments(frame), atol=1e-4)
 
-    def test_effects_that_differ_are_reported_and_not_held_against_it(self):
+    @pytest.mark.parametrize("rows", [8000, 60_000])
+    def test_effects_that_differ_are_reported_and_not_held_against_it(self, rows):
         answer = screen(
-            **DESIGNS["uneven_compliance"](np.random.default_rng(0), rows=8000).question
+            **DESIGNS["uneven_compliance"](np.random.default_rng(0), rows=rows).question
         )
         assert (answer.effect().verdict, answer.effect().varies_with) == ("identified", ("group",))
         assert "The effect differs with group" in words(answer)
