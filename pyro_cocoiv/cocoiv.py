@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import fields, replace
-from functools import partial
 from typing import Any, get_args
 
 import torch
@@ -11,7 +10,7 @@ from pyro.infer import ELBO
 from pyro_cocoiv.data.arguments import Names
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.missing import Missing
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.study import preparer
 from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.files.writing import FilePath, require_writable
@@ -228,7 +227,7 @@ class CoCoIV:
         )
 
         study, found = method.identify(
-            partial(prepare, frame, treatment, outcome, standardize=settings.standardize, **columns)
+            preparer(frame, treatment, outcome, standardize=settings.standardize, **columns)
         )
         if self.outcome_model is not None:
             if found is None:

@@ -1,13 +1,12 @@
 """An answer without training: prepare, identify, estimate. It imports no torch."""
 
 from collections.abc import Hashable
-from functools import partial
 
 from pyro_cocoiv.answer import Answer
 from pyro_cocoiv.data.arguments import Names
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.missing import Missing
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.study import preparer
 from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.priors import Priors
@@ -47,12 +46,11 @@ def screen(
     same ``seed`` gives under ``using="terms"``.
     """
     seed = require_seed(seed)
-    question = partial(
-        prepare,
+    question = preparer(
         frame,
         treatment,
         outcome,
-        covariates,
+        covariates=covariates,
         instruments=instruments,
         controls=controls,
         candidates=candidates,

@@ -1,7 +1,9 @@
 """A table and the user's question about it, checked and encoded."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -198,6 +200,12 @@ def prepare(
         dropped=dropped,
         groups=grouping.hashes(rows),
     )
+
+
+def preparer(*columns: Any, **arguments: Any) -> Callable[..., Study]:
+    """:func:`prepare` with these arguments, for calling more than once. It drains generators."""
+    kept: Any = {k: list(own) if isinstance(own, Iterator) else own for k, own in arguments.items()}
+    return partial(prepare, *columns, **kept)
 
 
 def prepare_again(question: Question, table: Table) -> Study:

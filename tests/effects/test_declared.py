@@ -237,6 +237,14 @@ class TestGaps:
             answer
         )
 
+    def test_names_from_a_generator_survive_dropping_rows(self):
+        frame = draw("missing_control").frame
+        listed, generated = (
+            screen(frame, "x", "y", instruments=kind(["z"]), controls=kind(["w"]))
+            for kind in (list, iter)
+        )
+        assert generated.effect() == listed.effect()
+
     def test_a_flag_of_gaps_is_never_an_instrument(self):
         rng = np.random.default_rng(0)
         frame = confounded(rng, np.zeros(3000), 0.0, z=rng.normal(size=3000))
