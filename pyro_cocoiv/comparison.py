@@ -128,8 +128,7 @@ def _ranking(by_unit: pd.Series) -> pd.DataFrame:
 
 def _held_out_treatment(fit: Fit, frame: pd.DataFrame) -> tuple[Array, Array]:
     study, frame = fit.study, fit.study.schema.cleaned(frame)
-    needed = [study.schema.treatment.name, study.schema.outcome.name, *study.complete]
-    frame = frame[rows_with(frame, needed) & (study.grouping.read_weights(frame) > 0)]
+    frame = frame[rows_with(frame, study.required) & (study.grouping.read_weights(frame) > 0)]
     scores = treatment_scores(Observed.of(study, fit.networks, frame, len(frame)), _DRAWS)
     design = replace(study.grouping, absorb=()).design(frame)
     return design.sums(scores * design.root**2), design.sums(design.root**2)

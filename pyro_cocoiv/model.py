@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyro_cocoiv.nn.heads import Head, OutcomeHead, mutual_information
 from pyro_cocoiv.nn.layers import Features, GaussianNetwork, Network, NoiseScale, join
-from pyro_cocoiv.nn.likelihood import Covariates, Layout
+from pyro_cocoiv.nn.likelihood import Covariates, Layout, poisson
 from pyro_cocoiv.nn.mixture import GaussianMixture
 from pyro_cocoiv.nn.program import Program
 from pyro_cocoiv.nn.random_attributes import RandomAttributes
@@ -111,7 +111,7 @@ class Model(Program):
 
     def count_dist(self, log_mean: Tensor) -> dist.TorchDistribution:
         """The likelihood of the columns in ``counts=``, in their own units."""
-        return dist.Poisson(log_mean.exp())
+        return poisson(log_mean)
 
     def treatment_from_z_dist(self, z: Tensor) -> dist.TorchDistribution:
         """p(x | z). Its mean is the learned instrument."""

@@ -60,7 +60,7 @@ class Observed:
         offsets = effects(known, study.design)
         if table is not None:
             frame = study.schema.cleaned(table)
-            frame = frame[rows_with(frame, [*(own.name for own in columns), *study.complete])]
+            frame = frame[rows_with(frame, study.required)]
             if not len(frame):
                 raise InputError("The table has no rows with both the treatment and the outcome.")
             d, index = study.schema.encode(frame), frame.index

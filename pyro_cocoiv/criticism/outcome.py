@@ -21,9 +21,7 @@ def chosen_rows(analysis: Modelled, table: Table | None, limit: int) -> Indices:
     study, positions = analysis.study, np.arange(analysis.study.rows)
     if table is not None:
         schema, frame = study.schema, study.schema.cleaned(table)
-        frame = frame[
-            rows_with(frame, [schema.treatment.name, schema.outcome.name, *study.complete])
-        ]
+        frame = frame[rows_with(frame, study.required)]
         positions = find_rows(study, frame, schema.encode(frame))
         if (positions < 0).any():
             raise InputError(

@@ -50,6 +50,11 @@ class Question:
         return self.controls
 
     @property
+    def required(self) -> list[Hashable]:
+        """The columns that a row must have in order to be scored."""
+        return [self.schema.treatment.name, self.schema.outcome.name, *self.complete]
+
+    @property
     def believed(self) -> dict[int, float]:
         """The probabilities that ``priors`` gives to single columns, by position."""
         named = self.priors.instrument

@@ -15,7 +15,8 @@ Likelihood = Callable[[Tensor], dist.TorchDistribution]
 _NO_SAMPLE_SHAPE = torch.Size()
 
 
-def _poisson(log_mean: Tensor) -> dist.TorchDistribution:
+def poisson(log_mean: Tensor) -> dist.TorchDistribution:
+    """The usual likelihood of a count."""
     return dist.Poisson(log_mean.exp())
 
 
@@ -81,7 +82,7 @@ class Covariates(dist.TorchDistribution):
     support = constraints.real_vector
 
     def __init__(
-        self, layout: Layout, output: Tensor, continuous: Likelihood, count: Likelihood = _poisson
+        self, layout: Layout, output: Tensor, continuous: Likelihood, count: Likelihood = poisson
     ) -> None:
         self.layout, self.output, self._families = layout, output, (continuous, count)
         self.continuous = continuous(layout.continuous_part(output))
