@@ -27,11 +27,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--data", type=Path, help="the folder of real tables")
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
+    parser.add_argument("--treatments", nargs="+", choices=TREATMENTS, default=TREATMENTS)
     parser.add_argument("--draws", type=int, default=60)
     parser.add_argument("--ranks", type=int, default=60, help="tables for each calibration")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     options = parser.parse_args(argv)
-    cells = list(product(FAMILIES, TREATMENTS))
+    cells = list(product(options.families, options.treatments))
 
     def run(part: str, work: Callable[..., Record], jobs: list[Record]) -> pd.DataFrame:
         return run_grid(

@@ -18,6 +18,8 @@ DRAWS = 1000
 _CHAINS = 4
 _WARM_UP = 100
 _STEP = 1e-5
+# In posterior standard deviations. A longer step would see the tails, and not the skew.
+_SKEW_STEP = 0.1
 # A sandwich within this factor of the posterior's own spread is no sign of a wrong model.
 _NOISE = 1.15
 
@@ -63,13 +65,24 @@ class Laplace:
         """How much wider the sandwich makes the effect's posterior."""
         return float(np.linalg.norm(self.widening @ self._effect))
 
+    @property
+    def mean(self) -> Array:
+        """The mode, moved by the third derivatives (Tierney and Kadane 1986).
+
+        A skewed latent, such as a count's concentration, takes the effect's mean off its mode.
+        """
+        steps = _SKEW_STEP * self.root.T
+        around = [self.density.gradient(self.mode + own)[1] for own in (*steps, *-steps)]
+        skew = np.sum(around - self.density.gradient(self.mode)[1], axis=0) / (2 * _SKEW_STEP**2)
+        return self.mode - self.root @ (skew @ self.root)
+
     def draws(self, count: int, seed: int) -> Array:
         """Vectors (1, count, size). Along the effect they are exact quantiles, in random order."""
         rng, along = np.random.default_rng(seed), self.widening @ self._effect / self.factor
         normals = rng.normal(size=(count, len(along)))
         exact = rng.permutation(stats.norm.ppf((np.arange(count) + 0.5) / count))
         normals += np.outer(exact - normals @ along, along)
-        return (self.mode + normals @ self.widening @ self.root.T)[None]
+        return (self.mean + normals @ self.widening @ self.root.T)[None]
 
     def chains(self, count: int) -> tuple[Array, int]:
         """NUTS's vectors (chains, draws, size) and divergences, sampled in whitened coordinates."""
