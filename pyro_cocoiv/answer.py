@@ -39,7 +39,7 @@ class Answer(ABC):
     @property
     def study(self) -> Study:
         """The question and its encoded rows."""
-        return self.analysis.study
+        return self.analysis.source
 
     @property
     def findings(self) -> Findings:
@@ -76,6 +76,21 @@ class Answer(ABC):
         ``predictability`` is the share of its variance that the other columns explain.
         """
         return self.analysis.roles.copy()
+
+    @property
+    def latents(self) -> pd.DataFrame:
+        """By latent: whether it is a ``candidate`` and why, its shape and the effect it implies.
+
+        ``non_gaussianity`` is the information about its direction, and ``dependence`` is how much
+        of the other latents' curves and products it predicts. ``estimate``, ``lower`` and
+        ``upper`` take a candidate as the only instrument. It needs ``split="latent"``.
+        """
+        return self.findings.require_latents().table.copy()
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        """Each column's correlation with each latent. It needs ``split="latent"``."""
+        return self.findings.require_latents().loadings.copy()
 
     @property
     def comparisons(self) -> pd.DataFrame:

@@ -59,6 +59,12 @@ def _parser() -> argparse.ArgumentParser:
     output.add_argument("--report", metavar="PATH", help="write a self-contained HTML page")
 
     training.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
+    training.add_argument(
+        "--split",
+        choices=("columns", "latent"),
+        default="columns",
+        help="latent: learn instruments that every column mixes with the confounders",
+    )
     training.add_argument("--save", metavar="PATH", help="save the fit, without its rows")
     training.add_argument("--save-rows", action="store_true", help="keep the rows in that file")
     training.add_argument("--checkpoint", metavar="PATH", help="keep training state, and resume it")
@@ -222,5 +228,6 @@ def _fit(arguments: argparse.Namespace, question: dict[str, Any]) -> "Answer":
         outcome_model=family and family(**limits),
         inference=arguments.inference,
         particles=arguments.particles,
+        split=arguments.split,
     )
     return estimator.fit(**question, counts=arguments.counts, checkpoint=arguments.checkpoint)

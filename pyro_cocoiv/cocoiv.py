@@ -59,6 +59,7 @@ class CoCoIV:
         Called after each epoch with its number and its terms by fold. True stops the training.
     settings, **changes
         The hyperparameters, and changes to them by name, such as ``epochs=40``.
+        ``split="latent"`` learns instruments that every column mixes with the confounders.
 
     Examples
     --------
@@ -220,7 +221,9 @@ class CoCoIV:
             raise InputError("cuda_graph=True needs a CUDA device.")
         if checkpoint is not None:
             require_writable(checkpoint)
-        method = METHODS[settings.method]
+        method = METHODS[settings.variant]
+        if self.outcome_model is not None and method.unmodelled:
+            raise InputError(method.unmodelled)
         choices = Choices(self.elbo, self.particles, self.optimizer, self.callback)
         run = Run(
             self.model, self.guide, device, self.progress, checkpoint, self.cuda_graph, choices
@@ -230,8 +233,6 @@ class CoCoIV:
             preparer(frame, treatment, outcome, standardize=settings.standardize, **columns)
         )
         if self.outcome_model is not None:
-            if found is None:
-                raise InputError("The paper's method takes no outcome_model; CoCoIV() does.")
             require_suited(self.outcome_model, study, found.split)
         fits = []
         for networks in learn(study, method.spec(study, settings, found), run, seeds):

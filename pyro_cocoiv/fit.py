@@ -95,7 +95,7 @@ class Fit(Answer):
         _require_count("draws", 1 if draws is None else draws)
         if self.effect().estimate is None:
             raise self.effect().missing()
-        method = METHODS[self.networks.spec.settings.method]
+        method = METHODS[self.networks.spec.settings.variant]
         return method.instruments(self._served, self.study.schema.cleaned(frame), draws)
 
     def save(self, path: FilePath, *, rows: bool = False) -> None:
@@ -127,7 +127,9 @@ class Fit(Answer):
             return outcome.outcome_to_arviz(
                 modelled, outcome.chosen_rows(modelled, frame, limit), draws
             )
-        return export.to_arviz(self._observed(frame, limit), self.analysis.effect_draws(draws))
+        return export.to_arviz(
+            self._observed(frame, limit), self.analysis.effect_draws(draws), self.analysis.study
+        )
 
     def check(
         self,
@@ -172,7 +174,7 @@ class Fit(Answer):
 
     @cached_property
     def _served(self) -> Served:
-        method = METHODS[self.networks.spec.settings.method]
+        method = METHODS[self.networks.spec.settings.variant]
         exporter = method.exporter(self.analysis, self.networks)
         return Served(self.study, self.networks, exporter, self.analysis)
 
@@ -201,7 +203,7 @@ class Fit(Answer):
 
     def _observed(self, frame: Table | None, max_rows: int) -> Observed:
         _require_count("max_rows", max_rows)
-        return Observed.of(self.analysis.study, self.networks, frame, max_rows)
+        return Observed.of(self.analysis.source, self.networks, frame, max_rows)
 
 
 def _require_count(name: str, value: int, least: int = 1) -> None:

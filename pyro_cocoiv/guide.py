@@ -9,6 +9,7 @@ from pyro.infer.autoguide import AutoGuide, AutoNormal, init_to_median
 from torch import Tensor
 
 from pyro_cocoiv.nn.layers import Features, GaussianNetwork, Network
+from pyro_cocoiv.nn.linear_map import Coordinates, LinearMap, Readout
 from pyro_cocoiv.nn.program import Program
 from pyro_cocoiv.nn.spec import Spec
 
@@ -17,7 +18,8 @@ class Guide(Program):
     """q(z | d) q(c | d), both diagonal Gaussians. Override one ``*_dist`` method to change one.
 
     The spec says which columns each encoder reads: all of them under :meth:`Spec.shared`, which
-    is the paper's guide, or the instruments and the rest under :meth:`Spec.split`.
+    is the paper's guide, or the instruments and the rest under :meth:`Spec.split`. Under
+    :meth:`Spec.latent` the means are a learned linear map of all the columns.
 
     ``component`` has no site here. The model sums it out, which is the same as the paper's
     q(component | d) = p(component | c).
@@ -27,6 +29,16 @@ class Guide(Program):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
+        self.z_inputs: Features | Coordinates
+        self.c_inputs: Features | Coordinates
+        self.z_encoder: GaussianNetwork | Readout
+        self.c_encoder: GaussianNetwork | Readout
+        if spec.unmixing is not None:
+            linear_map = LinearMap(spec)
+            self.z_inputs = Coordinates(linear_map, slice(spec.z_dim), ())
+            self.c_inputs = Coordinates(linear_map, slice(spec.z_dim, None), spec.c_features)
+            self.z_encoder, self.c_encoder = Readout(), Readout()
+            return
         depths, recipe = spec.depths, spec.recipe
         self.z_inputs = Features(spec.z_features, spec)
         self.c_inputs = Features(spec.c_features, spec)

@@ -48,7 +48,7 @@ class LoadedFit(Fit):
     def study(self) -> Study:
         """The study or, without the rows, only its question."""
         analysis = self._served.analysis
-        return cast(Study, self._served.question) if analysis is None else analysis.study
+        return cast(Study, self._served.question) if analysis is None else analysis.source
 
     @property
     def findings(self) -> Findings:

@@ -1,4 +1,4 @@
-"""The default method and the paper's, as two values that each supply the stages of a fit."""
+"""The column split, the latent split and the paper's method, as values that each supply the stages of a fit."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,15 +15,19 @@ from pyro_cocoiv.effects.analysis import Analysis, Unchecked
 from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.effects.instruments import Projection
 from pyro_cocoiv.effects.plan import Plan
+from pyro_cocoiv.effects.unmixed import Unmixed
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.nn.spec import Spec
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array
-from pyro_cocoiv.roles.identification import identify_on_safe_rows
+from pyro_cocoiv.roles.identification import Identification, identify_on_safe_rows
+from pyro_cocoiv.roles.latents import identify_latents, latent_names
 from pyro_cocoiv.settings import Settings
 from pyro_cocoiv.training import sampling
 from pyro_cocoiv.training.crossfit import Networks
+from pyro_cocoiv.unmixing.search import Unmixing, learned_unmixing, unmix
+from pyro_cocoiv.unmixing.subspace import MAX_LATENTS
 
 
 @dataclass(frozen=True)
@@ -54,10 +58,15 @@ class Method:
     analyse: Callable[[Study, Any, Learned, int, Plan | None], Analysis]
     exporter: Callable[[Any, Networks], Exporter | None]
     instruments: Callable[[Served, pd.DataFrame, int | None], pd.DataFrame]
+    # What was found, once the networks have had their say.
+    revise: Callable[[Study, Any, Learned], Any] = lambda study, found, learned: found
+    # Why it takes no outcome model, if it does not.
+    unmodelled: str = ""
 
     def estimate(self, study: Study, found: Any, networks: Networks) -> Analysis:
         """Hand what the networks make of the study's rows to the estimators."""
-        return self.analyse(study, found, self.predict(networks, study.d), networks.seed, None)
+        learned = self.predict(networks, study.d)
+        return self.analyse(study, self.revise(study, found, learned), learned, networks.seed, None)
 
 
 def _pooled_exporter(analysis: Checked, networks: Networks) -> Exporter | None:
@@ -113,7 +122,43 @@ def _take_on_trust(prepare: Callable[[], Study]) -> tuple[Study, None]:
     return study, None
 
 
+def _start_unmixing(prepare: Callable[..., Study]) -> tuple[Study, Unmixing]:
+    study = prepare()
+    if study.instruments or study.candidates or study.believed:
+        raise InputError(
+            'split="latent" looks for instruments that no column holds, so columns cannot be '
+            "declared, listed or favoured as instruments. It takes controls=."
+        )
+    if study.grouping.absorb:
+        raise InputError('split="latent" absorbs no fixed effects. Name them among the controls.')
+    for name in set(study.names(study.controls)).intersection(latent_names(MAX_LATENTS)):
+        raise InputError(f"The control {name!r} has the name of a latent. Rename it.")
+    # A filled-in value would leak the other causes into every latent.
+    if gappy := [column.name for column in study.schema.covariates if column.has_gaps]:
+        study = prepare(complete=gappy)
+    if study.controls == study.schema.positions:
+        raise InputError('split="latent" needs columns to unmix, and all of these are controls.')
+    return study, unmix(study)
+
+
+def _identify_trained(study: Study, start: Unmixing, learned: Learned) -> Identification:
+    z = learned.instruments.to_numpy()
+    return identify_latents(study, learned_unmixing(study, start, z) if z.size else start)
+
+
+def _mapped_instruments(fit: Served, frame: pd.DataFrame, draws: int | None) -> pd.DataFrame:
+    if draws is not None:
+        raise InputError('Under split="latent", to_arviz() gives the draws of z.')
+    assert fit.exporter is not None
+    values, usable = np.full(len(frame), np.nan), rows_with(frame, fit.question.complete)
+    d = fit.question.schema.encode(frame[usable])
+    values[usable] = fit.exporter.projection(d, Learned.nothing(len(d)), np.asarray)[:, 0]
+    return pd.DataFrame({"z": values}, frame.index)
+
+
 def _posterior_mean(networks: Networks, d: Array) -> Learned:
+    if not networks.pairs:
+        return Learned.nothing(len(d))
     z = pd.DataFrame(sampling.posterior_z(networks, d)).add_prefix("z")
     return replace(Learned.nothing(len(d)), instruments=z)
 
@@ -136,6 +181,18 @@ METHODS = {
         exporter=_pooled_exporter,
         instruments=_cross_fitted_instruments,
     ),
+    "latent": Method(
+        identify=_start_unmixing,
+        spec=lambda study, settings, start: Spec.latent(
+            study.schema, settings, study.controls, start
+        ),
+        predict=_posterior_mean,
+        revise=_identify_trained,
+        analyse=Unmixed,
+        exporter=lambda own, networks: Exporter(own.projection, []) if own.found.split else None,
+        instruments=_mapped_instruments,
+        unmodelled='split="latent" takes no outcome_model, which would ignore the error in the map.',
+    ),
     "paper": Method(
         identify=_take_on_trust,
         spec=lambda study, settings, found: Spec.shared(study.schema, settings),
@@ -143,5 +200,6 @@ METHODS = {
         analyse=lambda study, found, learned, seed, plan: Unchecked(study, learned, seed),
         exporter=lambda analysis, networks: None,
         instruments=_posterior_instruments,
+        unmodelled="The paper's method takes no outcome_model; CoCoIV() does.",
     ),
 }

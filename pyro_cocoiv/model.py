@@ -11,7 +11,7 @@ from torch import Tensor
 from pyro_cocoiv.nn.heads import Head, OutcomeHead, mutual_information
 from pyro_cocoiv.nn.layers import Features, GaussianNetwork, Network, NoiseScale, join
 from pyro_cocoiv.nn.likelihood import Covariates, Layout, poisson
-from pyro_cocoiv.nn.mixture import GaussianMixture
+from pyro_cocoiv.nn.mixture import GaussianMixture, IndependentMixtures
 from pyro_cocoiv.nn.program import Program
 from pyro_cocoiv.nn.random_attributes import RandomAttributes
 from pyro_cocoiv.nn.spec import Spec
@@ -36,6 +36,8 @@ class Model(Program):
         treatment_from_zc     α · log f(x | z, c)
         outcome_from_zc       α · log f(y | x̂, c)     x̂ comes from p(x | z), never from x
         mutual_information   −β · Σ corr(z_j, c_k)²   once for the minibatch
+
+    Under ``split="latent"``, each coordinate of z has a mixture prior of its own, which reads no d.
     """
 
     prefix = "model"
@@ -48,6 +50,7 @@ class Model(Program):
         self.z_prior = GaussianNetwork(
             self.z_inputs.width, spec.z_dim, spec, depths.z_prior, recipe.z_log_variance
         )
+        self.z_mixtures = spec.unmixing and IndependentMixtures(spec.settings.components, spec.z_dim)
         self.layout = Layout(spec.schema)
         self.decoder = Network(spec.z_dim + spec.c_dim, spec.features, spec, depths.decoder)
         self.decoder_scale = NoiseScale((len(self.layout.continuous),), spec, _DECODER_FLOOR)
@@ -99,6 +102,8 @@ class Model(Program):
 
     def z_dist(self, d: Tensor) -> dist.TorchDistribution:
         """p(z | d)."""
+        if self.z_mixtures is not None:
+            return self.z_mixtures().expand(d.shape[:-1])
         return dist.Normal(*self.z_prior(self.z_inputs(d))).to_event(1)
 
     def d_dist(self, z: Tensor, c: Tensor) -> dist.TorchDistribution:
@@ -132,12 +137,22 @@ class Model(Program):
         self, z: Tensor, c: Tensor, continuous: Callable[[Tensor], dist.TorchDistribution]
     ) -> dist.TorchDistribution:
         """Decode (z, c) into one likelihood for each column, with this for the continuous ones."""
-        return Covariates(self.layout, self.decoder(join(z, c)), continuous, self.count_dist)
+        output = self.decoder(self.downstream(join(z, c)))
+        return Covariates(self.layout, output, continuous, self.count_dist)
+
+    def downstream(self, latent: Tensor) -> Tensor:
+        """A latent as the decoder and the heads get it. They may not steer a linear map.
+
+        An invertible map loses nothing, so an exact decoder would not care. The heads would turn
+        Z towards the confounders, which predict the treatment too.
+        """
+        return latent if self.spec.unmixing is None else latent.detach()
 
     def prediction_terms(
         self, z: Tensor, c: Tensor, treatment: Tensor, outcome: Tensor
     ) -> dict[str, Tensor]:
         """Each row's log factors, by site name."""
+        z, c = self.downstream(z), self.downstream(c)
         from_z = self.treatment_from_z_dist(z)
         return {
             "treatment_from_z": from_z.log_prob(treatment),
@@ -160,3 +175,5 @@ class Model(Program):
     def initialize(self, z: Tensor, c: Tensor) -> None:
         """Start the priors from the codes (rows, width) of the pretrained autoencoder."""
         self.mixture.fit(c)
+        if self.z_mixtures is not None:
+            self.z_mixtures.fit(z)

@@ -47,6 +47,9 @@ class Settings:
         ``"roles"`` infers the instruments, splits the columns between the encoders and
         cross-fits. ``"paper"`` is the published method: one fit in which both encoders read
         every column, with the authors' ReLU networks, unit noise and step schedule.
+    split
+        Whether the instruments are some of the ``"columns"``, or ``"latent"`` causes that every
+        column mixes. The latents are learned once on all the rows, and their number is inferred.
     z_dim, c_dim, hidden
         Widths of the latents and the hidden layers. None picks them from the number of columns.
     joint_head_depth
@@ -90,9 +93,19 @@ class Settings:
     weight_decay: float = 0.01
     draws: int = 16
     joint_head_depth: int = 2
+    split: Literal["columns", "latent"] = "columns"
 
     def __post_init__(self) -> None:
         require_valid(self)
+        if self.split == "latent" and (self.method == "paper" or self.z_dim or self.c_dim):
+            raise InputError(
+                'split="latent" infers its own z_dim and c_dim, and is not the paper\'s method.'
+            )
+
+    @property
+    def variant(self) -> str:
+        """The name of the recipe and the stages that these settings choose."""
+        return "latent" if self.split == "latent" else self.method
 
 
 PAPER = Settings(

@@ -24,8 +24,8 @@ _TAKEN_NAMES = {"d", "row", "column", "chain", "draw"}
 _MAX_NAME = 60
 
 
-def to_arviz(observed: Observed, effects: EffectDraws) -> Any:
-    """The networks' draws for these rows, with as many draws of the effect."""
+def to_arviz(observed: Observed, effects: EffectDraws, weighed: Study) -> Any:
+    """The networks' draws for these rows, with as many of the effect and of ``weighed``'s roles."""
     study, shape = observed.study, (1, len(effects.effect))
     schema, names = study.schema, target_names(study.schema)
     order = [schema.names.index(name) for name in study.names(schema.positions)]
@@ -56,19 +56,23 @@ def to_arviz(observed: Observed, effects: EffectDraws) -> Any:
         for group, variables in by_row.items()
     }
     groups["posterior"] |= labelled(shared, "chain", "draw", "network", rename=False)
-    groups["posterior"] |= effect_variables(study, effects, shape)
+    groups["posterior"] |= effect_variables(weighed, effects, shape)
     groups["observed_data"] = labelled(in_user_units(schema, observed.d, observed.targets), "row")
     groups["constant_data"] = labelled({"fold": observed.fold.astype(int)}, "row", rename=False)
-    return assembled(groups, study, observed.index, shape, fold=("row", observed.fold))
+    coordinates: Variables = {"fold": ("row", observed.fold)}
+    if weighed.design.drift is not None:
+        coordinates["latent"] = [str(name) for name in weighed.covariates]
+    return assembled(groups, study, observed.index, shape, **coordinates)
 
 
 def effect_variables(study: Study, draws: EffectDraws, shape: tuple[int, ...]) -> Variables:
-    """``effect``, and ``is_instrument`` by column if roles were weighed."""
+    """``effect``, and ``is_instrument`` by column or latent if roles were weighed."""
     variables: Variables = {"effect": (("chain", "draw"), draws.effect.reshape(shape))}
     if draws.is_instrument is not None:
         order = [study.schema.names.index(name) for name in study.names(study.schema.positions)]
         roles = draws.is_instrument[:, order].astype(np.int8).reshape(*shape, -1)
-        variables["is_instrument"] = ("chain", "draw", "column"), roles
+        by = "column" if study.design.drift is None else "latent"
+        variables["is_instrument"] = ("chain", "draw", by), roles
     return variables
 
 

@@ -2,6 +2,7 @@
 
 from pyro_cocoiv.datasets.loaders import load_401k, load_card, load_mnist, load_police
 from pyro_cocoiv.datasets.measured import instrument_among_confounders, observational
+from pyro_cocoiv.datasets.mixtures import mixed
 from pyro_cocoiv.datasets.published import mnist, paper
 from pyro_cocoiv.datasets.simulation import Simulation
 from pyro_cocoiv.datasets.stress import (
@@ -25,6 +26,7 @@ __all__ = [
     "load_card",
     "load_mnist",
     "load_police",
+    "mixed",
     "mnist",
     "none",
     "observational",

@@ -35,6 +35,8 @@ class Simulation:
         What the instruments add to each row's treatment index. Only :func:`paper` records it.
     candidates
         The columns that the design offers as possible instruments, if it names any.
+    latents
+        The causes that the columns mix, instruments first. Only :func:`mixed` records them.
     """
 
     frame: pd.DataFrame
@@ -43,6 +45,7 @@ class Simulation:
     shape: Shape
     signal: Array | None = None
     candidates: tuple[str, ...] = ()
+    latents: Array | None = None
 
     @property
     def controls(self) -> tuple[str, ...]:

@@ -34,7 +34,10 @@ def extreme_columns(setup: Setup) -> list[tuple[Split, Estimate]]:
         for own in np.hsplit(values, values.shape[1]) if len(columns) > 1 else [values]:
             novel = orthonormal(terms.partial(own))
             if np.sum((novel.T @ terms.x) ** 2) / len(novel) > _STRONG_COLUMN * terms.x.var():
-                found.append((columns, two_stage_least_squares(terms.with_instruments(own))))
+                alone = terms.with_instruments(own)
+                estimate = two_stage_least_squares(alone)
+                drift = alone.drift_variance(estimate.value)
+                found.append((columns, estimate.shifted(0.0, drift, alone)))
     found.sort(key=lambda pair: pair[1].value)
     del found[_MAX_RIVALS // 2 : -_MAX_RIVALS // 2]
     return found

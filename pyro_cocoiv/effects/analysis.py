@@ -23,12 +23,15 @@ from pyro_cocoiv.roles.identification import Identification
 
 
 class Analysis(ABC):
-    """The estimate stage. Each number is computed when it is first asked for."""
+    """The estimate stage. Each number is computed when it is first asked for.
+
+    ``source`` is the user's table, and ``study`` is what the estimators read.
+    """
 
     found: Identification | None = None
 
     def __init__(self, study: Study, learned: Learned, seed: int) -> None:
-        self.study, self.learned, self.seed = study, learned, seed
+        self.source, self.study, self.learned, self.seed = study, study, learned, seed
         self._effects: dict[tuple[str, Using], Effect] = {}
 
     @property
@@ -121,7 +124,7 @@ class Analysis(ABC):
             band = self.headline_band(tables.central_grid(study))
             spread = verdict.instrument_spread(self.response("both").problem, study.schema)
         return Findings(
-            question=study,
+            question=self.source,
             rows=study.rows,
             units=tuple(way.units for way in study.design.ways),
             dropped=study.dropped,

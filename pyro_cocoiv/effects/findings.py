@@ -3,14 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.effects.effect import Effect
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.release import RELEASE
 
 # The stated model's row among the comparisons.
 TEXTBOOK = "2SLS, linear terms"
+# In standard deviations of a latent. The outer bins also hold what lies beyond them.
+BIN_EDGES = np.linspace(-4, 4, 41)
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,15 @@ class Contribution:
     first_stage_f: float | None
     error_ratio: float | None
     refusal: str
+
+
+@dataclass(frozen=True)
+class Latents:
+    """What ``split="latent"`` learned: a row for each latent, a column for each, and histograms."""
+
+    table: pd.DataFrame
+    loadings: pd.DataFrame
+    histograms: Array
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,8 @@ class Findings:
         How far one standard deviation of the combined instrument moves the treatment.
     outcome_model, notes
         The one that gave the effect, if any, and what the summary should say of the models.
+    latents
+        Those that ``roles`` and the effect's ``instruments`` are about, if they are not columns.
     release
         The release that reported these findings.
     today
@@ -63,5 +79,12 @@ class Findings:
     spread: float | None
     outcome_model: str | None = None
     notes: tuple[str, ...] = ()
+    latents: Latents | None = None
     release: str = RELEASE
     today: Effect | None = None
+
+    def require_latents(self) -> Latents:
+        """The latents, or an error if the columns were split."""
+        if self.latents is None:
+            raise InputError('Only a fit with split="latent" has latents and loadings.')
+        return self.latents

@@ -68,12 +68,12 @@ def response_table(
 ) -> pd.DataFrame:
     """The curve with a band that covers the same doubts as the headline interval."""
     assert effect.estimate is not None
-    assert effect.std_error is not None
     schema, values = study.schema, pd.Series(np.atleast_1d(grid), name=study.schema.treatment.name)
     x = schema.treatment.encode(values)[:, 0]
     estimate, error = curve.curve(x)
     # Whatever the headline interval adds to the Wald one tilts the curve about its centre.
-    beyond = np.subtract(effect.interval, effect.estimate) ** 2 - (critical * effect.std_error) ** 2
+    wald = critical * curve.average_derivative().std_error * schema.effect_unit
+    beyond = np.subtract(effect.interval, effect.estimate) ** 2 - wald**2
     beyond = np.sqrt(beyond.clip(min=0)) / schema.effect_unit
     offset = (x - study.design.mean(study.x))[:, None]
     tilt = np.abs(offset).clip(min=1e-300) * np.where(offset > 0, beyond, beyond[::-1])

@@ -35,7 +35,9 @@ def effective_units(problem: Problem) -> float:
 
 def can_bootstrap(problem: Problem) -> bool:
     """Whether there are so few clusters or rows, and instruments, that signs are worth drawing."""
-    return problem.design.units <= _MAX_UNITS and problem.z.shape[1] <= _MAX_INSTRUMENTS
+    few = problem.design.units <= _MAX_UNITS and problem.z.shape[1] <= _MAX_INSTRUMENTS
+    # Signs on the errors would leave out the error in estimated latents.
+    return few and problem.design.drift is None
 
 
 def wild_set(problem: Problem) -> tuple[Interval, ...]:

@@ -28,13 +28,15 @@ class Confidence:
             self.method = "wild bootstrap"
 
     def widened(self, estimate: Estimate) -> Estimate:
-        """An estimate whose error allows for the pooled index having been fitted.
+        """An estimate whose error allows for the latents or the pooled index having been fitted.
 
         Each row's first-stage error reaches the other folds' index, and is confounded.
         """
+        terms, pooled = self.terms, self.pooled
+        if pooled.design.drift is not None:
+            return estimate.shifted(0.0, pooled.drift_variance(estimate.value), pooled)
         if not self._is_index:
             return estimate
-        terms, pooled = self.terms, self.pooled
         noise, z = terms.x - terms.moved, terms.z
         first, second = (terms.design.sums(z * own[:, None]) for own in (noise, pooled.errors))
         shared = first.T @ second / len(z)

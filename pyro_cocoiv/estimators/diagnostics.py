@@ -31,6 +31,7 @@ def effective_f(problem: Problem) -> float:
     scores = ((rows, z[rows] * noise[rows, None]) for rows in problem.design.chunks())
     correction = problem.small_sample * problem.dof / max(1, problem.dof + 1 - z.shape[1])
     variance = correction * problem.design.squares(scores).sum()
+    variance += np.trace(problem.design.drifted(z, problem.treatment[:, None]))
     return float(np.sum((z.T @ problem.x) ** 2) / max(variance, 1e-300))
 
 
@@ -44,7 +45,8 @@ class Effects:
         errors = problem.errors
         self.center = float(problem.slope_weights @ problem.y)
         self.scale = float(errors.std() / np.linalg.norm(problem.moved))
-        self.errors = np.column_stack([errors, -self.scale * problem.x]) / errors.std()
+        self.mixing = np.array([[1, 0], [-self.center, -self.scale]]) / errors.std()
+        self.errors = np.column_stack([problem.y, problem.x]) @ self.mixing
 
     def kept(self, excess: Callable[[float], float]) -> tuple[Interval, ...]:
         """The effects at whose angles ``excess`` is not positive, as disjoint, ordered pieces."""
@@ -71,6 +73,8 @@ class Moments:
         )
         self._sums = z.T @ errors
         covariance = design.outer(scores) * design.rows / (problem.dof + 1)
+        targets = np.column_stack([problem.outcome, problem.treatment]) @ self.effects.mixing
+        covariance += design.drifted(z, targets)
         self._covariance = covariance.reshape(2, self.count, 2, self.count).swapaxes(1, 2)
 
     def anderson_rubin_set(self) -> tuple[Interval, ...]:

@@ -121,6 +121,11 @@ class Problem:
         """The covariance of estimates whose errors are the sums of ``influence`` over rows."""
         return self.small_sample * self.design.outer([(slice(None), influence)])
 
+    def drift_variance(self, slope: float) -> float:
+        """What estimated latents add to the variance of a ``slope`` from these instruments."""
+        untreated = self.outcome - slope * self.treatment
+        return float(self.design.drifted(self.slope_weights[:, None], untreated[:, None])[0, 0])
+
     def variance(self, influence: Array) -> float:
         """:meth:`covariance` for one estimate."""
         return float(self.covariance(influence[:, None])[0, 0])

@@ -1,6 +1,7 @@
 """A learnable mixture of diagonal Gaussians."""
 
 import warnings
+from typing import Any
 
 import pyro.distributions as dist
 import torch
@@ -51,3 +52,24 @@ class GaussianMixture(nn.Module):
         self.logits.copy_(torch.from_numpy(estimator.weights_).log())
         self.locs.copy_(torch.from_numpy(estimator.means_))
         self.log_scales.copy_(0.5 * torch.from_numpy(estimator.covariances_).log())
+
+
+class IndependentMixtures(nn.Module):
+    """One mixture of Gaussians for each coordinate, independent of the others."""
+
+    def __init__(self, components: int, width: int) -> None:
+        super().__init__()
+        self.coordinates: Any = nn.ModuleList(GaussianMixture(components, 1) for _ in range(width))
+
+    def forward(self) -> dist.TorchDistribution:
+        logits, locs, log_scales = (
+            torch.stack([own.get_parameter(name).flatten() for own in self.coordinates])
+            for name in ("logits", "locs", "log_scales")
+        )
+        components = dist.Normal(locs, log_scales.exp())
+        return dist.MixtureSameFamily(dist.Categorical(logits=logits), components).to_event(1)
+
+    def fit(self, points: Tensor) -> None:
+        """:meth:`GaussianMixture.fit` for each column of ``points``."""
+        for mixture, own in zip(self.coordinates, points.split(1, dim=-1), strict=True):
+            mixture.fit(own)

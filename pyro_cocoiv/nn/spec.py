@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.nn.recipes import MANY_FEATURES, RECIPES, Depths, Recipe
 from pyro_cocoiv.settings import Settings
+from pyro_cocoiv.unmixing.search import Unmixing
 
 
 @dataclass(frozen=True)
@@ -16,12 +17,16 @@ class Spec:
     z_features, c_features
         The positions in ``d`` that Z's networks and C's encoder may read. The default method
         splits them by role. In the paper's method both are every feature.
+    unmixing
+        Under ``split="latent"``, the start of the linear map that both encoders read ``d`` through.
+        Z then reads no feature as it is, and C only the declared controls.
     """
 
     schema: Schema
     settings: Settings
     z_features: tuple[int, ...]
     c_features: tuple[int, ...]
+    unmixing: Unmixing | None = None
 
     @classmethod
     def shared(cls, schema: Schema, settings: Settings) -> "Spec":
@@ -36,10 +41,17 @@ class Spec:
         c_features = sorted(set(range(schema.width)).difference(z_features))
         return cls(schema, settings, tuple(z_features), tuple(c_features))
 
+    @classmethod
+    def latent(
+        cls, schema: Schema, settings: Settings, controls: frozenset[int], unmixing: Unmixing
+    ) -> "Spec":
+        """Z is the map's independent latents, and C is the others with the declared controls."""
+        return cls(schema, settings, (), tuple(schema.features(controls).tolist()), unmixing)
+
     @property
     def recipe(self) -> Recipe:
         """How the settings' method builds and trains its networks."""
-        return RECIPES[self.settings.method]
+        return RECIPES[self.settings.variant]
 
     @property
     def features(self) -> int:
@@ -49,11 +61,15 @@ class Spec:
     @property
     def z_dim(self) -> int:
         """The width of Z."""
+        if self.unmixing is not None:
+            return self.unmixing.candidates
         return self.settings.z_dim or self.recipe.z_width(len(self.z_features))
 
     @property
     def c_dim(self) -> int:
         """The width of C."""
+        if self.unmixing is not None:
+            return max(1, self.unmixing.count - self.z_dim + len(self.c_features))
         return self.settings.c_dim or self.recipe.c_width(len(self.c_features))
 
     @property

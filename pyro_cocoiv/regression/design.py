@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from pyro_cocoiv.regression.absorbing import degrees_of_freedom, recoded
+from pyro_cocoiv.regression.drift import Drift
 from pyro_cocoiv.regression.linalg import (
     RANK_TOLERANCE,
     Array,
@@ -37,6 +38,8 @@ class SamplingDesign:
         Group codes, of shape (rows, fixed effects).
     crossed
         The codes of a second way of clustering, which has at least as many groups as the first.
+    drift
+        The error in the covariates, if they are latents that were estimated from these rows.
     """
 
     rows: int
@@ -44,6 +47,7 @@ class SamplingDesign:
     weights: Array | None = None
     absorbed: Indices | None = None
     crossed: Indices | None = None
+    drift: Drift | None = None
 
     @classmethod
     def of(
@@ -135,6 +139,15 @@ class SamplingDesign:
             return reduce(np.add, squares)
         first, second, cells = squares
         return first + second - cells * (first + second > cells)
+
+    def drifted(self, instruments: Array, targets: Array) -> Any:
+        """What estimated latents add to :meth:`outer` of each target's error × each instrument.
+
+        ``instruments`` have been through :meth:`within`, and ``targets`` (rows, any) have not.
+        """
+        if self.drift is None:
+            return np.zeros((instruments.shape[1] * targets.shape[1],) * 2)
+        return self.outer([(slice(None), self.drift.scores(instruments, self.within(targets)))])
 
     def _totals(self, scores: Iterable[tuple[slice, Array]]) -> Iterable[Any]:
         """The chunks as they are, or the clusters' sums under each of ``_memberships``."""

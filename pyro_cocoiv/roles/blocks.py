@@ -39,6 +39,11 @@ class Dependence:
     blocks: tuple[tuple[int, ...], ...]
     wide: tuple[frozenset[int], ...] = ()
 
+    @classmethod
+    def independent(cls, count: int) -> "Dependence":
+        """The first ``count`` columns, each a source of its own."""
+        return cls(np.eye(count), np.arange(count), tuple((j,) for j in range(count)))
+
     def information(self, inside: Sequence[int], outside: Sequence[int]) -> float:
         """The mutual information between two sets of columns, in nats."""
         apart = self._log_determinant(inside) + self._log_determinant(outside)
@@ -55,7 +60,7 @@ def find_dependence(study: Study) -> Dependence:
     """Link columns that are clearly dependent, and return the linked groups."""
     free = [j for j in range(len(study.schema.covariates)) if j not in study.held_fixed]
     if not free:
-        return Dependence(np.empty((0, 0)), np.empty(0, dtype=np.intp), ())
+        return Dependence.independent(0)
     design = study.design
     given = design.basis(study.d[:, study.schema.features(study.held_fixed)])
     scores, shapes = [], []

@@ -13,16 +13,21 @@ from pyro_cocoiv.roles.reduced_form import reduced_form
 from pyro_cocoiv.roles.regressors import Regressors
 from pyro_cocoiv.roles.selection import SCREENING_ROWS, select_terms
 from pyro_cocoiv.roles.terms import Term, evaluate
+from pyro_cocoiv.unmixing.search import Unmixing
 
 
 @dataclass(frozen=True)
 class Identification:
-    """The terms, the role posterior, the leading split (empty if there is none) and the bend."""
+    """The terms, the role posterior, the leading split (empty if there is none) and the bend.
+
+    With an ``unmixing`` they are all about its latents, and not about the table's columns.
+    """
 
     terms: tuple[Term, ...]
     roles: Reading
     split: frozenset[int]
     curvature: Curvature | None
+    unmixing: Unmixing | None = None
 
 
 def identify_on_safe_rows(prepare: Callable[..., Study]) -> tuple[Study, Identification]:
@@ -54,12 +59,12 @@ def identify(study: Study) -> Identification:
         curvature = fit_bend(study, straight_terms)
     if curvature is not None:
         roles = infer_roles(replace(study, y=curvature.straightened), dependence, straight_terms)
-        split = _leading_split(study, roles)
+        split = leading_split(study, roles)
         regressors = Regressors.of(study, straight_terms, split)
         if split and instruments_confirm(curvature, regressors.problem(study)):
             return Identification(tuple(straight_terms), roles, split, curvature)
     roles = infer_roles(study, dependence, terms)
-    return Identification(tuple(terms), roles, _leading_split(study, roles), None)
+    return Identification(tuple(terms), roles, leading_split(study, roles), None)
 
 
 def infer_roles(study: Study, dependence: Dependence, terms: Sequence[Term]) -> Reading:
@@ -70,7 +75,10 @@ def infer_roles(study: Study, dependence: Dependence, terms: Sequence[Term]) -> 
 def draw_roles(study: Study, found: Identification) -> Draws:
     """Draws from the posterior that ``found`` was read from."""
     straight = study if found.curvature is None else replace(study, y=found.curvature.straightened)
-    dependence = find_dependence(study.thinned(SCREENING_ROWS))
+    if found.unmixing is None:
+        dependence = find_dependence(study.thinned(SCREENING_ROWS))
+    else:
+        dependence = Dependence.independent(found.unmixing.candidates)
     return sample_roles(RoleModel(reduced_form(straight, found.terms), dependence, study))
 
 
@@ -79,7 +87,8 @@ def fit_bend(study: Study, terms: Sequence[Term]) -> Curvature | None:
     return fit_curvature(study.x, study.y, evaluate(terms, study.d), study.design)
 
 
-def _leading_split(study: Study, roles: Reading) -> frozenset[int]:
+def leading_split(study: Study, roles: Reading) -> frozenset[int]:
+    """The declared instruments, or else those of the likeliest explanation."""
     if study.instruments:
         return study.instruments
     if not roles.explanations:

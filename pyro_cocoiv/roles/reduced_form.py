@@ -120,13 +120,17 @@ def reduced_form(study: Study, terms: Sequence[Term]) -> ReducedForm:
     errors = error / error.std(), v / v.std()
     influences = ((own, chunk @ (mapping @ inverse)) for own, chunk in span.chunks())
     scores = ((own, np.hstack([part * e[own, None] for e in errors])) for own, part in influences)
+    robust = design.outer(scores)
+    if design.drift is not None:
+        targets = np.column_stack([study.y - slope * study.x, study.x]) / [error.std(), v.std()]
+        robust += design.drifted(span.combine(mapping @ inverse), targets)
     return ReducedForm(
         terms=tuple(terms),
         term=np.repeat(np.arange(len(terms)), sizes),
         treatment=coefficients[:, 0] / sigma_v,
         outcome=(coefficients[:, 1] - slope * coefficients[:, 0]) / sigma_error,
         classical=inverse,
-        robust=design.outer(scores),
+        robust=robust,
         units=design.units,
         slope=slope,
         scale=float(sigma_error / sigma_v),

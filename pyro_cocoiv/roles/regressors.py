@@ -69,6 +69,9 @@ def pooled(problem: Problem, seed: int, few: int = FEW_TERMS) -> tuple[Array, Ar
     more than ``few`` are pooled into one index, fitted without the row's fold.
     """
     terms, design, x = problem.instruments, problem.design, problem.x
+    if design.drift is not None and terms.shape[1] > 1:
+        weights = _by_precision(problem)[:, None]
+        return terms @ weights, weights
     if terms.shape[1] <= few:
         return terms, np.eye(terms.shape[1])
     z, fold = problem.z, design.folds(_INDEX_FOLDS, seed)
@@ -82,3 +85,13 @@ def pooled(problem: Problem, seed: int, few: int = FEW_TERMS) -> tuple[Array, Ar
     # Put back what the controls explain, so that old and new rows are on the same footing.
     index = terms @ weights + (index - problem.moved) / design.root
     return index[:, None], weights[:, None]
+
+
+def _by_precision(problem: Problem) -> Array:
+    """GMM's weights on estimated latents, some of whose directions are far surer than others."""
+    z, slope = problem.z, problem.slope_weights @ problem.y
+    untreated = (problem.outcome - slope * problem.treatment)[:, None]
+    covariance = problem.design.drifted(z, untreated) / len(z)
+    covariance += problem.errors.var() * np.eye(len(covariance))
+    weights = np.linalg.solve(covariance, z.T @ problem.x)
+    return problem.z_weights @ weights / np.linalg.norm(weights)

@@ -47,7 +47,7 @@ class Saved:
     @classmethod
     def of(cls, findings: Findings, analysis: Analysis, served: Served, rows: bool) -> "Saved":
         """A fit's parts, with the rows or with nothing that records one."""
-        digests = digests_of(analysis.study, served.networks.fold)
+        digests = digests_of(analysis.source, served.networks.fold)
         outcome = analysis.posterior.draws if isinstance(analysis, Modelled) else None
         whole = cls(findings, analysis.found, analysis.plan, served, digests, outcome)
         if rows:
@@ -76,7 +76,7 @@ class Saved:
         if saved.found is not None and self.findings.curved:
             found = replace(saved.found, curvature=fit_bend(study, saved.found.terms))
             saved = replace(saved, found=found)
-        learned = METHODS[networks.spec.settings.method].predict(networks, study.d)
+        learned = METHODS[networks.spec.settings.variant].predict(networks, study.d)
         return saved.analysed(study, networks, learned)
 
     def analysed(self, study: Study, networks: Networks, learned: Learned) -> "Saved":
@@ -84,7 +84,7 @@ class Saved:
         found, plan = self.found, self.plan
         if plan is None and found is not None and found.split:
             plan = old_plan(study, found, self.findings.effect.weak)
-        method = METHODS[networks.spec.settings.method]
+        method = METHODS[networks.spec.settings.variant]
         analysis = method.analyse(study, found, learned, networks.seed, plan)
         if self.outcome is not None and isinstance(analysis, Checked):
             analysis = Modelled(analysis, self.outcome.model, self.outcome.sampler, self.outcome)
@@ -100,7 +100,7 @@ def save(path: FilePath, saved: Saved) -> None:
     findings, served, rows = saved.findings, saved.served, None
     question = served.question
     if (analysis := served.analysis) is not None:
-        parts = {**vars(analysis.study), "fold": served.networks.fold, "learned": analysis.learned}
+        parts = {**vars(analysis.source), "fold": served.networks.fold, "learned": analysis.learned}
         rows = keys.rows(findings.rows, question).dump(SimpleNamespace(**parts))
     content = {
         "question": keys.QUESTION.dump(question),
@@ -152,7 +152,7 @@ def _rows(served: Served, content: Any) -> tuple[Study, Networks, Learned]:
 
 def _completed(served: Served, found: Identification | None, content: Any) -> Saved:
     study, networks, learned = _rows(served, content)
-    method = METHODS[networks.spec.settings.method]
+    method = METHODS[networks.spec.settings.variant]
     analysis = method.analyse(study, found, learned, networks.seed, None)
     served = replace(served, networks=networks, analysis=analysis)
     findings, served = migrations.completed(served, content)

@@ -1,10 +1,11 @@
-"""Format 4, key by key.
+"""Format 5, key by key.
 
 The keys are the format, and the classes are not. After renaming a field, point its key at the new
 name with ``.at``. Adding, removing or reinterpreting a key needs a new version and a migration.
 """
 
 from types import SimpleNamespace
+from typing import Any
 
 import pandas as pd
 
@@ -14,7 +15,7 @@ from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.effects.compliers import Compliers
 from pyro_cocoiv.effects.effect import Effect, Rival
-from pyro_cocoiv.effects.findings import Contribution, Findings
+from pyro_cocoiv.effects.findings import Contribution, Findings, Latents
 from pyro_cocoiv.effects.instruments import Projection
 from pyro_cocoiv.effects.plan import Plan
 from pyro_cocoiv.estimators.curvature import Curvature
@@ -46,8 +47,9 @@ from pyro_cocoiv.storage.codecs import (
     table,
     variant,
 )
+from pyro_cocoiv.unmixing.search import Unmixing
 
-VERSION = 4
+VERSION = 5
 
 _MAX_KNOTS = 100
 _MAX_REFERENCES = 4097
@@ -125,13 +127,46 @@ _EFFECT = record(
     pooled_f=optional(NUMBER),
     method=one_of("Wald", "Anderson-Rubin", "wild bootstrap", "posterior"),
 )
+_LATENTS = record(
+    lambda table, loadings, histograms: Latents(table, loadings.set_axis(table.index, axis=1), histograms),
+    table=table(
+        candidate=FLAG,
+        non_gaussianity=NUMBER,
+        dependence=NUMBER,
+        skewness=NUMBER,
+        kurtosis=NUMBER,
+        estimate=NUMBER,
+        lower=NUMBER,
+        upper=NUMBER,
+    ),
+    loadings=table(),
+    histograms=SMALL_ARRAY,
+)
+UNMIXING = optional(
+    record(
+        Unmixing,
+        center=SMALL_ARRAY,
+        weights=SMALL_ARRAY,
+        denoising=SMALL_ARRAY,
+        candidates=WHOLE,
+        non_gaussianity=SMALL_ARRAY,
+        dependence=SMALL_ARRAY,
+        inflation=SMALL_ARRAY,
+        lost=WHOLE,
+    )
+)
 DROPPED = Codec(dict, lambda saved: {TEXT.load(k): WHOLE.load(v) for k, v in dict(saved).items()})
 
 
 def findings(question: Question) -> Codec:
     """The findings as they were reported."""
+
+    def build(roles: pd.DataFrame, **rest: Any) -> Findings:
+        by_column = rest["latents"] is None
+        return Findings(question, roles=roles.set_axis(question.labels) if by_column else roles, **rest)
+
     return record(
-        lambda roles, **rest: Findings(question, roles=roles.set_axis(question.labels), **rest),
+        build,
         release=TEXT,
         rows=WHOLE,
         units=many(WHOLE),
@@ -158,6 +193,7 @@ def findings(question: Question) -> Codec:
         ),
         outcome_model=optional(TEXT),
         notes=many(TEXT),
+        latents=optional(_LATENTS),
         curved=FLAG,
         response=optional(_BOUNDED),
         spread=optional(NUMBER),
@@ -221,12 +257,14 @@ def identification(rows: int) -> Codec:
         posterior=_POSTERIOR.at("roles"),
         split=_POSITIONS,
         bend=optional(curvature).at("curvature"),
+        unmixing=UNMIXING,
     )
 
 
 SETTINGS = record(
     Settings,
     method=TEXT,
+    split=TEXT,
     z_dim=optional(WHOLE),
     c_dim=optional(WHOLE),
     hidden=optional(WHOLE),

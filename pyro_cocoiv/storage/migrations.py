@@ -25,8 +25,8 @@ _STOCK_CLASSES = ("pyro_cocoiv.model.Model", "pyro_cocoiv.guide.Guide")
 
 def upgraded(content: Content, version: int) -> Content:
     """The content in the newest format."""
-    while version != 4:
-        content, version = {1: _from_1, 2: _from_2, 3: _from_3}[version](content), version + 1
+    for step in (_from_1, _from_2, _from_3, _from_4)[version - 1 :]:
+        content = step(content)
     return content
 
 
@@ -144,6 +144,15 @@ def _from_3(content: Content) -> Content:
         content["rows"]["groups"] = content["rows"]["design"]["crossed"] = None
     # The plan needs the rows, so ``old_plan`` makes it when they are there.
     return {**content, "plan": None, "outcome": None}
+
+
+def _from_4(content: Content) -> Content:
+    """Format 5 has the latent split."""
+    content["networks"]["settings"]["split"] = "columns"
+    content["networks"]["unmixing"] = content["findings"]["latents"] = None
+    if content["roles"] is not None:
+        content["roles"]["unmixing"] = None
+    return content
 
 
 def _roles(found: Content) -> Content:

@@ -26,6 +26,7 @@ def dump(networks: Networks) -> dict[str, Any]:
         "settings": keys.SETTINGS.dump(spec.settings),
         "z_features": keys.FEATURES.dump(spec.z_features),
         "c_features": keys.FEATURES.dump(spec.c_features),
+        "unmixing": keys.UNMIXING.dump(spec.unmixing),
         "seed": networks.seed,
         "device": networks.trained_on,
         "model": None if model is Model else model.qualified_name(),
@@ -43,8 +44,9 @@ def load(
     device: str,
 ) -> Networks:
     """Rebuild the networks on ``device``. Weights are read only if they fit them."""
-    features = (keys.FEATURES.load(saved[key]) for key in ("z_features", "c_features"))
-    spec = Spec(schema, keys.SETTINGS.load(saved["settings"]), *features)
+    z, c = (keys.FEATURES.load(saved[key]) for key in ("z_features", "c_features"))
+    settings, unmixing = keys.SETTINGS.load(saved["settings"]), keys.UNMIXING.load(saved["unmixing"])
+    spec = Spec(schema, settings, z, c, unmixing)
     seed, resolved = require_seed(saved["seed"]), resolve_device(device)
     if saved["weights"] == []:
         return Networks.untrained(spec, 0, seed)

@@ -13,6 +13,7 @@ from pyro_cocoiv.data.study import Study, prepare
 from pyro_cocoiv.effects.analysis import Analysis
 from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.effects.effect import Effect
+from pyro_cocoiv.effects.unmixed import Unmixed
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.regression.linalg import Array
@@ -23,6 +24,8 @@ _CLUSTERS = [" first clusters", " second clusters"]
 
 def todays_effect(analysis: Analysis) -> Effect:
     """The default estimator's answer, with the rows, roles and plan all chosen again."""
+    if isinstance(analysis, Unmixed):
+        return analysis.under(analysis.source.priors).headline()
     if not isinstance(analysis, Checked):
         return analysis.effect()
     old, grouping = analysis.study, analysis.study.grouping

@@ -56,7 +56,8 @@ class Networks:
         """Refuse a request that needs networks, if there are none."""
         if not self.pairs:
             raise InputError(
-                "This fit has no networks: it had too few rows or clusters to learn from."
+                "This fit has no networks: it had too few rows or clusters to learn from, or no "
+                "independent latent to start from."
             )
 
     @property
@@ -88,7 +89,7 @@ class Run:
 
 def learn(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> list[Networks]:
     """Train every fold of every seed as one batch."""
-    if not spec.recipe.trains(study.rows, study.design.units):
+    if not spec.z_dim or not spec.recipe.trains(study.rows, study.design.units):
         return [Networks.untrained(spec, study.rows, seed) for seed in seeds]
     count = spec.recipe.folds(spec.settings)
     if study.design.units < count:

@@ -19,7 +19,8 @@ def require_no_leak(pair: Pair, batch: Batch) -> None:
     model, guide, spec = pair.model, pair.guide, pair.model.spec
     assert batch.treatment is not None
     assert batch.outcome is not None
-    d = batch.d.roll(1, 0)
+    # A learned map reads every column, and is tested for independence instead.
+    d = batch.d.roll(1, 0) if spec.unmixing is None else batch.d.clone()
     d[:, spec.z_features] = batch.d[:, spec.z_features]
     batches = batch, Batch(d, batch.treatment.roll(1), batch.outcome.roll(1), batch.total)
     drawn, priors = [], []

@@ -1,0 +1,1 @@
+"""Find the independent, non-Gaussian latents that a table's columns mix."""
