@@ -99,7 +99,9 @@ class Unmixed(Checked):
         linear = Linear(np.arange(len(weights)), unmixing.center, weights)
         regressors = Regressors((Term(frozenset(), linear, True),), (), np.empty(0, np.intp))
         width = weights.shape[1]
-        return Projection(regressors, None, np.eye(width), (), np.empty((0, width)), np.zeros(width))
+        return Projection(
+            regressors, None, np.eye(width), (), np.empty((0, width)), np.zeros(width)
+        )
 
     @property
     def _mixed(self) -> pd.Index:
@@ -119,7 +121,9 @@ class Unmixed(Checked):
 
     def _implied(self, latent: int) -> Array:
         """The estimate and interval if this latent were the only instrument."""
-        problem = Regressors.of(self.study, self.found.terms, frozenset([latent])).problem(self.study)
+        problem = Regressors.of(self.study, self.found.terms, frozenset([latent])).problem(
+            self.study
+        )
         confidence = Confidence(problem, problem)
         estimate = confidence.widened(two_stage_least_squares(problem))
         ends = hull(confidence.around(estimate))

@@ -74,7 +74,9 @@ class Recipe:
 RECIPES = {
     "roles": Recipe(),
     # The map never sees the treatment or the outcome, so there is nothing to hold rows out from.
-    "latent": Recipe(folds=lambda settings: 1, trains=lambda rows, units: True, stopping_parts=None),
+    "latent": Recipe(
+        folds=lambda settings: 1, trains=lambda rows, units: True, stopping_parts=None
+    ),
     "paper": Recipe(
         depths=lambda joint, binary: Depths(2, 3, 3, 3, 0 if binary else 1, joint, 2),
         z_width=lambda inputs: 25 if inputs > MANY_FEATURES else 3,

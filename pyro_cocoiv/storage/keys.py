@@ -128,7 +128,9 @@ _EFFECT = record(
     method=one_of("Wald", "Anderson-Rubin", "wild bootstrap", "posterior"),
 )
 _LATENTS = record(
-    lambda table, loadings, histograms: Latents(table, loadings.set_axis(table.index, axis=1), histograms),
+    lambda table, loadings, histograms: Latents(
+        table, loadings.set_axis(table.index, axis=1), histograms
+    ),
     table=table(
         candidate=FLAG,
         non_gaussianity=NUMBER,
@@ -163,7 +165,9 @@ def findings(question: Question) -> Codec:
 
     def build(roles: pd.DataFrame, **rest: Any) -> Findings:
         by_column = rest["latents"] is None
-        return Findings(question, roles=roles.set_axis(question.labels) if by_column else roles, **rest)
+        return Findings(
+            question, roles=roles.set_axis(question.labels) if by_column else roles, **rest
+        )
 
     return record(
         build,

@@ -45,7 +45,10 @@ def load(
 ) -> Networks:
     """Rebuild the networks on ``device``. Weights are read only if they fit them."""
     z, c = (keys.FEATURES.load(saved[key]) for key in ("z_features", "c_features"))
-    settings, unmixing = keys.SETTINGS.load(saved["settings"]), keys.UNMIXING.load(saved["unmixing"])
+    settings, unmixing = (
+        keys.SETTINGS.load(saved["settings"]),
+        keys.UNMIXING.load(saved["unmixing"]),
+    )
     spec = Spec(schema, settings, z, c, unmixing)
     seed, resolved = require_seed(saved["seed"]), resolve_device(device)
     if saved["weights"] == []:

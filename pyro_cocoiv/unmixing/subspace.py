@@ -74,7 +74,9 @@ def _factors(correlation: Array, study: Study) -> tuple[Array, Array] | None:
         values, vectors = np.linalg.eigh(correlation / np.sqrt(np.outer(noise, noise)))
         values, vectors, scale = values[::-1], vectors[:, ::-1], np.sqrt(noise)
         count = min(most, int(np.sum(values > high)))
-        noise = unexplained * (1 - vectors[:, :count] ** 2 @ (1 - 1 / values[:count])).clip(min=1e-3)
+        noise = unexplained * (1 - vectors[:, :count] ** 2 @ (1 - 1 / values[:count])).clip(
+            min=1e-3
+        )
         if np.allclose(noise, scale**2, rtol=1e-4, atol=0):
             break
     if not count or values[count] > high or values[-1] < max(low, RANK_TOLERANCE):
