@@ -1,4 +1,5 @@
 from . import outcomes as outcomes
+from .appendix.conditional import ConditionalEffect as ConditionalEffect
 from .cocoiv import CoCoIV as CoCoIV
 from .comparison import compare as compare
 from .data.readers.table import read_table as read_table
@@ -14,6 +15,8 @@ from .nn.layers import Network as Network
 from .nn.mixture import GaussianMixture as GaussianMixture
 from .nn.spec import Spec as Spec
 from .priors import Priors as Priors
+from .reporting.formats import Printable as Printable
+from .results_table import side_by_side as side_by_side
 from .screening import Screening as Screening
 from .screening import screen as screen
 from .settings import Settings as Settings

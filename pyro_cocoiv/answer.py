@@ -1,29 +1,37 @@
 """What a screening and a fit both give."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, get_args
+from abc import abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pyro_cocoiv.appendix.details import details_of
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.effects import tables
 from pyro_cocoiv.effects.analysis import Analysis
 from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.effects.effect import Effect
 from pyro_cocoiv.effects.findings import Findings
-from pyro_cocoiv.effects.instruments import Using
+from pyro_cocoiv.effects.instruments import Using, require_using
 from pyro_cocoiv.effects.reconsidering import neighbouring_priors, prior_table
+from pyro_cocoiv.effects.sensitivity import sensitivity_table
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.estimators.diagnostics import ChiSquaredTest
 from pyro_cocoiv.estimators.registry import require_known
 from pyro_cocoiv.files.writing import FilePath, write_atomically
 from pyro_cocoiv.priors import Priors
+from pyro_cocoiv.regression.design import LEVEL
 from pyro_cocoiv.reporting import page
 from pyro_cocoiv.reporting.summary import Account, Summary
+from pyro_cocoiv.writeup import WriteUp
+
+# Columns to show the effect by, or tables that ``effect_by`` gave.
+By = Hashable | pd.DataFrame | list[Hashable | pd.DataFrame]
 
 
-class Answer(ABC):
+class Answer(WriteUp):
     """The roles of the columns, and the effect that follows from them."""
 
     _noun = "Fit"
@@ -46,7 +54,9 @@ class Answer(ABC):
         """The numbers behind the summary and the report."""
         return self.analysis.findings
 
-    def effect(self, estimator: str | None = None, *, using: Using = "both") -> Effect:
+    def effect(
+        self, estimator: str | None = None, *, using: Using = "both", level: float = LEVEL
+    ) -> Effect:
         """The effect, its interval and the verdict.
 
         Parameters
@@ -58,13 +68,14 @@ class Answer(ABC):
             ``"both"`` takes the instrument columns' fixed ``"terms"``, and those learned through
             ``"z"`` where they earn their place. Weak or rare instruments always use the terms.
             ``"linear"`` is the textbook model: the columns and linear controls, on complete rows.
+        level
+            That of the intervals, here and wherever it is an argument. It never changes a verdict.
         """
+        analysis = self.analysis.at(level)
         if (estimator, using) == (None, "both"):
-            return self.analysis.headline()
+            return analysis.headline()
         require_known(estimator := "2sls" if estimator is None else estimator)
-        if using not in get_args(Using):
-            raise InputError(f"using must be one of {get_args(Using)}, not {using!r}.")
-        return self.analysis.effect(estimator, using)
+        return analysis.effect(estimator, require_using(using))
 
     @property
     def roles(self) -> pd.DataFrame:
@@ -97,26 +108,37 @@ class Answer(ABC):
         """OLS without and with the controls, and the estimate of ``using="linear"``."""
         return self.findings.comparisons.copy()
 
-    def response(self, grid: ArrayLike, estimator: str | None = None) -> pd.DataFrame:
-        """The mean outcome if every row had each treatment in ``grid``, with a pointwise 95% band.
+    @property
+    def endogeneity(self) -> ChiSquaredTest | None:
+        """Durbin, Wu and Hausman's robust test that the linear model's 2SLS and OLS agree."""
+        return self.findings.endogeneity
+
+    def response(
+        self, grid: ArrayLike, estimator: str | None = None, *, level: float = LEVEL
+    ) -> pd.DataFrame:
+        """The mean outcome if every row had each treatment in ``grid``, with a pointwise band.
 
         The band covers the same doubts as the headline interval. Outside the observed range of
         a curved response, it is infinite. ``"poly2sls"`` and ``"kernel_iv"`` also give curves.
         """
         if estimator is None:
-            return self.analysis.headline_band(grid)
-        return self.analysis.band(grid, estimator, self.effect(estimator))
+            return self.analysis.at(level).headline_band(grid)
+        return self.analysis.at(level).band(grid, estimator, self.effect(estimator, level=level))
 
-    def sensitivity(self, direct_effects: ArrayLike | None = None) -> pd.DataFrame:
+    def sensitivity(
+        self, direct_effects: ArrayLike | None = None, *, level: float = LEVEL
+    ) -> pd.DataFrame:
         """The estimate and interval if the instruments had these direct effects on the outcome.
 
         A direct effect is in the outcome's units per standard deviation of the combined
         instrument, signed so that the instrument raises the treatment. The default grid reaches
         past the value that would cancel the estimate.
         """
-        return tables.sensitivity_table(self.findings, direct_effects)
+        return sensitivity_table(self._shown(level), direct_effects)
 
-    def prior_sensitivity(self, priors: Mapping[str, Priors] | None = None) -> pd.DataFrame:
+    def prior_sensitivity(
+        self, priors: Mapping[str, Priors] | None = None, *, level: float = LEVEL
+    ) -> pd.DataFrame:
         """The verdict, estimate and interval under other priors, by name. Nothing is trained.
 
         The default varies the prior on the effect, and those on the roles if they were inferred.
@@ -124,20 +146,23 @@ class Answer(ABC):
         if not isinstance(analysis := self.analysis, Checked):
             raise InputError("The paper's method has no priors to vary.")
         return prior_table(
-            neighbouring_priors(analysis) if priors is None else priors, analysis.under
+            neighbouring_priors(analysis) if priors is None else priors, analysis.under, level
         )
 
-    def summary(self) -> Summary:
-        """The verdict in plain words, the numbers behind it and the assumptions that it needs."""
-        return Account(self.findings).text()
+    def summary(self, *, level: float = LEVEL, by: By = None) -> Summary:
+        """The verdict in plain words, the numbers behind it and the assumptions that it needs.
 
-    def to_dict(self) -> dict[str, Any]:
+        ``by`` adds the effect by one or more columns, as it does in ``to_dict`` and ``report``.
+        """
+        return Account(self._shown(level, by)).text()
+
+    def to_dict(self, *, level: float = LEVEL, by: By = None) -> dict[str, Any]:
         """The summary as data that ``json`` can write. Infinite ends become None."""
-        return Account(self.findings).to_dict()
+        return Account(self._shown(level, by)).to_dict()
 
-    def report(self, path: FilePath) -> None:
+    def report(self, path: FilePath, *, level: float = LEVEL, by: By = None) -> None:
         """Write one self-contained HTML page with the findings, plots and how to repeat the run."""
-        content = self._page().encode()
+        content = self._page(self._detailed(self._shown(level, by))).encode()
         with write_atomically(path) as file:
             file.write(content)
 
@@ -146,7 +171,25 @@ class Answer(ABC):
         return self.study.rows
 
     @abstractmethod
-    def _page(self) -> str: ...
+    def _page(self, findings: Findings) -> str: ...
+
+    def _verdict(self) -> str:
+        return self.effect().verdict
+
+    def _shown(self, level: float, by: By = None) -> Findings:
+        findings = self.findings
+        if level != LEVEL:
+            findings = replace(self.analysis.at(level).findings, notes=findings.notes)
+        if by is None or findings.effect.estimate is None:
+            return findings
+        groups = (
+            own if isinstance(own, pd.DataFrame) else self.effect_by(own, level=level)
+            for own in (by if isinstance(by, list) else [by])
+        )
+        return replace(findings, groups=tuple(groups))
+
+    def _detailed(self, findings: Findings) -> Findings:
+        return replace(findings, details=details_of(self.analysis.at(findings.effect.level)))
 
     def __repr__(self) -> str:
         schema = self.study.schema

@@ -35,15 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _check_outputs(arguments)
-        answer = arguments.run(arguments, arguments.question(arguments))
-        text = json.dumps(answer.to_dict(), allow_nan=False) if arguments.json else answer.summary()
-        # Last in, first out: the files come first, and a failure of one loses none of the others.
-        with ExitStack() as outputs:
-            outputs.callback(print, text, flush=True)
-            if arguments.report:
-                outputs.callback(answer.report, arguments.report)
-            if arguments.save:
-                outputs.callback(answer.save, arguments.save, rows=arguments.save_rows)
+        question = arguments.question(arguments)
+        _deliver(arguments.run(arguments, question), question["frame"], arguments)
     except (InputError, TrainingError, OSError) as error:
         print(f"cocoiv: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -52,11 +45,47 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _deliver(answer: "Answer", frame: Any, arguments: argparse.Namespace) -> None:
+    """Write the files and then print. A failure of one output loses none of the others."""
+    level, groups = arguments.level, list[Any]()
+
+    def show() -> None:
+        if arguments.json:
+            print(json.dumps(answer.to_dict(level=level, by=groups), allow_nan=False), flush=True)
+        else:
+            print(answer.summary(level=level, by=groups), flush=True)
+
+    # Last in, first out.
+    with ExitStack() as outputs:
+        outputs.callback(show)
+        if arguments.table:
+            outputs.callback(
+                lambda: pyro_cocoiv.side_by_side(answer, level=level).save(arguments.table)
+            )
+        if arguments.report:
+            outputs.callback(answer.report, arguments.report, level=level, by=groups)
+        if arguments.save:
+            outputs.callback(answer.save, arguments.save, rows=arguments.save_rows)  # type: ignore[attr-defined]
+        for name in arguments.by if answer.effect().estimate is not None else ():
+            groups.append(answer.effect_by(name, bins=arguments.bins, level=level, frame=frame))
+
+
 def _parser() -> argparse.ArgumentParser:
     output, training, table = (argparse.ArgumentParser(add_help=False) for _ in range(3))
     output.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
     output.add_argument("--json", action="store_true", help="print one JSON object")
     output.add_argument("--report", metavar="PATH", help="write a self-contained HTML page")
+    output.add_argument("--table", metavar="PATH", help="write the results as .tex, .md or .csv")
+    output.add_argument("--level", type=float, default=0.95, metavar="L", help="default: 0.95")
+    output.add_argument(
+        "--by",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="A",
+        help="add the effect by these columns",
+    )
+    output.add_argument("--bins", type=int, metavar="N", help="quantile bins for --by (default: 3)")
 
     training.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
     training.add_argument(
@@ -146,9 +175,21 @@ def _pair(text: str) -> tuple[str, float]:
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
     """Refuse outputs that cannot be written, or that would overwrite the input or each other."""
+    from pyro_cocoiv.appendix.groups import require_bins
+    from pyro_cocoiv.estimators.intervals import require_level
+    from pyro_cocoiv.reporting.formats import require_format
+
+    require_level(arguments.level)
+    require_bins(arguments.bins)
+    if arguments.bins and not arguments.by:
+        raise InputError("--bins needs --by COLUMN.")
+    if arguments.table:
+        require_format(arguments.table)
     if arguments.save_rows and not arguments.save:
         raise InputError("--save-rows needs --save PATH.")
-    outputs = list(filter(None, [arguments.save, arguments.report, arguments.checkpoint]))
+    outputs = list(
+        filter(None, [arguments.save, arguments.report, arguments.table, arguments.checkpoint])
+    )
     taken = [Path(arguments.file).resolve()] if "file" in arguments else []
     for path in outputs:
         require_writable(path)
@@ -174,6 +215,8 @@ def _demo(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
+    from pyro_cocoiv.data.schema import require_columns
+
     lists = {key: vars(arguments)[key] for key in _LISTS}
     single = {"weights": arguments.weights}
     for key in ("treatment", "outcome"):
@@ -185,6 +228,7 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
         *arguments.outcome,
         arguments.weights,
         *dict(codes),
+        *arguments.by,
         *(arguments.counts or ()),
     ]
     named += [name for names in lists.values() for name in names or ()]
@@ -202,12 +246,13 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
         sheet=arguments.sheet,
         encoding=arguments.encoding,
     )
+    require_columns(frame, arguments.by)
     measured = [name for name in frame.columns if name not in (*groups, arguments.weights)]
     missing: dict[str, list[str]] = {}
     for column, code in codes:
         for name in [column] if column else measured:
             missing.setdefault(name, []).append(code)
-    return {"frame": frame, **single, **lists, "priors": priors, "missing": missing}
+    return {"frame": frame, **single, **lists, "priors": priors, "missing": missing or None}
 
 
 def _screen(arguments: argparse.Namespace, question: dict[str, Any]) -> "Answer":

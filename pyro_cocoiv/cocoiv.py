@@ -239,8 +239,14 @@ class CoCoIV:
             analysis = method.estimate(study, found, networks)
             if self.outcome_model is not None and isinstance(analysis, Checked) and found.split:
                 analysis = Modelled(analysis, self.outcome_model, self.inference)
-            fits.append(Fit(analysis, networks))
+            fits.append(Fit(analysis, replace(networks, options=self._options())))
         return fits
+
+    def _options(self) -> dict[str, str]:
+        """As code, the arguments that change the answer, beside the seed, classes and settings."""
+        usual, given = CoCoIV().get_params(), self.get_params()
+        names = "inference", "device", "cuda_graph", "elbo", "particles", "optimizer", "callback"
+        return {name: _as_code(given[name]) for name in names if given[name] != usual[name]}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, as scikit-learn asks for them."""
@@ -253,3 +259,9 @@ class CoCoIV:
 
     def __repr__(self) -> str:
         return f"CoCoIV({', '.join(f'{k}={v!r}' for k, v in self.get_params().items())})"
+
+
+def _as_code(value: Any) -> str:
+    if isinstance(value, str | int | torch.device):
+        return repr(str(value) if isinstance(value, torch.device) else value)
+    return getattr(value, "__name__", f"{type(value).__name__}(...)")

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from pyro_cocoiv import outcomes
 from pyro_cocoiv.answer import Answer
 from pyro_cocoiv.criticism import checks, export, outcome, scores
 from pyro_cocoiv.criticism.observed import Observed
@@ -23,7 +24,8 @@ from pyro_cocoiv.nn.heads import OutcomeHead
 from pyro_cocoiv.outcomes.analysis import Modelled
 from pyro_cocoiv.outcomes.inference import DRAWS
 from pyro_cocoiv.outcomes.posterior import OutcomePosterior
-from pyro_cocoiv.reporting import page
+from pyro_cocoiv.reporting import page, repeat
+from pyro_cocoiv.settings import PAPER, Settings
 from pyro_cocoiv.storage import fits
 from pyro_cocoiv.training.crossfit import Networks
 
@@ -179,22 +181,24 @@ class Fit(Answer):
         return Served(self.study, self.networks, exporter, self.analysis)
 
     def _saved(self, rows: bool) -> fits.Saved:
-        return fits.Saved.of(self.findings, self.analysis, self._served, rows)
+        return fits.Saved.of(self._detailed(self.findings), self.analysis, self._served, rows)
 
-    def _page(self) -> str:
-        networks = self.networks
-        programs = "".join(
-            f"    model={type(pair.model).__name__},\n    guide={type(pair.guide).__name__},\n"
-            for pair in networks.pairs[:1]
+    def _page(self, findings: Findings) -> str:
+        networks, settings = self.networks, self.networks.spec.settings
+        name, usual = (
+            ("CoCoIV.paper", PAPER) if settings.method == "paper" else ("CoCoIV", Settings())
         )
-        if self.findings.outcome_model:
-            programs += f"    outcome_model={self.findings.outcome_model},\n"
-        estimator = (
-            f"CoCoIV(\n    seed={networks.seed},\n    device={networks.trained_on!r},\n"
-            f"{programs}    settings={networks.spec.settings!r},\n)"
-        )
-        history = networks.history if networks.pairs else None
-        return page.whole(self.findings, f"{estimator}.fit", {}, history)
+        given = {"seed": str(networks.seed)} if networks.seed else {}
+        for pair in networks.pairs[:1]:
+            for key, own, stock in (("model", pair.model, Model), ("guide", pair.guide, Guide)):
+                given |= {} if type(own) is stock else {key: type(own).__name__}
+        if model := findings.outcome_model:
+            given["outcome_model"] = "outcomes." * hasattr(outcomes, model.split("(")[0]) + model
+        given |= networks.options
+        given |= {k: repr(own) for k, own in vars(settings).items() if own != getattr(usual, k)}
+        arguments = repeat.question_arguments(findings.question)
+        code = repeat.call(f"{repeat.call(name, given)}.fit", arguments, "frame")
+        return page.whole(findings, code, networks.history if networks.pairs else None)
 
     def _modelled(self, stage: Stage) -> Modelled | None:
         if stage not in (None, "networks"):

@@ -20,6 +20,7 @@ from pyro_cocoiv.fit import Fit
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.outcomes.program import Outcome
+from pyro_cocoiv.regression.design import LEVEL
 from pyro_cocoiv.reporting.summary import Account
 from pyro_cocoiv.storage import fits
 from pyro_cocoiv.storage.digests import covariates_digest
@@ -58,11 +59,13 @@ class LoadedFit(Fit):
     def roles(self) -> pd.DataFrame:
         return self.findings.roles.copy()
 
-    def effect(self, estimator: str | None = None, *, using: Using = "both") -> Effect:
+    def effect(
+        self, estimator: str | None = None, *, using: Using = "both", level: float = LEVEL
+    ) -> Effect:
         headline = (None,) if self.findings.outcome_model else (None, "2sls")
-        if estimator in headline and using == "both":
+        if estimator in headline and using == "both" and level == LEVEL:
             return self.findings.effect
-        return super().effect(estimator, using=using)
+        return super().effect(estimator, using=using, level=level)
 
     def instruments(self, frame: Table, draws: int | None = None) -> pd.DataFrame:
         # Served as new rows, the fit's own would get values from networks that trained on them.
@@ -79,6 +82,10 @@ class LoadedFit(Fit):
     @property
     def _rows(self) -> int:
         return self.findings.rows
+
+    def _detailed(self, findings: Findings) -> Findings:
+        # Today's details would not go with findings that another release reported.
+        return findings if findings.effect.level == LEVEL else super()._detailed(findings)
 
     def _was_fitted_to(self, frame: Table) -> bool:
         question = self._served.question

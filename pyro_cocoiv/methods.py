@@ -1,4 +1,4 @@
-"""The column split, the latent split and the paper's method, as values that each supply the stages of a fit."""
+"""The column split, the latent split and the paper's method, each as the stages of a fit."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -191,7 +191,7 @@ METHODS = {
         analyse=Unmixed,
         exporter=lambda own, networks: Exporter(own.projection, []) if own.found.split else None,
         instruments=_mapped_instruments,
-        unmodelled='split="latent" takes no outcome_model, which would ignore the error in the map.',
+        unmodelled='split="latent" takes no outcome_model, as that takes Z for exact.',
     ),
     "paper": Method(
         identify=_take_on_trust,

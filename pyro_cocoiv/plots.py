@@ -1,15 +1,20 @@
 """Plots of a fit. Each draws on ``ax`` or on a new figure, and returns the axes."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from pyro_cocoiv.answer import Answer
+from pyro_cocoiv.appendix.conditional import ConditionalEffect
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.fit import Fit
 from pyro_cocoiv.priors import Priors
-from pyro_cocoiv.reporting import figures
+from pyro_cocoiv.reporting import figures, latent_figure
+
+_DRAWS = 400
 
 
 def history(fit: Fit, ax: Axes | None = None) -> Axes:
@@ -36,6 +41,32 @@ def effect(fit: Answer, ax: Axes | None = None) -> Axes:
 def response(fit: Answer, ax: Axes | None = None) -> Axes:
     """The response curve and its band."""
     return figures.response(fit.findings, ax)
+
+
+def density(fit: Answer, ax: Axes | None = None) -> Axes:
+    """The density of the effect's draws."""
+    if fit.effect().estimate is None:
+        raise fit.effect().missing()
+    return figures.density(fit.findings, fit.analysis.effect_draws(_DRAWS).effect, ax)
+
+
+def effect_by(fit: Answer, column: Hashable, ax: Axes | None = None, **options: Any) -> Axes:
+    """The effect in each group. The options are those of ``fit.effect_by``."""
+    return figures.groups(fit.findings, fit.effect_by(column, **options), ax)
+
+
+def conditional_effect(
+    effect: ConditionalEffect, column: Hashable | None = None, ax: Axes | None = None
+) -> Axes:
+    """A smooth effect along one of its columns, by default the first."""
+    return figures.conditional(effect.along(column), effect.schema, effect.level, ax)
+
+
+def unmixing(fit: Answer) -> Figure:
+    """Under ``split="latent"``, each latent's loadings, distribution and effect, as a figure."""
+    from matplotlib import pyplot
+
+    return latent_figure.draw(fit.findings, pyplot.figure)
 
 
 def prior_sensitivity(

@@ -8,9 +8,10 @@ from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.missing import Missing
 from pyro_cocoiv.data.study import preparer
 from pyro_cocoiv.effects.checked import Checked
+from pyro_cocoiv.effects.findings import Findings
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.priors import Priors
-from pyro_cocoiv.reporting import page
+from pyro_cocoiv.reporting import page, repeat
 from pyro_cocoiv.roles.identification import identify_on_safe_rows
 from pyro_cocoiv.settings import require_seed
 
@@ -20,8 +21,10 @@ class Screening(Answer):
 
     _noun = "Screening"
 
-    def _page(self) -> str:
-        return page.whole(self.findings, "screen", {"seed": self.analysis.seed})
+    def _page(self, findings: Findings) -> str:
+        seed = {"seed": str(self.analysis.seed)} if self.analysis.seed else {}
+        arguments = repeat.question_arguments(findings.question) | seed
+        return page.whole(findings, repeat.call("screen", arguments, "frame"))
 
 
 def screen(

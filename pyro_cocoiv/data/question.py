@@ -28,6 +28,8 @@ class Question:
         The codes that were found to stand for missing values, in words.
     complete
         The covariates whose gaps cannot be filled in, so that a row without one is dropped.
+    given
+        Which of ``covariates`` and ``missing`` the user passed, since both have defaults.
     """
 
     schema: Schema
@@ -41,6 +43,7 @@ class Question:
     left_out: tuple[Hashable, ...]
     missing_codes: tuple[str, ...]
     complete: tuple[Hashable, ...]
+    given: tuple[str, ...]
 
     @property
     def held_fixed(self) -> frozenset[int]:

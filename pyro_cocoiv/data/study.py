@@ -1,7 +1,7 @@
 """A table and the user's question about it, checked and encoded."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -104,6 +104,7 @@ def prepare(
     """Check and encode a table. The arguments are :meth:`CoCoIV.fit`'s and :class:`Question`'s."""
     table, stated = as_frame(table), covariates is None and controls is not None
     frame = with_levels(table)
+    passed = ("covariates",) * (covariates is not None) + ("missing",) * (missing is not None)
     instruments, controls = as_names(instruments), as_names(controls)
     candidates, priors = as_names(candidates), Priors() if priors is None else priors
     for part, name in {"treatment": treatment, "outcome": outcome, "weight": weights}.items():
@@ -196,6 +197,7 @@ def prepare(
         unused=unused,
         left_out=tuple(left_out),
         complete=tuple(complete),
+        given=passed,
         missing_codes=tuple(describe_missing(frame, list(needed.columns), codes)),
         dropped=dropped,
         groups=grouping.hashes(rows),
@@ -219,4 +221,5 @@ def prepare_again(question: Question, table: Table) -> Study:
     x, y = (column.encode(rows[column.name])[:, 0] for column in targets)
     data = {"d": schema.encode(rows), "x": x, "y": y, "index": rows.index}
     design, groups = grouping.design(rows), grouping.hashes(rows)
-    return Study(**vars(question), **data, design=design, dropped=dropped, groups=groups)
+    asked = {own.name: getattr(question, own.name) for own in fields(Question)}
+    return Study(**asked, **data, design=design, dropped=dropped, groups=groups)

@@ -1,7 +1,9 @@
 """From a study and its instruments to an effect."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import cached_property
+from typing import Self, cast
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -15,6 +17,7 @@ from pyro_cocoiv.effects.findings import Findings
 from pyro_cocoiv.effects.instruments import Using
 from pyro_cocoiv.effects.plan import Plan
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.estimators.intervals import require_level
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.estimators.registry import CURVES, SLOPES
@@ -33,6 +36,23 @@ class Analysis(ABC):
     def __init__(self, study: Study, learned: Learned, seed: int) -> None:
         self.source, self.study, self.learned, self.seed = study, study, learned, seed
         self._effects: dict[tuple[str, Using], Effect] = {}
+        self._levels: dict[float, Analysis] = {}
+        self._usual: Analysis | None = None
+
+    def at(self, level: float) -> Self:
+        """The same analysis, with its intervals at this level and its verdicts as they are."""
+        if (level := require_level(level)) == self.source.design.level:
+            return self
+        if level not in self._levels:
+            other = self._rebuilt(
+                replace(self.source, design=replace(self.source.design, level=level))
+            )
+            other._usual, self._levels[level] = self, other
+        return cast(Self, self._levels[level])
+
+    @abstractmethod
+    def _rebuilt(self, source: Study) -> "Analysis":
+        """The same choices, for the same rows at another level."""
 
     @property
     def plan(self) -> Plan | None:
@@ -56,6 +76,8 @@ class Analysis(ABC):
         if (estimator, using) not in self._effects:
             effect, prior = self.judge(estimator, using), self.study.priors.effect
             believed = effect if prior is None or using == "linear" else with_prior(effect, *prior)
+            if self._usual is not None:
+                believed = self._usual.effect(estimator, using).with_intervals_of(believed)
             self._effects[estimator, using] = believed
         return self._effects[estimator, using]
 
@@ -100,12 +122,13 @@ class Analysis(ABC):
         curve, response = self.curve(estimator, "both"), self.response("both")
         straight = estimator == "2sls" and response.curvature is None
         critical = response.problem.critical_value
+        error = curve.average_derivative().std_error * self.study.schema.effect_unit
         if effect.method == "posterior":
             # The prior is about the slope, so it turns the curve about its centre.
             assert effect.estimate is not None
             slope = effect.estimate / self.study.schema.effect_unit
             curve = Turned(curve, slope, self.study.design.mean(self.study.x))
-        return tables.response_table(self.study, curve, effect, grid, critical, straight)
+        return tables.response_table(self.study, curve, effect, grid, critical, straight, error)
 
     @cached_property
     def roles(self) -> pd.DataFrame:
@@ -141,6 +164,9 @@ class Analysis(ABC):
 
 class Unchecked(Analysis):
     """Learned instruments, taken on trust."""
+
+    def _rebuilt(self, source: Study) -> "Unchecked":
+        return Unchecked(source, self.learned, self.seed)
 
     def learned_problem(self) -> Problem:
         study, z = self.study, self.learned.instruments.to_numpy()

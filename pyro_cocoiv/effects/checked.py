@@ -19,13 +19,14 @@ from pyro_cocoiv.effects.instruments import Instruments, Using
 from pyro_cocoiv.effects.plan import Plan, make_plan
 from pyro_cocoiv.effects.setup import Setup
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators.diagnostics import effective_f
+from pyro_cocoiv.estimators.diagnostics import effective_f, endogeneity
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.estimators.response import Response, straighten
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.roles.identification import Identification, draw_roles, identify
 from pyro_cocoiv.roles.posterior import Draws
+from pyro_cocoiv.roles.reading import at_level
 
 
 class Checked(Analysis):
@@ -56,7 +57,7 @@ class Checked(Analysis):
 
     def judge(self, estimator: str, using: Using) -> Effect:
         if not self.found.split:
-            return verdict.no_instrument(self.found.roles)
+            return verdict.no_instrument(self.found.roles, self.study.design.level)
         return self.assessment(using).effect(self.estimate(estimator, using))
 
     @property
@@ -67,11 +68,17 @@ class Checked(Analysis):
     def findings(self) -> Findings:
         if not self.found.split:
             return self._findings(None)
-        textbook = None
+        textbook = test = None
         with suppress(InputError):  # The complete rows may be too few, or lack the instrument.
             textbook = self.assessment("linear").conditional()
+            test = endogeneity(self.response("linear").problem)
         additions = additions_table(self.found, self.instruments, textbook, self._later_steps())
-        return replace(self._findings(textbook), additions=additions, learned=self._contribution())
+        return replace(
+            self._findings(textbook),
+            endogeneity=test,
+            additions=additions,
+            learned=self._contribution(),
+        )
 
     def effect_draws(self, count: int) -> EffectDraws:
         linear, prior = self.judge("2sls", "both"), self.study.priors.effect
@@ -89,6 +96,16 @@ class Checked(Analysis):
         found = identify(study)
         learned = self.learned if found.split == self.found.split else Learned.nothing(study.rows)
         return Checked(study, found, learned, self.seed)
+
+    def _rebuilt(self, source: Study) -> "Checked":
+        return Checked(
+            source, self._found_at(source.design.level), self.learned, self.seed, self.plan
+        )
+
+    def _found_at(self, level: float) -> Identification:
+        # Declared instruments take no interval from the roles, so none need be drawn.
+        draws = None if self.study.instruments or not self.found.split else self._role_draws
+        return replace(self.found, roles=at_level(self.found.roles, draws, level))
 
     def _draws_of(self, linear: Effect, count: int) -> EffectDraws:
         bend = self.assessment("both").bend if self.found.split else 0.0

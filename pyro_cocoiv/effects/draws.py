@@ -8,7 +8,7 @@ from scipy import stats
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.effects.belief import relative_likelihood
 from pyro_cocoiv.effects.effect import Effect
-from pyro_cocoiv.estimators.intervals import CENTRAL
+from pyro_cocoiv.estimators.intervals import central, normal_point
 from pyro_cocoiv.regression.linalg import Array, Indices, Mask
 from pyro_cocoiv.roles.posterior import Draws
 
@@ -36,7 +36,8 @@ class EffectDraws:
         """The draws, stretched on each side to the answer's interval if that is bounded."""
         if not np.isfinite(answer.interval).all():
             return self
-        (low, middle, high), (start, end) = np.quantile(self.effect, CENTRAL), answer.interval
+        low, middle, high = np.quantile(self.effect, central(answer.level))
+        start, end = answer.interval
         center = middle if answer.rivals or answer.estimate is None else answer.estimate
         center = center if start < center < end else (start + end) / 2
         offset = self.effect - middle
@@ -59,7 +60,7 @@ def draw_effects(
         # Every error correlation is as likely as another, but for what the set rules out.
         spread = unit * study.y.std() / study.x.std()
         pool = (answer.estimate or 0.0) + spread * rng.standard_cauchy(10 * POOL)
-        weights = relative_likelihood(pool, answer.confidence_set)
+        weights = relative_likelihood(pool, answer.confidence_set, answer.level)
         values = rng.choice(pool, POOL, replace=False, p=weights / weights.sum())
     elif roles is not None and not study.instruments:
         values = (roles.effect + bend) * unit
@@ -67,7 +68,7 @@ def draw_effects(
         readings = [(answer.estimate, given), *((r.estimate, r.interval) for r in answer.rivals)]
         chosen = rng.integers(len(readings), size=POOL)
         centers, intervals = (np.array(own, float)[chosen] for own in zip(*readings, strict=True))
-        values = centers + normals * np.ptp(intervals, axis=1) / np.ptp(stats.norm.ppf(CENTRAL))
+        values = centers + normals * np.ptp(intervals, axis=1) / (2 * normal_point(answer.level))
     return EffectDraws(values, None if roles is None else roles.instruments)
 
 

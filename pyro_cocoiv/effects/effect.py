@@ -1,7 +1,7 @@
 """The answer to the user's question, in the user's units."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 from typing import Literal
 
@@ -10,7 +10,8 @@ import pandas as pd
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.confidence import Inference
 from pyro_cocoiv.estimators.diagnostics import ChiSquaredTest
-from pyro_cocoiv.estimators.intervals import Interval
+from pyro_cocoiv.estimators.intervals import Interval, hull, merged
+from pyro_cocoiv.regression.design import LEVEL
 
 Verdict = Literal["identified", "unconfirmed", "ambiguous", "no_instrument", "unchecked"]
 
@@ -42,13 +43,13 @@ class Effect:
         The average derivative, or for a binary treatment the step between its arms. None when
         there is no instrument.
     interval
-        The 95% headline interval, which also covers doubt about the roles. Ends may be infinite.
+        The headline interval, which also covers doubt about the roles. Ends may be infinite.
     confidence_set
         The same as disjoint pieces. There is more than one only with weak or rare instruments.
     instruments
         The columns that the estimate rests on.
     std_error, conditional_interval
-        The robust standard error and the 95% interval if those columns are the right ones.
+        The robust standard error and the interval if those columns are the right ones.
     rivals
         Other sets of instruments that fit the data and give another effect.
     estimand
@@ -70,6 +71,11 @@ class Effect:
         where that alone is bounded.
     probability
         The posterior mass of the splits that agree on this effect. None if roles were not inferred.
+    p_value
+        For no effect, if the instruments are the right ones. It agrees with the conditional
+        interval, and is None for a posterior.
+    level
+        That of all these intervals. The verdict is the same at every level.
     """
 
     verdict: Verdict
@@ -90,6 +96,22 @@ class Effect:
     varies_with: tuple[Hashable, ...] = ()
     pooled_f: float | None = None
     method: Inference = "Wald"
+    p_value: float | None = None
+    level: float = LEVEL
+
+    def with_intervals_of(self, other: "Effect") -> "Effect":
+        """This answer at the other's level. A higher level never gives a narrower interval."""
+        pieces = other.confidence_set
+        pieces = merged([*pieces, *self.confidence_set]) if other.level > self.level else pieces
+        return replace(
+            self,
+            interval=hull(pieces),
+            confidence_set=pieces,
+            conditional_interval=other.conditional_interval,
+            rivals=other.rivals,
+            breakdown=other.breakdown,
+            level=other.level,
+        )
 
     def missing(self) -> InputError:
         """The error for a request that needs an instrument, when there is none."""

@@ -9,9 +9,11 @@ import pandas as pd
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.effects.effect import Effect
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.estimators.diagnostics import ChiSquaredTest
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.release import RELEASE
 
+BOUNDED = ["estimate", "lower", "upper"]
 # The stated model's row among the comparisons.
 TEXTBOOK = "2SLS, linear terms"
 # In standard deviations of a latent. The outer bins also hold what lies beyond them.
@@ -37,6 +39,15 @@ class Latents:
 
 
 @dataclass(frozen=True)
+class Details:
+    """For a report: the instruments' first stage, their balance, and draws of the effect."""
+
+    first_stage: pd.DataFrame | None
+    balance: pd.DataFrame | None
+    draws: Array
+
+
+@dataclass(frozen=True)
 class Findings:
     """The default estimator's answer to a question.
 
@@ -57,8 +68,12 @@ class Findings:
         How far one standard deviation of the combined instrument moves the treatment.
     outcome_model, notes
         The one that gave the effect, if any, and what the summary should say of the models.
+    endogeneity
+        The test that the linear model's 2SLS and OLS give the same effect.
     latents
         Those that ``roles`` and the effect's ``instruments`` are about, if they are not columns.
+    details, groups
+        What a report adds, and any tables of ``effect_by`` that the user wants shown.
     release
         The release that reported these findings.
     today
@@ -79,7 +94,10 @@ class Findings:
     spread: float | None
     outcome_model: str | None = None
     notes: tuple[str, ...] = ()
+    endogeneity: ChiSquaredTest | None = None
     latents: Latents | None = None
+    details: Details | None = None
+    groups: tuple[pd.DataFrame, ...] = ()
     release: str = RELEASE
     today: Effect | None = None
 

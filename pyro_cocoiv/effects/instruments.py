@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -18,6 +18,13 @@ from pyro_cocoiv.roles.regressors import Regressors, pooled
 from pyro_cocoiv.roles.terms import evaluate
 
 Using = Literal["both", "z", "terms", "linear"]
+
+
+def require_using(using: Using) -> Using:
+    """Refuse a name that is no choice of instruments."""
+    if using not in get_args(Using):
+        raise InputError(f"using must be one of {get_args(Using)}, not {using!r}.")
+    return using
 
 
 @dataclass(frozen=True)

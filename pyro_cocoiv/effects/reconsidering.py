@@ -32,13 +32,15 @@ def neighbouring_priors(analysis: Checked) -> dict[str, Priors]:
     return {"as fitted": priors, **named}
 
 
-def prior_table(priors: Mapping[str, Priors], answer: Callable[[Priors], Checked]) -> pd.DataFrame:
+def prior_table(
+    priors: Mapping[str, Priors], answer: Callable[[Priors], Checked], level: float
+) -> pd.DataFrame:
     """One row for each set of priors."""
     if not isinstance(priors, Mapping) or not all(isinstance(p, Priors) for p in priors.values()):
         raise InputError(
             "priors must map names to Priors, as in {'sceptic': Priors(effect=(0, 1))}."
         )
-    effects = (answer(own).headline() for own in priors.values())
+    effects = (answer(own).at(level).headline() for own in priors.values())
     rows = [(own.verdict, own.instruments, own.estimate, *own.interval) for own in effects]
     columns = ["verdict", "instruments", "estimate", "lower", "upper"]
     return pd.DataFrame(rows, pd.Index(priors, name="priors"), columns).astype({"estimate": float})

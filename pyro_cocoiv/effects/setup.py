@@ -18,7 +18,7 @@ from pyro_cocoiv.estimators.diagnostics import ChiSquaredTest, Moments
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.estimators.response import straighten
 from pyro_cocoiv.regression.absorbing import singletons
-from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.regression.linalg import Array, Indices
 from pyro_cocoiv.roles.identification import Identification
 from pyro_cocoiv.roles.regressors import pooled
 from pyro_cocoiv.roles.terms import Split, evaluate
@@ -74,7 +74,7 @@ class Setup:
     @classmethod
     def textbook(cls, study: Study, split: Split) -> "Setup":
         """The split's columns and linear controls, on the rows that have them all."""
-        study, schema = _complete_rows(study), study.schema
+        study, schema = complete_rows(study), study.schema
         instruments, controls = (
             study.d[:, schema.values(s)] for s in (split, schema.positions - split)
         )
@@ -84,12 +84,20 @@ class Setup:
         return cls(study, Confidence(problem, problem), None, columns, estimand)
 
 
-def _complete_rows(study: Study) -> Study:
+def complete_positions(study: Study) -> Indices:
+    """Where the rows with no gap are, but for any that are then alone in an absorbed group."""
     schema, absorbed = study.schema, study.design.absorbed
     rows = np.flatnonzero(~study.d[:, schema.gaps(schema.positions)].any(axis=1))
+    if absorbed is None or len(rows) == study.rows:
+        return rows
+    return rows[~singletons(absorbed[rows])]
+
+
+def complete_rows(study: Study) -> Study:
+    """The study of those rows, if there are enough."""
+    schema, rows = study.schema, complete_positions(study)
     if len(rows) == study.rows:
         return study
-    rows = rows if absorbed is None else rows[~singletons(absorbed[rows])]
     if (
         len(rows) < max(MIN_ROWS, 2 * schema.width)
         or study.design.subset(rows).units < MIN_CLUSTERS

@@ -6,15 +6,13 @@ from numpy.typing import ArrayLike
 
 from pyro_cocoiv.data.columns import Level
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.effects.effect import Effect, workable
-from pyro_cocoiv.effects.findings import TEXTBOOK, Findings
+from pyro_cocoiv.effects.effect import Effect
+from pyro_cocoiv.effects.findings import BOUNDED, TEXTBOOK
 from pyro_cocoiv.estimators.linear import least_squares
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.estimators.response import Curve
 from pyro_cocoiv.roles.identification import Identification
 from pyro_cocoiv.roles.profile import profile
-
-BOUNDED = ["estimate", "lower", "upper"]
 
 
 def roles_table(study: Study, found: Identification | None) -> pd.DataFrame:
@@ -45,8 +43,8 @@ def roles_table(study: Study, found: Identification | None) -> pd.DataFrame:
     return pd.DataFrame([rows[name] for name in study.covariates], study.labels, table.columns)
 
 
-def comparisons_table(study: Study, effect: Effect, textbook: Estimate | None) -> pd.DataFrame:
-    """OLS without and with the controls, and the stated model's 2SLS.
+def adjusted_ols(study: Study, effect: Effect) -> Problem:
+    """The problem of OLS with the controls, in which the treatment is its own instrument.
 
     Adjusting for an instrument magnifies OLS's bias. Columns that only may be instruments stay
     in, since leaving out a confounder is worse.
@@ -54,9 +52,18 @@ def comparisons_table(study: Study, effect: Effect, textbook: Estimate | None) -
     known = study.instruments or effect.verdict == "identified"
     split = [j for j, name in enumerate(study.schema.names) if known and name in effect.instruments]
     controls = np.delete(study.d, study.schema.values(split), axis=1)
+    return Problem(study.y, study.x, study.x[:, None], controls, study.design)
+
+
+def comparisons_table(study: Study, effect: Effect, textbook: Estimate | None) -> pd.DataFrame:
+    """OLS without and with the controls, and the stated model's 2SLS."""
+    plain = Problem(study.y, study.x, study.x[:, None], study.d[:, :0], study.design)
     rows = {}
-    for name, given in {"OLS, plain": controls[:, :0], "OLS, adjusted": controls}.items():
-        found = least_squares(Problem(study.y, study.x, study.x[:, None], given, study.design))
+    for name, problem in {
+        "OLS, plain": plain,
+        "OLS, adjusted": adjusted_ols(study, effect),
+    }.items():
+        found = least_squares(problem)
         rows[name] = np.multiply([found.value, *found.interval], study.schema.effect_unit)
     if textbook is not None:
         rows[TEXTBOOK] = np.array([textbook.value, *textbook.interval])
@@ -64,16 +71,24 @@ def comparisons_table(study: Study, effect: Effect, textbook: Estimate | None) -
 
 
 def response_table(
-    study: Study, curve: Curve, effect: Effect, grid: ArrayLike, critical: float, straight: bool
+    study: Study,
+    curve: Curve,
+    effect: Effect,
+    grid: ArrayLike,
+    critical: float,
+    straight: bool,
+    std_error: float,
 ) -> pd.DataFrame:
-    """The curve with a band that covers the same doubts as the headline interval."""
+    """The curve with a band that covers the same doubts as the headline interval.
+
+    ``std_error`` is the part of the effect's that the curve's own errors already hold.
+    """
     assert effect.estimate is not None
     schema, values = study.schema, pd.Series(np.atleast_1d(grid), name=study.schema.treatment.name)
     x = schema.treatment.encode(values)[:, 0]
     estimate, error = curve.curve(x)
     # Whatever the headline interval adds to the Wald one tilts the curve about its centre.
-    wald = critical * curve.average_derivative().std_error * schema.effect_unit
-    beyond = np.subtract(effect.interval, effect.estimate) ** 2 - wald**2
+    beyond = np.subtract(effect.interval, effect.estimate) ** 2 - (critical * std_error) ** 2
     beyond = np.sqrt(beyond.clip(min=0)) / schema.effect_unit
     offset = (x - study.design.mean(study.x))[:, None]
     tilt = np.abs(offset).clip(min=1e-300) * np.where(offset > 0, beyond, beyond[::-1])
@@ -95,17 +110,3 @@ def central_grid(study: Study) -> list[Level]:
     # Round ends, since saved fits keep the grid and a quantile can be somebody's value.
     step = 10 ** np.floor(np.log10((high - low or x.std()) / 20))
     return np.linspace(np.ceil(low / step) * step, np.floor(high / step) * step, 100).tolist()
-
-
-def sensitivity_table(findings: Findings, direct: ArrayLike | None) -> pd.DataFrame:
-    """The answer less each direct effect over the instrument's first-stage slope."""
-    effect, spread = findings.effect, findings.spread
-    if effect.estimate is None or effect.std_error is None or spread is None:
-        raise effect.missing()
-    if direct is None:
-        reach = (abs(effect.estimate) + 2 * effect.std_error) * spread
-        direct = np.linspace(-reach, reach, 21)
-    index = pd.Index(np.atleast_1d(direct), dtype=float, name="direct_effect")
-    answer = effect.estimate, *workable(effect.interval, effect.conditional_interval)
-    shifted = np.subtract(answer, index.to_numpy()[:, None] / spread)
-    return pd.DataFrame(shifted, index=index, columns=BOUNDED)

@@ -9,11 +9,12 @@ import pandas as pd
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.effects import tables, verdict
 from pyro_cocoiv.effects.checked import Checked
-from pyro_cocoiv.effects.findings import BIN_EDGES, Findings, Latents
+from pyro_cocoiv.effects.findings import BIN_EDGES, BOUNDED, Findings, Latents
 from pyro_cocoiv.effects.instruments import Projection, Using
 from pyro_cocoiv.effects.plan import Plan
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.confidence import Confidence
+from pyro_cocoiv.estimators.diagnostics import endogeneity
 from pyro_cocoiv.estimators.intervals import hull
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.estimators.linear import two_stage_least_squares
@@ -57,6 +58,10 @@ class Unmixed(Checked):
         source = replace(self.source, priors=priors)
         return Unmixed(source, identify_latents(source, self.unmixing), self.learned, self.seed)
 
+    def _rebuilt(self, source: Study) -> "Unmixed":
+        found = self._found_at(source.design.level)
+        return Unmixed(source, found, self.learned, self.seed, self.plan)
+
     @cached_property
     def roles(self) -> pd.DataFrame:
         table = tables.roles_table(self.study, self.found)
@@ -78,13 +83,14 @@ class Unmixed(Checked):
             names,
         )
         implied = [self._implied(j) for j in range(self.unmixing.candidates)]
-        table = table.join(pd.DataFrame(implied, names[: len(implied)], tables.BOUNDED, float))
+        table = table.join(pd.DataFrame(implied, names[: len(implied)], BOUNDED, float))
         clipped = values.clip(BIN_EDGES[0], BIN_EDGES[-1])
         shares = [np.histogram(own, BIN_EDGES, weights=weights)[0] for own in clipped.T]
         latents = Latents(
             table, pd.DataFrame(self._loadings(values), self._mixed, names), np.array(shares)
         )
-        return replace(self._findings(None), latents=latents)
+        test = endogeneity(self.learned_problem()) if self.found.split else None
+        return replace(self._findings(None), endogeneity=test, latents=latents)
 
     @cached_property
     def projection(self) -> Projection:

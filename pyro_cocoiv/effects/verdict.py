@@ -13,18 +13,21 @@ from pyro_cocoiv.effects.effect import Effect, Rival, Verdict, workable
 from pyro_cocoiv.effects.setup import Setup
 from pyro_cocoiv.estimators.confidence import Confidence
 from pyro_cocoiv.estimators.diagnostics import Moments
-from pyro_cocoiv.estimators.intervals import MISS_RATE, Interval, hull, merged, scaled
+from pyro_cocoiv.estimators.intervals import Interval, hull, merged, scaled
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.estimators.response import Response
+from pyro_cocoiv.numerals import p_is
+from pyro_cocoiv.regression.design import LEVEL
 from pyro_cocoiv.roles.identification import Identification
 from pyro_cocoiv.roles.reading import Explanation, Reading
 
 _EVERYTHING = (-inf, inf)
+_POORLY = 0.05
 
 
-def no_instrument(roles: Reading) -> Effect:
+def no_instrument(roles: Reading, level: float = LEVEL) -> Effect:
     """The answer when no split is believable."""
-    return Effect("no_instrument", roles.reason, None, _EVERYTHING, (_EVERYTHING,))
+    return Effect("no_instrument", roles.reason, None, _EVERYTHING, (_EVERYTHING,), level=level)
 
 
 def unchecked(problem: Problem, estimate: Estimate, schema: Schema) -> Effect:
@@ -44,6 +47,8 @@ def unchecked(problem: Problem, estimate: Estimate, schema: Schema) -> Effect:
         first_stage_f=confidence.first_stage_f,
         method=confidence.method if few_clusters else "Wald",
         overidentification=Moments(problem).overidentification(),
+        p_value=confidence.p_value(estimate) if few_clusters else estimate.p_value(problem),
+        level=problem.design.level,
         breakdown=breakdown(interval, instrument_spread(problem, schema)),
     )
 
@@ -121,6 +126,8 @@ class Assessment:
             pooled_f=confidence.pooled_f,
             weak=confidence.weak,
             method=confidence.method,
+            p_value=confidence.p_value(estimate, self.bend),
+            level=self.study.design.level,
             probability=None if declared else roles.explanations[0].probability,
             overidentification=self.setup.overidentification,
             breakdown=breakdown(workable(interval, given), spread),
@@ -161,7 +168,7 @@ class Assessment:
 
     def _declared(self) -> str:
         names, test = listed(self.study.names(self.found.split)), self.setup.overidentification
-        poorly = test is not None and test.p_value < MISS_RATE
+        poorly = test is not None and test.p_value < _POORLY
         if len(self.found.split) == 1:
             text = f"You declared {names}, and one instrument cannot be tested."
             return (
@@ -172,7 +179,7 @@ class Assessment:
                 f"You declared {names}. There are too few clusters to test them against each other."
             )
         if poorly:
-            return f"You declared {names}. They agree poorly (p = {test.p_value:.2g})."
+            return f"You declared {names}. They agree poorly ({p_is(test.p_value)})."
         return f"You declared {names}, and they agree with each other."
 
     def _unbounded(self) -> str:

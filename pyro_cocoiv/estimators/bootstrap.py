@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from pyro_cocoiv.estimators.diagnostics import Effects, Moments, quadratic_form
-from pyro_cocoiv.estimators.intervals import MISS_RATE, Interval, merged
+from pyro_cocoiv.estimators.intervals import Interval, merged
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array
@@ -40,28 +40,47 @@ def can_bootstrap(problem: Problem) -> bool:
     return few and problem.design.drift is None
 
 
-def wild_set(problem: Problem) -> tuple[Interval, ...]:
-    """The effects that an Anderson-Rubin test keeps under the null-imposed wild bootstrap.
+class WildBootstrap:
+    """An Anderson-Rubin test under the null-imposed wild bootstrap.
 
     Each cluster's y − βx gets a random sign, and the controls are partialled out again. With two
     ways the signs follow the one with fewer clusters, and the two-way test must reject too.
     """
-    effects, way = Effects(problem), problem.design.ways[0]
-    parts = np.stack([_contributions(problem, way, own) for own in effects.errors.T])
-    # Ordered by content, so that the order of the rows does not decide who gets which sign.
-    order = np.argsort(way.sums(effects.errors[:, 0] ** 2))
-    drawn = np.tensordot(_signs(way.units), parts[:, order], (1, 1)).swapaxes(0, 1)
-    # When one or two clusters hold the variation the statistic is tiny, yet still tops its draws.
-    least = stats.chi2.isf(2 * MISS_RATE, problem.z.shape[1])
 
-    def excess(angle: float) -> float:
-        scores = np.cos(angle) * drawn[0] + np.sin(angle) * drawn[1]
-        statistics = quadratic_form(scores.sum(axis=1), scores.swapaxes(1, 2) @ scores)
-        critical = max(least, np.quantile(statistics, 1 - MISS_RATE, method="inverted_cdf"))
-        return float(statistics[0] - critical * (1 + 1e-9))
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.effects, way = problem, Effects(problem), problem.design.ways[0]
+        errors = self.effects.errors
+        parts = np.stack([_contributions(problem, way, own) for own in errors.T])
+        # Ordered by content, so that the order of the rows does not decide who gets which sign.
+        order = np.argsort(way.sums(errors[:, 0] ** 2))
+        self._drawn = np.tensordot(_signs(way.units), parts[:, order], (1, 1)).swapaxes(0, 1)
+        self._two_way = None if problem.design.crossed is None else Moments(problem)
 
-    two_way = () if problem.design.crossed is None else Moments(problem).anderson_rubin_set()
-    return merged([*effects.kept(excess), *two_way])
+    def anderson_rubin_set(self) -> tuple[Interval, ...]:
+        """The effects that the test keeps."""
+        level = self.problem.design.level
+        # When one or two clusters hold the variation the statistic is tiny, yet tops its draws.
+        least = stats.chi2.isf(2 * (1 - level), self.problem.z.shape[1])
+
+        def excess(angle: float) -> float:
+            statistics = self._statistics(angle)
+            critical = max(least, np.quantile(statistics, level, method="inverted_cdf"))
+            return float(statistics[0] - critical * (1 + 1e-9))
+
+        two_way = self._two_way.anderson_rubin_set() if self._two_way else ()
+        return merged([*self.effects.kept(excess), *two_way])
+
+    def p_value(self, effect: float) -> float:
+        """One less the level at which the set's end reaches this effect."""
+        statistics = self._statistics(self.effects.angle(effect))
+        drawn = np.mean(statistics * (1 + 1e-9) >= statistics[0])
+        asymptotic = stats.chi2.sf(statistics[0], self.problem.z.shape[1]) / 2
+        return float(max(drawn, asymptotic, self._two_way.p_value(effect) if self._two_way else 0))
+
+    def _statistics(self, angle: float) -> Array:
+        """The observed statistic, and then those drawn."""
+        scores = np.cos(angle) * self._drawn[0] + np.sin(angle) * self._drawn[1]
+        return quadratic_form(scores.sum(axis=1), scores.swapaxes(1, 2) @ scores)
 
 
 def _contributions(problem: Problem, way: SamplingDesign, errors: Array) -> Array:

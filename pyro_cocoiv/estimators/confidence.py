@@ -1,11 +1,16 @@
-"""Which 95% set can be trusted for some instruments."""
+"""Which confidence set can be trusted for some instruments."""
 
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from pyro_cocoiv.estimators.bootstrap import FEW_UNITS, can_bootstrap, effective_units, wild_set
+from pyro_cocoiv.estimators.bootstrap import (
+    FEW_UNITS,
+    WildBootstrap,
+    can_bootstrap,
+    effective_units,
+)
 from pyro_cocoiv.estimators.diagnostics import WEAK_F, Moments, effective_f
 from pyro_cocoiv.estimators.intervals import Interval, merged
 from pyro_cocoiv.estimators.problem import Estimate, Problem
@@ -48,9 +53,19 @@ class Confidence:
         if self.method == "Wald":
             return (estimate.interval,)
         pieces = [(low + offset, high + offset) for low, high in self._slopes]
-        # With several terms the set shrinks when they disagree, which is not precision.
-        exact = self.terms.z.shape[1] == 1 and self.terms.design.crossed is None
-        return merged(pieces if exact else [*pieces, estimate.interval])
+        return merged(pieces if self._exact else [*pieces, estimate.interval])
+
+    def p_value(self, estimate: Estimate, offset: float = 0.0) -> float:
+        """For no effect, by the test that :meth:`around` inverts."""
+        wald = estimate.p_value(self.pooled)
+        if self.method == "Wald":
+            return wald
+        return max(self._test.p_value(-offset), 0.0 if self._exact else wald)
+
+    @property
+    def _exact(self) -> bool:
+        """With several terms the set shrinks when they disagree, which is not precision."""
+        return self.terms.z.shape[1] == 1 and self.terms.design.crossed is None
 
     @property
     def _is_index(self) -> bool:
@@ -58,6 +73,10 @@ class Confidence:
 
     @cached_property
     def _slopes(self) -> tuple[Interval, ...]:
+        return self._test.anderson_rubin_set()
+
+    @cached_property
+    def _test(self) -> WildBootstrap | Moments:
         if self.method == "wild bootstrap":
-            return wild_set(self.pooled)
-        return Moments(self.pooled if self.rare else self.terms).anderson_rubin_set()
+            return WildBootstrap(self.pooled)
+        return Moments(self.pooled if self.rare else self.terms)

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import optimize, stats
 
-from pyro_cocoiv.estimators.intervals import MISS_RATE, Interval
+from pyro_cocoiv.estimators.intervals import Interval
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.regression.linalg import Array
 
@@ -35,6 +35,25 @@ def effective_f(problem: Problem) -> float:
     return float(np.sum((z.T @ problem.x) ** 2) / max(variance, 1e-300))
 
 
+def endogeneity(problem: Problem) -> ChiSquaredTest:
+    """Do OLS and 2SLS differ? Durbin, Wu and Hausman's test, in Wooldridge's robust form.
+
+    It is the Wald test of the first stage's residual, added to the regression of y on x.
+    """
+    x, y, noise = problem.x, problem.y, problem.x - problem.moved
+    added = noise - x * (x @ noise) / (x @ x)
+    if added @ added <= 1e-12 * (x @ x):
+        return ChiSquaredTest(0.0, 1, 1.0)
+    slope = added @ y / (added @ added)
+    errors = y - x * (x @ y) / (x @ x) - slope * added
+    variance = problem.variance(added * errors) * problem.dof / max(1, problem.dof - 1)
+    variance /= (added @ added) ** 2
+    # The slope is the gap between the two estimates, over the residual's share of x.
+    variance += problem.drift_variance(problem.slope_weights @ y) * (x @ x / (noise @ noise)) ** 2
+    statistic = float(slope**2 / variance)
+    return ChiSquaredTest(statistic, 1, float(stats.f.sf(statistic, 1, problem.design.units - 1)))
+
+
 class Effects:
     """Every effect as an angle, so that a finite grid is fine near 2SLS and reaches infinity.
 
@@ -47,6 +66,10 @@ class Effects:
         self.scale = float(errors.std() / np.linalg.norm(problem.moved))
         self.mixing = np.array([[1, 0], [-self.center, -self.scale]]) / errors.std()
         self.errors = np.column_stack([problem.y, problem.x]) @ self.mixing
+
+    def angle(self, effect: float) -> float:
+        """The θ of this β."""
+        return float(np.arctan((effect - self.center) / self.scale))
 
     def kept(self, excess: Callable[[float], float]) -> tuple[Interval, ...]:
         """The effects at whose angles ``excess`` is not positive, as disjoint, ordered pieces."""
@@ -71,16 +94,20 @@ class Moments:
             (rows, np.hstack([z[rows] * own[rows, None] for own in errors.T]))
             for rows in design.chunks()
         )
-        self._sums = z.T @ errors
+        self._sums, self._level = z.T @ errors, design.level
         covariance = design.outer(scores) * design.rows / (problem.dof + 1)
         targets = np.column_stack([problem.outcome, problem.treatment]) @ self.effects.mixing
         covariance += design.drifted(z, targets)
         self._covariance = covariance.reshape(2, self.count, 2, self.count).swapaxes(1, 2)
 
     def anderson_rubin_set(self) -> tuple[Interval, ...]:
-        """The effects that a 95% Anderson-Rubin test keeps."""
-        critical = stats.chi2.isf(MISS_RATE, self.count)
+        """The effects that an Anderson-Rubin test keeps."""
+        critical = stats.chi2.ppf(self._level, self.count)
         return self.effects.kept(lambda angle: self._statistic(angle) - critical)
+
+    def p_value(self, effect: float) -> float:
+        """Anderson and Rubin's, for this effect."""
+        return float(stats.chi2.sf(self._statistic(self.effects.angle(effect)), self.count))
 
     def overidentification(self) -> ChiSquaredTest | None:
         """Hansen's J, continuously updated: do the instruments agree? None if it cannot be told."""

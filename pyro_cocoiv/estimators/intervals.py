@@ -1,17 +1,32 @@
 """Arithmetic on intervals whose ends may be infinite."""
 
 from collections.abc import Sequence
+from numbers import Real
+from statistics import NormalDist
 
 import numpy as np
 
+from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import Array, Mask
 
 Interval = tuple[float, float]
 
-# The chance that an interval is allowed to miss.
-MISS_RATE = 0.05
-# The quantiles of an interval's ends and of the median.
-CENTRAL = MISS_RATE / 2, 0.5, 1 - MISS_RATE / 2
+
+def require_level(level: object) -> float:
+    """Refuse a level that is not a share, such as 95."""
+    if not isinstance(level, Real) or not 0.5 <= float(level) <= 0.999:
+        raise InputError(f"level must be from 0.5 to 0.999, such as 0.9, not {level!r}.")
+    return float(level)
+
+
+def central(level: float) -> tuple[float, float, float]:
+    """The quantiles of an interval's ends and of the median."""
+    return (1 - level) / 2, 0.5, (1 + level) / 2
+
+
+def normal_point(level: float) -> float:
+    """How many standard deviations a normal's interval reaches on each side."""
+    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 def hull(pieces: Sequence[Interval]) -> Interval:

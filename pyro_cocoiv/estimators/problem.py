@@ -7,9 +7,9 @@ import numpy as np
 from scipy import stats
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators.intervals import MISS_RATE, Interval
+from pyro_cocoiv.estimators.intervals import Interval
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import Array, whitener
+from pyro_cocoiv.regression.linalg import Array, Indices, whitener
 from pyro_cocoiv.regression.span import Span
 
 # An instrument that keeps less than this share of its variance is a copy of the others.
@@ -35,6 +35,17 @@ class Problem:
         other = replace(self, instruments=instruments)
         vars(other).update(span=self.span, x=self.x, y=self.y)
         return other
+
+    def with_targets(self, outcome: Array, treatment: Array) -> "Problem":
+        """The same instruments and controls, for another outcome and treatment."""
+        other = replace(self, outcome=outcome, treatment=treatment)
+        vars(other).update(span=self.span, _whitened=self._whitened)
+        return other
+
+    def subset(self, rows: Indices) -> "Problem":
+        """Some of the rows, with slopes on the controls and fixed effects of their own."""
+        y, x, z, controls = self.outcome, self.treatment, self.instruments, self.controls
+        return Problem(y[rows], x[rows], z[rows], controls[rows], self.design.subset(rows))
 
     @cached_property
     def span(self) -> Span:
@@ -100,13 +111,12 @@ class Problem:
     @property
     def small_sample(self) -> float:
         """The factor by which residuals understate a sandwich variance."""
-        design = self.design
-        return (design.rows - 1) / self.dof * design.units / (design.units - 1)
+        return self.design.small_sample(self.dof)
 
     @property
     def critical_value(self) -> float:
-        """The two-sided 95% point of Student's t for this many rows or clusters."""
-        return float(stats.t.isf(MISS_RATE / 2, self.design.units - 1))
+        """The two-sided point of Student's t for this many rows or clusters."""
+        return float(stats.t.isf((1 - self.design.level) / 2, self.design.units - 1))
 
     def partial(self, values: Array) -> Array:
         """Any columns, treated as ``x`` and ``y`` are."""
@@ -133,7 +143,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Estimate:
-    """An effect, its standard error and its 95% interval."""
+    """An effect, its standard error and its interval."""
 
     value: float
     std_error: float
@@ -145,6 +155,11 @@ class Estimate:
         value, std_error = float(value), float(np.sqrt(variance))
         margin = problem.critical_value * std_error
         return cls(value, std_error, (value - margin, value + margin))
+
+    def p_value(self, problem: Problem) -> float:
+        """Wald's, for no effect."""
+        ratio = abs(self.value) / max(self.std_error, 1e-300)
+        return float(2 * stats.t.sf(ratio, problem.design.units - 1))
 
     def shifted(self, offset: float, variance: float, problem: Problem) -> "Estimate":
         """This estimate plus another quantity, whose error adds ``variance``."""

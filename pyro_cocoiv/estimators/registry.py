@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators import kernel, linear, orthogonal, series
-from pyro_cocoiv.estimators.intervals import Interval
+from pyro_cocoiv.estimators.intervals import Interval, require_level
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.estimators.series import SeriesCurve
-from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.design import LEVEL, SamplingDesign
 from pyro_cocoiv.regression.linalg import Array
 
 SLOPES: dict[str, Callable[[Problem, int], Estimate]] = {
@@ -30,7 +30,7 @@ NAMES = (*SLOPES, *CURVES)
 
 @dataclass(frozen=True)
 class Result:
-    """An effect with its 95% interval. ``curve(grid)`` gives values and standard errors."""
+    """An effect with its interval. ``curve(grid)`` gives values and standard errors."""
 
     estimate: float
     std_error: float
@@ -63,6 +63,7 @@ def estimate(
     clusters: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     seed: int = 0,
+    level: float = LEVEL,
 ) -> Result:
     """Run one estimator on arrays, with an intercept. Rows are matched by position."""
     require_known(estimator)
@@ -81,7 +82,9 @@ def estimate(
         if scaled.min() <= 0:
             raise InputError("weights must be positive.")
         scaled = scaled / scaled.mean()
-    problem = Problem(y, x, z, given, SamplingDesign(len(y), codes, scaled))
+    problem = Problem(
+        y, x, z, given, SamplingDesign(len(y), codes, scaled, level=require_level(level))
+    )
     if problem.x.var() <= 1e-12 * x.var():
         raise InputError("The treatment is constant once the controls are held fixed.")
     found, fitted = solve(estimator, problem, seed)

@@ -9,14 +9,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.effects import tables
 from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.effects.draws import EffectDraws
 from pyro_cocoiv.effects.effect import Effect, workable
-from pyro_cocoiv.effects.findings import Findings
+from pyro_cocoiv.effects.findings import BOUNDED, Findings
 from pyro_cocoiv.effects.plan import NO_GAIN
 from pyro_cocoiv.effects.verdict import breakdown, instrument_spread
-from pyro_cocoiv.estimators.intervals import CENTRAL, Interval, hull
+from pyro_cocoiv.estimators.intervals import Interval, central, hull
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.outcomes.density import Density, in_double
 from pyro_cocoiv.outcomes.inference import Sampler
@@ -45,8 +44,7 @@ class Modelled(Checked):
     def __init__(
         self, base: Checked, model: Outcome, sampler: Sampler, draws: OutcomeDraws | None = None
     ) -> None:
-        vars(self).update(vars(base))
-        vars(self).pop("findings", None)
+        super().__init__(base.study, base.found, base.learned, base.seed, base.plan)
         rows = Observations.of(self.study, self._problem(model))
         draws = draws or OutcomeDraws.infer(model, rows, self.study.design, sampler, self.seed)
         self.posterior = OutcomePosterior(draws, rows, self.seed)
@@ -56,14 +54,19 @@ class Modelled(Checked):
 
     @cached_property
     def _headline(self) -> Effect:
-        return self.restated(self.judge("2sls", "both"))
+        own = self.restated(self.judge("2sls", "both"))
+        return own if self._usual is None else self._usual.headline().with_intervals_of(own)
+
+    def _rebuilt(self, source: Study) -> "Modelled":
+        draws = self.posterior.draws
+        return Modelled(super()._rebuilt(source), draws.model, draws.sampler, draws)
 
     def restated(self, linear: Effect) -> Effect:
         """The posterior, under the verdict on 2SLS and with whatever widened its interval."""
         if linear.estimate is None or linear.conditional_interval is None:
             return linear
         draws = self.posterior.draws
-        low, estimate, high = np.quantile(draws.effect, CENTRAL).tolist()
+        low, estimate, high = np.quantile(draws.effect, central(linear.level)).tolist()
         given: Interval = low, high
         if linear.method != "Wald":
             given = hull([given, self._carried(linear.conditional_interval, linear)])
@@ -88,6 +91,7 @@ class Modelled(Checked):
             estimand=f"{draws.model.estimand}, under the outcome model {draws.model!r}",
             varies_with=(),
             method="posterior",
+            p_value=None,
             breakdown=breakdown(workable(interval, given), spread),
         )
 
@@ -97,13 +101,13 @@ class Modelled(Checked):
         x = treatment.encode(values)[:, 0]
         x = x if treatment.kind == "binary" else treatment.decode(x[:, None])
         low, middle, high = np.quantile(
-            self.posterior.thinned(_CURVE_DRAWS).response(x), CENTRAL, 0
+            self.posterior.thinned(_CURVE_DRAWS).response(x), central(effect.level), 0
         )
         stretch = np.ptp(effect.interval) / np.ptp(
-            np.quantile(self.posterior.draws.effect, CENTRAL)
+            np.quantile(self.posterior.draws.effect, central(effect.level))
         )
         band = middle, middle - stretch * (middle - low), middle + stretch * (high - middle)
-        return pd.DataFrame(np.column_stack(band), pd.Index(values), tables.BOUNDED)
+        return pd.DataFrame(np.column_stack(band), pd.Index(values), BOUNDED)
 
     def under(self, priors: Priors) -> Checked:
         other, draws = super().under(priors), self.posterior.draws

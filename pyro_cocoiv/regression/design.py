@@ -21,6 +21,7 @@ from pyro_cocoiv.regression.linalg import (
 )
 
 CHUNK_ROWS = 50_000
+LEVEL = 0.95
 _MANY_GROUPS = 10_000
 
 
@@ -40,6 +41,8 @@ class SamplingDesign:
         The codes of a second way of clustering, which has at least as many groups as the first.
     drift
         The error in the covariates, if they are latents that were estimated from these rows.
+    level
+        The share of samples in which an interval is to hold the truth.
     """
 
     rows: int
@@ -48,6 +51,7 @@ class SamplingDesign:
     absorbed: Indices | None = None
     crossed: Indices | None = None
     drift: Drift | None = None
+    level: float = LEVEL
 
     @classmethod
     def of(
@@ -80,6 +84,10 @@ class SamplingDesign:
         """The degrees of freedom that the intercept or the fixed effects cost a standard error."""
         clusters = [own for own in (self.clusters, self.crossed) if own is not None]
         return 1 if self.absorbed is None else degrees_of_freedom(self.absorbed, clusters)
+
+    def small_sample(self, dof: int) -> float:
+        """The factor by which residuals with ``dof`` degrees of freedom understate a sandwich."""
+        return (self.rows - 1) / dof * self.units / (self.units - 1)
 
     def chunks(self) -> list[slice]:
         """Runs of rows to work through in turn. Absorbing needs all the rows at once."""
@@ -180,12 +188,13 @@ class SamplingDesign:
 
     def subset(self, rows: Indices) -> "SamplingDesign":
         """The design of some of the rows."""
-        return SamplingDesign.of(
+        part = SamplingDesign.of(
             len(rows),
             [recoded(own[rows]) for own in (self.clusters, self.crossed) if own is not None],
             None if self.weights is None else self.weights[rows],
             None if self.absorbed is None else self.absorbed[rows],
         )
+        return replace(part, level=self.level)
 
     def reweighted(self, factors: Array) -> "SamplingDesign":
         """The same design with each weight multiplied by a factor."""

@@ -7,14 +7,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from scipy import stats
 
 from pyro_cocoiv.data.columns import label
-from pyro_cocoiv.data.schema import listed
+from pyro_cocoiv.data.schema import Schema, listed
 from pyro_cocoiv.effects.findings import Findings
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.numerals import number, percent
 from pyro_cocoiv.regression.linalg import Array, Indices
 
-_OURS, _RIVAL, _OTHER = "#1f6fb2", "#d9822b", "#8a8f98"
+OURS, _RIVAL, OTHER = "#1f6fb2", "#d9822b", "#8a8f98"
 _MAX_BARS = 25
 _MAX_LABEL = 40
 
@@ -29,10 +31,12 @@ def history(losses: pd.DataFrame, ax: Axes | None) -> Axes:
         losses.filter(["held_out"]).dropna().groupby("fold") if "held_out" in losses else ()
     ):
         excess, first = own["held_out"].droplevel("fold") - own["held_out"].min(), not place
-        ax.plot(excess, "--", color=_OTHER, label="held out, by fold" if first else None)
+        ax.plot(excess, "--", color=OTHER, label="held out, by fold" if first else None)
         ax.plot(excess.idxmin(), 0, "k^", clip_on=False, label="chosen epoch" if first else None)
     ax.set_yscale("symlog", linthresh=0.1)
-    ax.set(xlabel="epoch", ylabel="loss per row above its minimum", title="Training terms")
+    ax.set(
+        xlabel="epoch", ylabel="loss per row above its minimum", title="Parts of the training loss"
+    )
     ax.set_ylim(bottom=0)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
@@ -58,14 +62,14 @@ def influence(findings: Findings, values: pd.Series, ax: Axes | None) -> Axes:
 def effect(findings: Findings, ax: Axes | None) -> Axes:
     """The estimate and its interval, beside its rivals and OLS. The conditional one is thick."""
     ax, found = _axes(ax), findings.effect
-    rows = [("CoCoIV", found.estimate, found.confidence_set, _OURS)]
+    rows = [("CoCoIV", found.estimate, found.confidence_set, OURS)]
     rows += [(listed(r.columns, 3), r.estimate, (r.interval,), _RIVAL) for r in found.rivals]
     ols = findings.comparisons.filter(like="OLS", axis=0)
-    rows += [(name, value, ((low, high),), _OTHER) for name, value, low, high in ols.itertuples()]
-    ax = _forest(findings, rows, ax, found.conditional_interval or ())
+    rows += [(name, value, ((low, high),), OTHER) for name, value, low, high in ols.itertuples()]
+    ax = forest(findings, rows, ax, found.conditional_interval or ())
     if found.conditional_interval not in (None, found.interval):
         given = np.clip(np.array(found.conditional_interval), *ax.get_xlim())
-        ax.plot(given, [0, 0], color=_OURS, linewidth=7, alpha=0.4, solid_capstyle="butt")
+        ax.plot(given, [0, 0], color=OURS, linewidth=7, alpha=0.4, solid_capstyle="butt")
     ax.set_title(f"Effect: {found.verdict.replace('_', ' ')}")
     return ax
 
@@ -77,22 +81,22 @@ def prior_sensitivity(findings: Findings, table: pd.DataFrame, ax: Axes | None) 
             f"{name}: {own['verdict'].replace('_', ' ')}",
             own["estimate"],
             [own[["lower", "upper"]].to_numpy(float)],
-            _OTHER if place else _OURS,
+            OTHER if place else OURS,
         )
         for place, (name, own) in enumerate(table.iterrows())
     ]
-    ax = _forest(findings, rows, _axes(ax), findings.comparisons["estimate"].tail(1))
+    ax = forest(findings, rows, _axes(ax), findings.comparisons["estimate"].tail(1))
     ax.set_title("Effect under other priors")
     return ax
 
 
-def _forest(findings: Findings, rows: Sequence[Any], ax: Axes, in_view: Iterable[float]) -> Axes:
+def forest(findings: Findings, rows: Sequence[Any], ax: Axes, in_view: Iterable[float]) -> Axes:
     """A line for each (name, estimate, pieces, colour), with an arrow at each infinite end."""
     numbers = np.array(
         [n for _, value, pieces, _ in rows for n in (value, *np.ravel(pieces))], float
     )
     numbers = np.append(numbers, list(in_view))
-    finite = numbers[np.isfinite(numbers)]
+    finite = numbers[np.isfinite(numbers)] if np.isfinite(numbers).any() else np.zeros(1)
     margin = 0.15 * (np.ptp(finite) or 1.0)
     limits = finite.min() - margin, finite.max() + margin
     for place, (_, value, pieces, color) in enumerate(rows):
@@ -105,8 +109,53 @@ def _forest(findings: Findings, rows: Sequence[Any], ax: Axes, in_view: Iterable
             ax.plot(value, place, "o", color=color)
     _name_rows(ax, (row[0] for row in rows))
     ax.set_xlim(limits)
-    schema = findings.question.schema
-    ax.set_xlabel(f"effect of {schema.treatment.name} on {schema.outcome.name}", parse_math=False)
+    _name_effect(ax.xaxis, findings.question.schema)
+    return ax
+
+
+def groups(findings: Findings, table: pd.DataFrame, ax: Axes | None) -> Axes:
+    """The effect and its interval in each group."""
+    rows = [
+        (name, own["estimate"], [(own["lower"], own["upper"])], OURS)
+        for name, own in table.iterrows()
+    ]
+    ax = forest(findings, rows, _axes(ax), ())
+    ax.set_title(
+        f"Effect by {short(table.index.name)}{_doubt(findings.effect.verdict)}", parse_math=False
+    )
+    return ax
+
+
+def conditional(band: pd.DataFrame, schema: Schema, level: float, ax: Axes | None) -> Axes:
+    """The effect along one covariate, with its band."""
+    ax, name = _axes(ax), band.index.name
+    if schema.covariates[schema.names.index(name)].kind == "continuous":
+        _band(ax, band)
+    else:
+        _points(ax, band, map(label, band.index))
+    ax.set_xlabel(str(name), parse_math=False)
+    _name_effect(ax.yaxis, schema)
+    ax.set_title(f"Effect, with a {percent(level)} band{_doubt(band['verdict'].iloc[0])}")
+    return ax
+
+
+def density(findings: Findings, draws: Array, ax: Axes | None) -> Axes:
+    """The density of the effect's draws, over all but their far tails."""
+    ax, (low, first, third, high) = _axes(ax), np.quantile(draws, [0.002, 0.25, 0.75, 0.998])
+    reach = 4 * (third - first)
+    grid = np.linspace(
+        max(1.2 * low - 0.2 * first, first - reach),
+        min(1.2 * high - 0.2 * third, third + reach),
+        200,
+    )
+    # From the quartiles, since a few wild draws would smooth away the peak.
+    values = stats.norm.pdf(grid[:, None], draws, max(0.2 * (third - first), 1e-300)).mean(axis=1)
+    ax.fill_between(grid, values, color=OURS, alpha=0.3, lw=0)
+    ax.plot(grid, values, color=OURS)
+    ax.set(
+        yticks=[], ylim=(0, None), title=f"Density of the effect{_doubt(findings.effect.verdict)}"
+    )
+    _name_effect(ax.xaxis, findings.question.schema)
     return ax
 
 
@@ -118,33 +167,66 @@ def response(findings: Findings, ax: Axes | None) -> Axes:
     ax = _axes(ax)
     treatment = schema.treatment
     if treatment.kind == "binary":
-        margins = np.abs(band[["lower", "upper"]].to_numpy().T - band["estimate"].to_numpy())
-        ax.errorbar([0, 1], band["estimate"], margins, fmt="o", color=_OURS)
-        labels = list(treatment.arms or map(label, treatment.levels))
-        ax.set_xticks([0, 1], labels, parse_math=False)
-        ax.set_xlim(-0.5, 1.5)
+        _points(ax, band, treatment.arms or map(label, treatment.levels))
     else:
-        ax.plot(band["estimate"], color=_OURS)
-        ax.fill_between(band.index, band["lower"], band["upper"], color=_OURS, alpha=0.2, lw=0)
+        _band(ax, band)
     ax.set_xlabel(str(treatment.name), parse_math=False)
     ax.set_ylabel(f"mean {schema.outcome.name}", parse_math=False)
-    bounded = np.isfinite(band).all(axis=None)
-    ax.set_title("Response, with a 95% band" if bounded else "Response (the band is unbounded)")
+    bounded, level = np.isfinite(band).all(axis=None), percent(findings.effect.level)
+    ax.set_title(
+        f"Response, with a {level} band" if bounded else "Response (the band is unbounded)"
+    )
     return ax
 
 
 def latents(points: Array, component: Indices, title: str, ax: Axes | None) -> Axes:
     """Points (rows, 2) on a latent's main axes, coloured by component."""
     ax = _axes(ax)
-    for number in np.unique(component):
-        first, second = points[component == number].T
-        ax.scatter(first, second, s=8, alpha=0.6, lw=0, label=str(number))
+    for own in np.unique(component):
+        first, second = points[component == own].T
+        ax.scatter(first, second, s=8, alpha=0.6, lw=0, label=str(own))
     ax.set(xlabel="first principal axis", ylabel="second principal axis")
     ax.set_title(title)
     ax.legend(
         title="component", frameon=False, loc="upper left", bbox_to_anchor=(1, 1), markerscale=2
     )
     return ax
+
+
+def _points(ax: Axes, band: pd.DataFrame, labels: Iterable[str]) -> None:
+    margins = np.abs(band[["lower", "upper"]].to_numpy().T - band["estimate"].to_numpy())
+    ax.errorbar(range(len(band)), band["estimate"], margins, fmt="o", color=OURS)
+    ax.set_xticks(range(len(band)), list(map(short, labels)), parse_math=False)
+    ax.set_xlim(-0.5, len(band) - 0.5)
+    _plain_ticks(ax.yaxis)
+
+
+def _band(ax: Axes, band: pd.DataFrame) -> None:
+    ax.plot(band["estimate"], color=OURS)
+    ax.fill_between(band.index, band["lower"], band["upper"], color=OURS, alpha=0.2, lw=0)
+    _plain_ticks(ax.xaxis)
+    _plain_ticks(ax.yaxis)
+
+
+def _name_effect(axis: Any, schema: Schema) -> None:
+    axis.set_label_text(
+        f"effect of {schema.treatment.name} on {schema.outcome.name}", parse_math=False
+    )
+    _plain_ticks(axis)
+
+
+def _plain_ticks(axis: Any) -> None:
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(lambda value, _: number(round(value, 12), 10))
+
+
+def _doubt(verdict: str) -> str:
+    return "" if verdict == "identified" else f" ({verdict})"
+
+
+def short(name: Hashable, limit: int = _MAX_LABEL) -> str:
+    """A name that leaves room for the plot."""
+    return text if len(text := str(name)) <= limit else text[:limit] + "…"
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -159,7 +241,7 @@ def _axes(ax: Axes | None) -> Axes:
 def _bars(findings: Findings, values: pd.Series, ax: Axes) -> Axes:
     shown = values.sort_values(ascending=False, kind="stable").head(_MAX_BARS)
     instruments = set(findings.effect.instruments)
-    colors = [_OURS if name in instruments else _OTHER for name in shown.index]
+    colors = [OURS if name in instruments else OTHER for name in shown.index]
     ax.barh(range(len(shown)), shown, color=colors)
     _name_rows(ax, shown.index)
     if len(shown) < len(values):
@@ -169,9 +251,7 @@ def _bars(findings: Findings, values: pd.Series, ax: Axes) -> Axes:
 
 
 def _name_rows(ax: Axes, names: Iterable[Hashable]) -> None:
-    labels = [
-        text if len(text) <= _MAX_LABEL else text[:_MAX_LABEL] + "…" for text in map(str, names)
-    ]
+    labels = list(map(short, names))
     # Matplotlib would read a name with dollar signs as mathematics.
     ax.set_yticks(range(len(labels)), labels, parse_math=False)
     ax.set_ylim(len(labels) - 0.4, -0.6)

@@ -3,7 +3,7 @@
 import base64
 import io
 import platform
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial
 from html import escape
 from importlib.metadata import version
@@ -11,57 +11,66 @@ from typing import Any
 
 import pandas as pd
 
-from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.effects.findings import Findings
+from pyro_cocoiv.reporting import exhibits, notes
+from pyro_cocoiv.reporting.layout import html_list, html_table, html_text
 from pyro_cocoiv.reporting.summary import Account
 
 _PACKAGES = ("pyro_cocoiv", "pyro-ppl", "torch", "numpy", "pandas", "linearmodels")
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2128; background: white;
        max-width: 52rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+h1 { font-size: 1.6rem; line-height: 1.25 }
 h2 { font-size: 1.15rem; margin: 2rem 0 .5rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { text-align: left; padding: .25rem 1.5rem .25rem 0; border-bottom: 1px solid #e1e4e8 }
+th, td { text-align: left; padding: .25rem 1.25rem .25rem 0; border-bottom: 1px solid #e1e4e8;
+         vertical-align: top }
+.grid { overflow-x: auto }
+.grid th, .grid td { white-space: nowrap }
+.pairs td:first-child { color: #57606a; width: 40%; overflow-wrap: normal }
+.key { color: #57606a; font-size: .9rem }
 img { width: 25rem; max-width: 100% }
+img.wide { width: 100% }
 pre { background: #f4f5f7; padding: .75rem; white-space: pre-wrap }
+@media (max-width: 30rem) { table { font-size: .8rem } th, td { padding-right: .6rem } }
 .verdict { padding: .75rem 1rem; border-left: 4px solid #d9822b; background: #fdf3e7 }
 .identified { border-color: #1f6fb2; background: #eaf2fa }
 """
 
 
 def fragment(findings: Findings, pictures: str = "", level: int = 3) -> str:
-    """The verdict, numbers, rivals, roles, notes and assumptions. Users' text is escaped."""
+    """The summary's parts and, beside any ``pictures``, the report's own tables."""
 
     def section(title: str, body: str) -> str:
-        return f"<h{level + 1}>{title}</h{level + 1}>\n{body}\n" if body else ""
+        return f"<h{level + 1}>{html_text(title)}</h{level + 1}>\n{body}" if body else ""
+
+    def paragraph(text: str, kind: str = "") -> str:
+        return text and f'<p class="{kind}">{html_text(text)}</p>\n'
 
     account = Account(findings)
+    shown = [*exhibits.in_summary(findings), *(exhibits.in_report(findings) if pictures else ())]
     return "".join(
         [
-            f"<h{level}>{_text(account.title)}</h{level}>\n",
-            f'<p class="verdict {account.effect.verdict}">{_text(account.verdict)}</p>\n',
-            account.revision and f'<p class="verdict">{_text(account.revision)}</p>\n',
-            _table(list(account.numbers()), header=False),
-            account.estimand and f"<p>{_text(account.estimand)}</p>\n",
-            section("Beyond the linear model", _bullets(account.additions())),
-            section("Rival explanations", _table(account.rivals())),
+            f"<h{level}>{html_text(account.title)}</h{level}>\n",
+            paragraph(account.verdict, f"verdict {account.effect.verdict}"),
+            paragraph(account.revision, "verdict"),
+            paragraph(account.meaning),
+            html_table(list(account.numbers()), header=False),
+            paragraph(account.key, "key"),
             section("Plots", pictures),
-            section(
-                "Candidates", _table(account.shown_roles()) + f"<p>{account.key_to_roles()}</p>"
+            section("Beyond textbook 2SLS", html_list(account.additions())),
+            *(
+                section(own.title, html_table(own.rows) + paragraph(own.key, "key"))
+                for own in shown
             ),
-            section("Data", _bullets(account.notes())),
-            section("The answer assumes that", _bullets(account.assumptions())),
+            section("Data", html_list(notes.about_the_data(findings))),
+            section("The answer assumes that", html_list(notes.assumptions(findings))),
         ]
     )
 
 
-def whole(
-    findings: Findings,
-    function: str,
-    options: Mapping[str, Any],
-    history: pd.DataFrame | None = None,
-) -> str:
-    """A page that loads nothing and runs no script. ``function`` and ``options`` repeat the run."""
+def whole(findings: Findings, code: str, history: pd.DataFrame | None = None) -> str:
+    """A page that loads nothing and runs no script. ``code`` repeats the run."""
     versions = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
     return f"""<!DOCTYPE html>
 <html lang="en">
@@ -72,8 +81,8 @@ def whole(
 <body>
 {fragment(findings, _pictures(findings, history), level=1)}
 <h2>To repeat the run</h2>
-<pre>{escape(_call(findings.question, function, options))}</pre>
-<p>Python {platform.python_version()}, {versions}.</p>
+<pre>{escape(code)}</pre>
+<p class="key">Python {platform.python_version()}, {versions}.</p>
 </body>
 </html>
 """
@@ -83,63 +92,32 @@ def _pictures(findings: Findings, history: pd.DataFrame | None) -> str:
     """The plots that suit these findings, as inline images."""
     from matplotlib.figure import Figure
 
-    from pyro_cocoiv.reporting import figures
+    from pyro_cocoiv.reporting import figures, latent_figure
 
     chosen: dict[str, Callable[[Any], object]] = {
         "The effect beside its rivals and OLS": partial(figures.effect, findings)
     }
+    if findings.details is not None:
+        chosen["The effect's density"] = partial(figures.density, findings, findings.details.draws)
     if findings.effect.verdict != "unchecked":
-        chosen["Each column's probability of being an instrument"] = partial(
-            figures.roles, findings
-        )
+        chosen["The probabilities of being an instrument"] = partial(figures.roles, findings)
     if findings.response is not None:
         chosen["The response curve"] = partial(figures.response, findings)
+    for table in findings.groups:
+        chosen[f"The effect by {table.index.name}"] = partial(figures.groups, findings, table)
     if history is not None:
-        chosen["The terms of the training loss"] = partial(figures.history, history)
+        chosen["The parts of the training loss"] = partial(figures.history, history)
     images = []
     for description, draw in chosen.items():
-        figure, picture = Figure(figsize=(5.6, 3.8), layout="constrained"), io.BytesIO()
-        draw(figure.subplots())
-        figure.savefig(picture, format="png", dpi=130)
-        encoded = base64.b64encode(picture.getvalue()).decode()
-        images.append(f'<img alt="{description}" src="data:image/png;base64,{encoded}">')
+        draw((figure := Figure(figsize=(5.6, 3.8), layout="constrained")).subplots())
+        images.append(_image(figure, description))
+    if findings.latents is not None:
+        figure = latent_figure.draw(findings, Figure)
+        images.append(_image(figure, "Each latent's loadings, distribution and effect", "wide"))
     return "\n".join(images)
 
 
-def _call(question: Question, function: str, options: Mapping[str, Any]) -> str:
-    arguments = {
-        "treatment": question.schema.treatment.name,
-        "outcome": question.schema.outcome.name,
-        "covariates": list(question.covariates),
-        "instruments": list(question.names(question.instruments)),
-        "controls": list(question.names(question.controls)),
-        "candidates": list(question.names(question.candidates)),
-        "priors": question.priors if question.priors.changes else None,
-        "cluster": list(question.grouping.cluster),
-        "weights": question.grouping.weights,
-        "absorb": list(question.grouping.absorb),
-        "counts": [column.name for column in question.schema.covariates if column.counted],
-        "missing": dict(question.schema.missing) or None,
-        **options,
-    }
-    given = "".join(f"    {k}={v!r},\n" for k, v in arguments.items() if v not in (None, [], ()))
-    return f"{function}(\n    frame,\n{given})"
-
-
-def _table(rows: Sequence[Sequence[str]], header: bool = True) -> str:
-    def lines() -> Iterator[str]:
-        for number, row in enumerate(rows):
-            tag = "th" if header and not number else "td"
-            yield "<tr>" + "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in row) + "</tr>\n"
-
-    return f"<table>\n{''.join(lines())}</table>\n" if rows else ""
-
-
-def _bullets(items: Iterable[str]) -> str:
-    lines = "".join(f"<li>{_text(item)}</li>\n" for item in items)
-    return lines and f"<ul>\n{lines}</ul>"
-
-
-def _text(text: str) -> str:
-    # Notebooks typeset anything between two dollar signs, unless each has an element of its own.
-    return escape(text).replace("$", "<span>$</span>")
+def _image(figure: Any, description: str, kind: str = "") -> str:
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
+    source = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
+    return f'<img class="{kind}" alt="{escape(description)}" src="{source}">'

@@ -1,33 +1,31 @@
 """A fit in words and numbers."""
 
-import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict
 from math import isfinite
 from typing import Any
 
-from pyro_cocoiv.data.columns import Column, label
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.effects.findings import TEXTBOOK, Findings
-from pyro_cocoiv.estimators.intervals import Interval
-from pyro_cocoiv.release import RELEASE
+from pyro_cocoiv.estimators.diagnostics import WEAK_F
+from pyro_cocoiv.numerals import chance, number, p_is, percent, span
+from pyro_cocoiv.reporting.exhibits import in_summary
+from pyro_cocoiv.reporting.layout import aligned, wrapped
+from pyro_cocoiv.reporting.notes import about_the_data, assumptions
 
-_WIDTH = 88
 _PROFILE = ["rank", "first_stage_f", "implied_effect", "predictability"]
 _METHODS = {
     "Wald": "",
     "posterior": "  (posterior)",
-    "Anderson-Rubin": "  (Anderson-Rubin; trust it over the standard error)",
-    "wild bootstrap": "  (Anderson-Rubin, by wild bootstrap; trust it over the standard error)",
+    "Anderson-Rubin": "  (Anderson-Rubin: trust it over the error)",
+    "wild bootstrap": "  (wild bootstrap: trust it over the error)",
 }
 _ADDED = {
-    "control": "Added to the linear model's controls",
-    "instrument": "Added to the linear model's instruments",
-    "method": "Also unlike the linear model",
+    "control": "Added to textbook 2SLS as controls",
+    "instrument": "Added to textbook 2SLS as instruments",
+    "method": "Also unlike textbook 2SLS",
 }
-_MAX_COLUMNS_SHOWN = 25
 _MAX_NAMED = 8
-_MAX_LEFT_OUT = 50
 
 
 class Summary(str):
@@ -56,6 +54,12 @@ class Account:
         text = f"Verdict: {effect.verdict.replace('_', ' ')}. {effect.reason}"
         if self.question.instruments or effect.verdict in ("identified", "unchecked"):
             return text
+        if self.findings.latents is not None:
+            return text + (
+                f" To use the estimate, you must believe that {listed(effect.instruments)} can "
+                f"reach {schema.outcome.name} only through {schema.treatment.name}. Their "
+                "correlations with the columns may show what they are."
+            ) * bool(effect.instruments)
         if effect.verdict != "unconfirmed":
             return (
                 f"{text} If you know some columns' roles, declare them as instruments or controls."
@@ -71,12 +75,26 @@ class Account:
         )
 
     @property
-    def estimand(self) -> str:
-        """Whose effect the estimate is, and along which columns it differs."""
-        effect = self.effect
-        if not effect.estimand:
+    def meaning(self) -> str:
+        """The estimate in a sentence, whose effect it is, and along which columns it differs."""
+        effect, schema = self.effect, self.question.schema
+        if effect.estimate is None:
             return ""
-        text = f"The estimate is {effect.estimand}."
+        x, y = schema.treatment, schema.outcome
+        cause = f"one more unit of {x.name}" if x.kind != "binary" else f"being treated ({x.name})"
+        subject = f"the probability of {y.name}" if y.kind == "binary" else y.name
+        opening = (
+            "The estimate says that"
+            if effect.verdict == "identified"
+            else "If it is right, the estimate says that"
+        )
+        bent = self.findings.curved and not self.findings.outcome_model
+        text = (
+            f"{opening} {cause} {'lowers' if effect.estimate < 0 else 'raises'} {subject} by "
+            f"{number(abs(effect.estimate))}{', as the average derivative of a curve' * bent}."
+        )
+        if effect.estimand:
+            text += f" That is {effect.estimand}."
         if effect.varies_with:
             text += (
                 f" The effect differs with {listed(effect.varies_with)}, so other people's may too."
@@ -92,27 +110,26 @@ class Account:
         text = f"These are the findings as release {self.findings.release} reported them. "
         text += f"Today's rules give other findings: {today.verdict.replace('_', ' ')}"
         if today.estimate is not None:
-            text += f", {today.estimate:.4g} {_span(today.interval)}"
+            text += f", {number(today.estimate)} ({span(today.interval)})"
         return f"{text}. {today.reason} Fit again to replace them."
 
     def text(self) -> Summary:
         """The findings for a person to read."""
+        findings = self.findings
         sections = [
-            [self.title, "=" * len(self.title), _wrapped(self.verdict)],
-            textwrap.wrap(self.revision, _WIDTH),
-            _aligned(list(self.numbers())),
-            textwrap.wrap(self.estimand, _WIDTH),
-            [_wrapped(line) for line in self.additions()],
-            _aligned(self.rivals()),
-            [*_aligned(self.shown_roles()), _wrapped(self.key_to_roles())],
-            ["Data", *(_wrapped(note, "- ") for note in self.notes())],
-            ["The answer assumes that", *(_wrapped(line, "- ") for line in self.assumptions())],
+            [self.title, "=" * len(self.title), wrapped(self.verdict)],
+            *([wrapped(own)] for own in (self.revision, self.meaning) if own),
+            [*aligned(list(self.numbers())), "", wrapped(self.key)],
+            list(map(wrapped, self.additions())),
+            *([own.title, *aligned(own.rows), wrapped(own.key)] for own in in_summary(findings)),
+            ["Data", *(wrapped(note, "- ") for note in about_the_data(findings))],
+            ["The answer assumes that", *(wrapped(line, "- ") for line in assumptions(findings))],
         ]
         return Summary("\n\n".join("\n".join(lines) for lines in sections if lines))
 
     def to_dict(self) -> dict[str, Any]:
         """The findings as plain data, with None for anything infinite or unknown."""
-        additions = self.findings.additions
+        additions, latents = self.findings.additions, self.findings.latents
         return _plain(
             {
                 "treatment": self.question.schema.treatment.name,
@@ -124,123 +141,85 @@ class Account:
                 "outcome_model": self.findings.outcome_model,
                 "curved": self.findings.curved,
                 "comparisons": self.findings.comparisons.to_dict("index"),
+                "endogeneity": self.findings.endogeneity and asdict(self.findings.endogeneity),
                 "additions": [] if additions is None else additions.to_dict("records"),
                 "learned": self.findings.learned and asdict(self.findings.learned),
+                "latents": latents and latents.table.to_dict("index"),
+                "loadings": latents and latents.loadings.to_dict(),
+                "groups": {own.index.name: own.to_dict("index") for own in self.findings.groups},
                 "rows_used": self.findings.rows,
                 "rows_dropped": sum(self.findings.dropped.values()),
                 "left_out": self.question.left_out,
                 "release": self.findings.release,
                 "today": self.findings.today and asdict(self.findings.today),
-                "notes": list(self.notes()),
-                "assumptions": list(self.assumptions()),
+                "notes": list(about_the_data(self.findings)),
+                "assumptions": list(assumptions(self.findings)),
             }
         )
 
-    def notes(self) -> Iterator[str]:
-        """What was done to the table."""
-        findings, question = self.findings, self.question
-        schema, grouping = question.schema, question.grouping
-        counts = " by ".join(f"{count:,}" for count in findings.units)
-        clusters = f" in {counts} clusters" if grouping.cluster else ""
-        yield f"{findings.rows:,} rows{clusters} were used."
-        if findings.release != RELEASE:
-            yield (
-                f"Release {findings.release} reported these findings. Loading the fit with its "
-                "rows checks them against today's rules."
-            )
-        if question.missing_codes:
-            yield f"Taken as missing: {'; '.join(question.missing_codes)}."
-        for fault, count in findings.dropped.items():
-            yield f"{count:,} {'rows were' if count > 1 else 'row was'} dropped: {fault}."
-        if question.complete:
-            yield (
-                f"Filling in {listed(question.complete)} would not do, because the instrument is, "
-                "or depends on, what is missing."
-            )
-        if grouping.weights is not None:
-            yield f"Rows are weighted by {grouping.weights}."
-        if grouping.absorb:
-            yield f"Fixed effects of {listed(grouping.absorb)} are absorbed."
-        for column in (schema.treatment, schema.outcome):
-            if column.kind == "binary":
-                yield _contrast(column, "treated" if column is schema.treatment else "the event")
-        yield from findings.notes
-        if question.priors.changes:
-            yield f"The answer rests on your {question.priors!r}."
-        if gappy := [column.name for column in schema.covariates if column.has_gaps]:
-            yield (
-                f"Missing values in {listed(gappy)} were kept, and flagged by an indicator among "
-                "the controls. The linear model drops those rows."
-            )
-        if question.left_out:
-            others = listed(question.left_out, _MAX_LEFT_OUT)
-            yield f"Left out, since you named the controls: {others}."
-        for reason in dict.fromkeys(question.unused.values()):
-            names = [name for name, own in question.unused.items() if own == reason]
-            yield f"Not used, being {reason}: {listed(names)}."
-
-    def assumptions(self) -> Iterator[str]:
-        """What the data cannot check."""
-        if self.effect.verdict == "unchecked":
-            yield "the learned Z is a valid instrument, which nothing in this method ensures."
-        elif self.question.instruments:
-            yield (
-                "the declared instruments reach the outcome only through the treatment, and are "
-                "unrelated to hidden causes once the other columns are held fixed."
-            )
-        elif self.question.candidates:
-            yield "the largest group of candidates that agrees on an effect is valid."
-        elif self.effect.verdict == "identified":
-            yield "independent columns that agree so closely do not share one hidden pathway."
-        elif self.effect.instruments:
-            yield "the estimate's columns are instruments, which this table cannot show."
-        yield "every covariate was fixed before the treatment."
-        if self.findings.outcome_model:
-            yield (
-                f"the outcome follows {self.findings.outcome_model}, with one normal hidden cause "
-                "that adds to its index and to the treatment's. fit.check() tests part of that."
-            )
-            return
-        yield (
-            "the effect is the same for everyone, or else the instruments push everyone's "
-            "treatment the same way."
-        )
-
-    def numbers(self) -> Iterator[tuple[str, ...]]:
-        """The estimate, its diagnostics and the comparisons, as labelled lines."""
+    def numbers(self) -> Iterator[tuple[str, str]]:
+        """The estimate, the comparisons and the tests, as labelled lines."""
         effect = self.effect
         if effect.estimate is not None:
-            bent = self.findings.curved and not self.findings.outcome_model
-            kind = "average derivative of a curved response; " if bent else ""
-            yield (
-                "Estimate",
-                f"{effect.estimate:.4g}  ({kind}standard error {effect.std_error:.2g})",
-            )
-            method = _METHODS[effect.method]
-            if effect.verdict == "unconfirmed" and not any(map(isfinite, effect.interval)):
-                method = "  (unbounded if there is no instrument)"
-            yield "95% interval", " or ".join(map(_span, effect.confidence_set)) + method
-            if effect.conditional_interval and effect.conditional_interval != effect.interval:
-                yield "  given these instruments", _span(effect.conditional_interval)
-            yield from self._compared(textbook=True)
-            if effect.probability is not None and effect.verdict != "unconfirmed":
-                yield "Posterior support", f"{effect.probability:.2f}"
-            pooled = "" if effect.pooled_f is None else f"; as one index, {effect.pooled_f:,.1f}"
-            weak = "  (weak)" if effect.weak else ""
-            yield "First-stage F", f"{effect.first_stage_f:,.1f}{pooled}{weak}"
+            yield from self._estimate(effect.estimate)
+        for name, row in self.findings.comparisons.iloc[::-1].iterrows():
+            title = "Textbook 2SLS" if name == TEXTBOOK else str(name)
+            yield title, f"{number(row['estimate'])}  ({span((row['lower'], row['upper']))})"
+        if test := self.findings.endogeneity:
+            pair = "OLS and the textbook" if self.findings.latents is None else "OLS and 2SLS"
+            yield f"Do {pair} agree?", f"{p_is(test.p_value)}  (Durbin-Wu-Hausman)"
+        if effect.probability is not None and effect.verdict != "unconfirmed":
+            yield "Posterior support", f"{effect.probability:.2f}"
+        if effect.first_stage_f is not None:
+            pooled = "" if effect.pooled_f is None else f"; combined, {effect.pooled_f:,.1f}"
+            yield "First-stage F", f"{effect.first_stage_f:,.1f}{pooled}" + "  (weak)" * effect.weak
         if test := effect.overidentification:
-            yield (
-                "Over-identification",
-                f"J({test.dof}) = {test.statistic:.1f}, p = {test.p_value:.2g}",
-            )
+            statistic = f"J({test.dof}) = {number(test.statistic, 2)}"
+            yield "Do the instruments agree?", f"{p_is(test.p_value)}  (Hansen's {statistic})"
         if effect.breakdown:
-            yield "Direct effect to reach 0", f"{effect.breakdown:.3g} per SD of the instrument"
-        yield from self._compared(textbook=False)
+            yield (
+                "Direct effect to reach 0",
+                f"{number(effect.breakdown, 3)} per SD of the instrument",
+            )
 
-    def _compared(self, textbook: bool) -> Iterator[tuple[str, str]]:
-        for name, row in self.findings.comparisons.iterrows():
-            if (name == TEXTBOOK) == textbook:
-                yield str(name), f"{row['estimate']:.4g}  {_span((row['lower'], row['upper']))}"
+    def _estimate(self, estimate: float) -> Iterator[tuple[str, str]]:
+        effect, method = self.effect, _METHODS[self.effect.method]
+        yield (
+            "Estimate",
+            f"{number(estimate)}  (standard error {number(effect.std_error or 0.0, 2)})",
+        )
+        title, given = f"{percent(effect.level)} interval", effect.conditional_interval
+        doubted = given is not None and given != effect.interval
+        if effect.verdict == "unconfirmed" and not any(map(isfinite, effect.interval)):
+            yield title, "unbounded, since there may be no instrument"
+        else:
+            yield title, span(*effect.confidence_set) + method * (not doubted)
+        if given is not None and doubted:
+            yield "  given these instruments", span(given) + method
+        if effect.p_value is not None:
+            yield (
+                "  p-value given them" if doubted else "p-value for no effect",
+                chance(effect.p_value),
+            )
+
+    @property
+    def key(self) -> str:
+        """What the less usual of :meth:`numbers` mean."""
+        effect = self.effect
+        parts = {
+            "OLS is ordinary regression, which hidden causes bias.": True,
+            "Posterior support is the probability of this choice of instruments.": (
+                effect.probability is not None and effect.verdict != "unconfirmed"
+            ),
+            f"F is how strongly the instruments move the treatment; under {WEAK_F} is weak.": (
+                effect.first_stage_f is not None
+            ),
+            "For a question, a small p means no.": effect.overidentification
+            or self.findings.endogeneity,
+            "A direct effect is one of an instrument on the outcome, which would make it invalid; "
+            "one of this size would bring zero into the interval.": effect.breakdown,
+        }
+        return " ".join(text for text, shown in parts.items() if shown)
 
     def additions(self) -> Iterator[str]:
         """How the default differs from the linear model, and what Z contributed."""
@@ -248,7 +227,7 @@ class Account:
         if table is None or learned is None:
             return
         if table.empty:
-            yield "Nothing was added to the linear model."
+            yield "Nothing was added to textbook 2SLS."
         for kind, opening in _ADDED.items():
             if terms := list(table.loc[table["kind"] == kind, "term"]):
                 yield f"{opening}: {'; '.join(terms)}."
@@ -257,87 +236,24 @@ class Account:
                 ::-1
             ]
         ):
-            causes = (f"{row['term']} ({row['shift']:+.3g})" for _, row in blamed.iterrows())
+            causes = (
+                f"{row['term']} ({'+' if row['shift'] > 0 else ''}{number(row['shift'], 3)})"
+                for _, row in blamed.iterrows()
+            )
             yield (
-                "The estimate is over a standard error from the linear model's, mainly because of "
+                "The estimate is over a standard error from the textbook one, mainly because of "
                 f"{'; '.join(causes)}."
             )
         if learned.first_stage_f is None:
-            yield f"There is no learned Z: {learned.refusal}."
+            yield f"No instrument was learned: {learned.refusal}."
         else:
             ratio = learned.error_ratio or 1.0
-            text = f"The learned Z has a first-stage F of {learned.first_stage_f:,.1f}"
+            text = "Z, the instrument that the networks learned, has a first-stage F of "
+            text += f"{learned.first_stage_f:,.1f}"
             if learned.refusal:
                 yield f"{text}, and was left out: {learned.refusal}."
             else:
                 yield f"{text}. It cuts the standard error by {1 - ratio:.0%}."
-
-    def rivals(self) -> list[tuple[str, ...]]:
-        """The rival explanations under a header, or nothing."""
-        rows = [
-            (
-                listed(rival.columns),
-                "" if rival.probability is None else f"{rival.probability:.2f}",
-                f"{rival.estimate:.4g}  {_span(rival.interval)}",
-            )
-            for rival in self.effect.rivals
-        ]
-        return [("Rival instruments", "Probability", "Effect"), *rows] if rows else []
-
-    def shown_roles(self) -> list[tuple[str, ...]]:
-        """The likeliest instruments under a header."""
-        table = self.findings.roles.sort_values("rank").head(_MAX_COLUMNS_SHOWN)
-        rows = [
-            (
-                str(name),
-                _cell(row["instrument_probability"], ".2f"),
-                _cell(row["first_stage_f"], ",.1f"),
-                _cell(row["implied_effect"], ".4g"),
-                _cell(row["predictability"], ".0%"),
-                row["role"] + (" (declared)" if row["declared"] else ""),
-            )
-            for name, row in table.iterrows()
-        ]
-        header = "Column", "P(instrument)", "F", "Implied effect", "Predictable", "Used as"
-        return [header, *rows]
-
-    def key_to_roles(self) -> str:
-        """What :meth:`shown_roles` means, and where to find the columns that it has no room for."""
-        hidden = len(self.findings.roles) - _MAX_COLUMNS_SHOWN
-        more = f" {hidden} more are in fit.roles and in the JSON output." if hidden > 0 else ""
-        return (
-            "Likeliest first. F and the implied effect take the column as the only instrument. "
-            f"Predictable is the share of its variance that the other columns explain.{more}"
-        )
-
-
-def _cell(value: float, style: str) -> str:
-    return format(value, style) if isfinite(value) else ""
-
-
-def _contrast(column: Column, meaning: str) -> str:
-    low, high = column.arms or map(label, column.levels)
-    return f"{column.name} = {high} counts as {meaning}, against {low}."
-
-
-def _span(interval: Interval) -> str:
-    low, high = interval
-    return f"{'[' if isfinite(low) else '('}{low:.4g}, {high:.4g}{']' if isfinite(high) else ')'}"
-
-
-def _wrapped(text: str, bullet: str = "") -> str:
-    return textwrap.fill(
-        text,
-        _WIDTH,
-        initial_indent=bullet,
-        subsequent_indent=" " * len(bullet),
-        break_on_hyphens=False,
-    )
-
-
-def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _plain(value: Any) -> Any:

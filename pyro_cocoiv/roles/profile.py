@@ -40,7 +40,7 @@ def profile(study: Study) -> pd.DataFrame:
     noise = span.remove_from(targets[:, 0].copy())
     scores = ((rows, chunk @ novel * noise[rows, None]) for rows, chunk in span.chunks())
     dof = study.rows - span.rank - design.absorbed_dof
-    variance = design.squares(scores) * (study.rows - 1) / dof * design.units / (design.units - 1)
+    variance = design.squares(scores) * design.small_sample(dof)
 
     def by_column(values: Array) -> Array:
         return np.array([values[own].sum() for own in groups[:-1]])

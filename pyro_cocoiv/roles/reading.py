@@ -3,22 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf
-from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
 
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import listed
-from pyro_cocoiv.estimators.intervals import MISS_RATE, Interval
+from pyro_cocoiv.estimators.intervals import Interval, central, normal_point
+from pyro_cocoiv.regression.design import LEVEL
 from pyro_cocoiv.regression.linalg import Array, Mask
 from pyro_cocoiv.roles.posterior import Draws, Posterior, RoleModel
 from pyro_cocoiv.roles.terms import Split
 
 RoleVerdict = Literal["identified", "unconfirmed", "ambiguous", "no_instrument"]
 
-_SETTLED = 1 - MISS_RATE
-_Z = NormalDist().inv_cdf(1 - MISS_RATE / 2)
+_SETTLED = LEVEL
+_DOUBT = 0.05
+_Z = normal_point(LEVEL)
 # A reading is the clear best if it holds this much of the posterior that has an instrument.
 _CLEAR_LEAD = 0.75
 # A table in which no column is this likely has no reading worth an estimate.
@@ -82,6 +83,20 @@ def read(model: RoleModel) -> Reading:
     return replace(reading, instrument_probability=probability)
 
 
+def at_level(reading: Reading, draws: Draws | None, level: float) -> Reading:
+    """The same reading, with its intervals at another level. Its own needs the ``draws``."""
+    stretch, bounded = normal_point(level) / _Z, np.isfinite(reading.interval).all()
+
+    def stretched(own: Explanation) -> Explanation:
+        low, high = (own.estimate + stretch * (end - own.estimate) for end in own.interval)
+        return replace(own, interval=(low, high))
+
+    interval = _shortest(draws, level) if bounded and draws else reading.interval
+    return replace(
+        reading, interval=interval, explanations=tuple(map(stretched, reading.explanations))
+    )
+
+
 def sample_roles(model: RoleModel) -> Draws:
     """Draws of the roles, given any declared instruments."""
     question = model.question
@@ -110,15 +125,15 @@ def _read(posterior: Posterior) -> Reading:
     ):
         verdict = "unconfirmed"
     # Without an instrument nothing bounds the effect, and a lone source cannot show that it is one.
-    vouched = np.mean(draws.sources > 1) >= _SETTLED or posterior.prior.no_instrument <= MISS_RATE
-    bounded = vouched and doubt <= MISS_RATE
+    vouched = np.mean(draws.sources > 1) >= _SETTLED or posterior.prior.no_instrument <= _DOUBT
+    bounded = vouched and doubt <= _DOUBT
     return Reading(
         instrument_probability=draws.probability,
         verdict=verdict,
         reason=_reason(question, verdict, leading, sources, doubt),
         explanations=tuple(explanation for explanation, _ in modes),
         no_instrument=doubt,
-        interval=_shortest(draws.effect[some], len(some)) if bounded else (-inf, inf),
+        interval=_shortest(draws, LEVEL) if bounded else (-inf, inf),
     )
 
 
@@ -161,12 +176,14 @@ def _usual_split(draws: Draws, among: Mask) -> Split:
 def _quantiles(effects: Array, mass: Array) -> Sequence[float]:
     """The 95% interval and median of a distribution on the grid, along which the effect falls."""
     cumulative = np.cumsum(mass[::-1]) - mass[::-1] / 2
-    return np.interp([MISS_RATE / 2, 0.5, 1 - MISS_RATE / 2], cumulative, effects[::-1]).tolist()
+    return np.interp(central(LEVEL), cumulative, effects[::-1]).tolist()
 
 
-def _shortest(effects: Array, draws: int) -> Interval:
-    """The shortest interval that holds 95% of all ``draws``. Those not given count as misses."""
-    ordered, inside = np.sort(effects), min(len(effects), round(_SETTLED * draws))
+def _shortest(draws: Draws, level: float) -> Interval:
+    """The shortest interval that holds this share of the draws. Those with no instrument miss."""
+    ordered, inside = np.sort(draws.effect[draws.sources > 0]), round(level * len(draws.effect))
+    if inside > len(ordered):
+        return -inf, inf
     start = int(np.argmin(ordered[inside - 1 :] - ordered[: len(ordered) - inside + 1]))
     return float(ordered[start]), float(ordered[start + inside - 1])
 
@@ -190,8 +207,9 @@ def _reason(
 ) -> str:
     names = listed(question.names(leading.instruments))
     if verdict == "identified":
-        kind = "of the candidates" if question.candidates else "independent sources"
-        return f"{sources} {kind} ({names}) agree on one effect."
+        if question.candidates:
+            return f"{sources} of the candidates ({names}) agree on one effect."
+        return f"{names} agree on one effect, and give {sources} independent checks of it."
     if verdict == "ambiguous":
         text = f"No one choice of instruments stands out. The estimate rests on {names}."
     else:

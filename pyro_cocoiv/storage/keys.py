@@ -15,7 +15,7 @@ from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.effects.compliers import Compliers
 from pyro_cocoiv.effects.effect import Effect, Rival
-from pyro_cocoiv.effects.findings import Contribution, Findings, Latents
+from pyro_cocoiv.effects.findings import Contribution, Details, Findings, Latents
 from pyro_cocoiv.effects.instruments import Projection
 from pyro_cocoiv.effects.plan import Plan
 from pyro_cocoiv.estimators.curvature import Curvature
@@ -94,8 +94,10 @@ QUESTION = record(
     left_out=many(LABEL),
     missing_codes=many(TEXT),
     complete=many(LABEL),
+    given=many(TEXT),
 )
 
+_TEST = optional(record(ChiSquaredTest, statistic=NUMBER, dof=WHOLE, p_value=NUMBER))
 _EFFECT = record(
     Effect,
     verdict=one_of(*_VERDICTS, "unchecked"),
@@ -117,9 +119,8 @@ _EFFECT = record(
     ),
     first_stage_f=optional(NUMBER),
     weak=FLAG,
-    overidentification=optional(
-        record(ChiSquaredTest, statistic=NUMBER, dof=WHOLE, p_value=NUMBER)
-    ),
+    overidentification=_TEST,
+    p_value=optional(NUMBER),
     breakdown=optional(NUMBER),
     probability=optional(NUMBER),
     estimand=TEXT,
@@ -157,6 +158,7 @@ UNMIXING = optional(
         lost=WHOLE,
     )
 )
+OPTIONS = Codec(dict, lambda saved: {TEXT.load(k): TEXT.load(v) for k, v in dict(saved).items()})
 DROPPED = Codec(dict, lambda saved: {TEXT.load(k): WHOLE.load(v) for k, v in dict(saved).items()})
 
 
@@ -197,7 +199,13 @@ def findings(question: Question) -> Codec:
         ),
         outcome_model=optional(TEXT),
         notes=many(TEXT),
+        endogeneity=_TEST,
         latents=optional(_LATENTS),
+        details=optional(
+            record(
+                Details, first_stage=optional(table()), balance=optional(table()), draws=SMALL_ARRAY
+            )
+        ),
         curved=FLAG,
         response=optional(_BOUNDED),
         spread=optional(NUMBER),

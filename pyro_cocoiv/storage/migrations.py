@@ -147,9 +147,14 @@ def _from_3(content: Content) -> Content:
 
 
 def _from_4(content: Content) -> Content:
-    """Format 5 has the latent split."""
+    """Format 5 has the latent split, p-values, a report's details and the given arguments."""
+    content["question"]["given"] = ["covariates", "missing"]
+    content["networks"]["options"] = {}
+    content["findings"] |= dict.fromkeys(["details", "endogeneity", "latents"])
+    if "effect" in content["findings"]:
+        content["findings"]["effect"]["p_value"] = None
     content["networks"]["settings"]["split"] = "columns"
-    content["networks"]["unmixing"] = content["findings"]["latents"] = None
+    content["networks"]["unmixing"] = None
     if content["roles"] is not None:
         content["roles"]["unmixing"] = None
     return content

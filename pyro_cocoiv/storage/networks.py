@@ -1,5 +1,6 @@
 """Save trained networks, and rebuild them. Classes are recorded by name only."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ def dump(networks: Networks) -> dict[str, Any]:
         "z_features": keys.FEATURES.dump(spec.z_features),
         "c_features": keys.FEATURES.dump(spec.c_features),
         "unmixing": keys.UNMIXING.dump(spec.unmixing),
+        "options": keys.OPTIONS.dump(networks.options),
         "seed": networks.seed,
         "device": networks.trained_on,
         "model": None if model is Model else model.qualified_name(),
@@ -51,8 +53,9 @@ def load(
     )
     spec = Spec(schema, settings, z, c, unmixing)
     seed, resolved = require_seed(saved["seed"]), resolve_device(device)
+    options = keys.OPTIONS.load(saved["options"])
     if saved["weights"] == []:
-        return Networks.untrained(spec, 0, seed)
+        return replace(Networks.untrained(spec, 0, seed), options=options)
     model, guide = (
         named_class(Model, "model", saved["model"], model),
         named_class(Guide, "guide", saved["guide"], guide),
@@ -72,4 +75,4 @@ def load(
             )
         pair.to(resolved).eval().load_state_dict(archive.as_tensors(weights))
     history = keys.HISTORY.load(saved["history"])
-    return Networks(spec, pairs, np.empty(0, np.intp), history, seed, saved["device"])
+    return Networks(spec, pairs, np.empty(0, np.intp), history, seed, saved["device"], options)

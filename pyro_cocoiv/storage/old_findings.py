@@ -52,7 +52,9 @@ def as_reported(analysis: Analysis, posterior: Any, release: str) -> Findings:
     curved, band, spread = found is not None and found.curvature is not None, None, None
     if response is not None:
         grid, critical = tables.central_grid(study), response.problem.critical_value
-        band = tables.response_table(study, response, effect, grid, critical, not curved)
+        band = tables.response_table(
+            study, response, effect, grid, critical, not curved, effect.std_error or 0.0
+        )
         spread = verdict.instrument_spread(response.problem, study.schema)
     return Findings(
         question=analysis.study,

@@ -1,6 +1,6 @@
 """Fit the networks: once on every row as the paper does, or once for each fold."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -36,6 +36,8 @@ class Networks:
     fold
         For each row of the study, the pair that serves it. Under cross-fitting that pair
         neither trained on the row nor used it to decide when to stop. Empty without the rows.
+    options
+        As code, the user's choices about the run that nothing else here records.
     """
 
     spec: Spec
@@ -44,6 +46,7 @@ class Networks:
     history: pd.DataFrame
     seed: int
     trained_on: str
+    options: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def untrained(cls, spec: Spec, rows: int, seed: int) -> "Networks":

@@ -16,7 +16,7 @@ _PAIRED = 8
 
 @dataclass(frozen=True)
 class Independence:
-    """A chi-squared ``statistic`` on ``dof`` degrees of freedom, from ``units`` rows or clusters."""
+    """A chi-squared ``statistic`` and its degrees of freedom, from ``units`` rows or clusters."""
 
     statistic: float
     dof: int

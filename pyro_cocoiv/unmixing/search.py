@@ -122,7 +122,7 @@ class _Space:
         return test is not None and test.holds
 
     def arranged(self, found: Sequence[Array], others: Sequence[Array], lost: int) -> Unmixing:
-        """The ``found`` directions, and then as many ``others`` as complete them, made orthogonal."""
+        """The ``found`` directions, and then enough ``others``, made orthogonal to them."""
         rest: list[Array] = []
         for other in others:
             left = null_space(np.reshape([*found, *rest], (-1, len(other))))

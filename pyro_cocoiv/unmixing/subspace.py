@@ -58,7 +58,7 @@ def signal_subspace(study: Study) -> Subspace:
 
 
 def _factors(correlation: Array, study: Study) -> tuple[Array, Array] | None:
-    """Factor analysis: whitening directions, strongest first, and the signal's share in each factor.
+    """Factor analysis: whitening directions, strongest first, and each factor's signal share.
 
     In units of each column's noise, the eigenvalues that are noise lie within Marchenko and
     Pastur's edges, and those above them are the factors. None if that does not come about.

@@ -8,7 +8,7 @@ from ivmodels.tests import inverse_anderson_rubin_test
 from linearmodels.iv import IV2SLS, IVGMMCUE
 
 from pyro_cocoiv import datasets
-from pyro_cocoiv.estimators.bootstrap import wild_set
+from pyro_cocoiv.estimators.bootstrap import WildBootstrap
 from pyro_cocoiv.estimators.diagnostics import Moments, effective_f
 from pyro_cocoiv.estimators.intervals import merged
 from pyro_cocoiv.estimators.linear import least_squares, two_stage_least_squares
@@ -134,7 +134,7 @@ def test_the_wild_set_ends_where_a_bootstrap_written_out_starts_to_reject():
 
     ends = [
         (end, step)
-        for own in wild_set(problem)
+        for own in WildBootstrap(problem).anderson_rubin_set()
         for end, step in zip(own, (-1e-4, 1e-4), strict=True)
     ]
     assert np.isfinite(ends).all()
@@ -149,6 +149,6 @@ def test_null_imposed_sets_cover_with_few_clusters_where_wald_does_not(count):
     def coverage(method):
         return np.mean([any(low <= 2 <= high for low, high in method(p)) for p in problems])
 
-    assert coverage(wild_set) >= 0.9
+    assert coverage(lambda own: WildBootstrap(own).anderson_rubin_set()) >= 0.9
     assert coverage(lambda problem: Moments(problem).anderson_rubin_set()) >= 0.9
     assert coverage(lambda problem: [two_stage_least_squares(problem).interval]) < 0.9

@@ -1,0 +1,1 @@
+"""Accuracy of effects by group, and of the smooth conditional effect."""

@@ -1,0 +1,36 @@
+"""Covariates as labelled regressors in the user's units."""
+
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+import pandas as pd
+
+from pyro_cocoiv.data.columns import Column, label
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.regression.linalg import Array, side_by_side
+
+
+def regressors(study: Study, columns: Iterable[int], every_level: bool = False) -> pd.DataFrame:
+    """The columns in the user's order. A category has an indicator for each level but its first.
+
+    A gap is NaN.
+    """
+    schema, labels, blocks = study.schema, list[Hashable](), []
+    position = {name: j for j, name in enumerate(schema.names)}
+    for name in study.names(columns):
+        column, features = schema.covariates[position[name]], schema.features([position[name]])
+        values = column.decode(study.d[:, features])
+        if column.kind == "continuous" or column.levels == (0, 1):
+            labels.append(name)
+            blocks.append(values)
+            continue
+        for level, code in list(column.codes.items())[0 if every_level else 1 :]:
+            labels.append(f"{name} = {label(level)}")
+            blocks.append(np.where(np.isnan(values), np.nan, values == code))
+    index = pd.Index(labels, name="regressor", tupleize_cols=False)
+    return pd.DataFrame(side_by_side(blocks, study.rows), columns=index)
+
+
+def in_units(column: Column, values: Array) -> Array:
+    """The treatment or the outcome, as the effect is stated. A binary one stays 0 or 1."""
+    return values * column.scale + column.center

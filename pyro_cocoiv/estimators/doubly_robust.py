@@ -1,0 +1,87 @@
+"""An effect that varies with known functions of the controls, by econml's doubly robust IV."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.estimators.diagnostics import quadratic_form
+from pyro_cocoiv.estimators.problem import Problem
+from pyro_cocoiv.estimators.response import Response
+from pyro_cocoiv.regression.linalg import Array
+
+_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Surface:
+    """The effect's coefficients on the first of some functions, and their covariance."""
+
+    coefficients: Array
+    covariance: Array
+    units: int
+
+    def __call__(self, functions: Array) -> tuple[Array, Array]:
+        """The effect at each row of ``functions``, and its standard error."""
+        own = functions[:, : len(self.coefficients)]
+        return own @ self.coefficients, np.sqrt(np.sum(own @ self.covariance * own, axis=1))
+
+    def p_value(self, start: int) -> float:
+        """For the coefficients from ``start`` on being zero."""
+        tested = self.coefficients[start:]
+        statistic = quadratic_form(tested, self.covariance[start:, start:])
+        return float(stats.f.sf(statistic / len(tested), len(tested), self.units - len(tested)))
+
+
+def doubly_robust(response: Response, functions: Array, seed: int) -> Surface:
+    """``LinearDRIV`` on ``functions`` (rows, any), which are orthonormal and start with a constant.
+
+    econml knows nothing of clusters or fixed effects. So it gets columns that are already net of
+    them, and the covariance is the sandwich of its moment condition.
+    """
+    from econml.iv.dr import LinearDRIV
+    from sklearn.linear_model import LinearRegression
+
+    base, varying = response.problem, functions[:, 1:]
+    problem = replace(base, controls=np.hstack([base.controls, varying]))
+    design, root = problem.design, problem.design.root
+    instrument, x = problem.moved / root / problem.moved.std(), problem.x / root
+    exposures = problem.partial(functions * problem.treatment[:, None])
+    # Each row counts by how far the instrument moves rows like it.
+    strength = functions @ design.mean(functions * (instrument * x)[:, None])
+    weights = _weights(problem, functions * (instrument * strength)[:, None], exposures)
+    # Taking the controls out of y alone would leave in what they explain of θ(w)·x.
+    start = problem.y @ weights
+    y = (problem.y - exposures @ start) / root + (functions @ start + response.bend_slopes) * x
+
+    fold = design.folds(_FOLDS, seed)
+    nuisances = "model_y_xw", "model_t_xw", "model_z_xw", "model_tz_xw"
+    fitted: Any = LinearDRIV(
+        **{name: LinearRegression() for name in nuisances},
+        flexible_model_effect=LinearRegression(fit_intercept=False),
+        opt_reweighted=True,
+        cv=[(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)],
+        random_state=seed,
+    )
+    scale = x.std()
+    fitted.fit(y, x / scale, Z=instrument, X=varying, sample_weight=design.weights, inference=None)
+    coefficients = np.append(fitted.intercept_, fitted.coef_) / scale
+    errors = (y - (functions @ coefficients) * x) * root
+    covariance = problem.covariance(weights * errors[:, None])
+    covariance *= problem.dof / max(1, problem.dof - varying.shape[1])
+    covariance[0, 0] += response.bend_variance + base.drift_variance(response.slope.value)
+    return Surface(coefficients, covariance, design.units)
+
+
+def _weights(problem: Problem, instruments: Array, exposures: Array) -> Array:
+    """The weights w for which the IV coefficients on the ``exposures`` are y · w."""
+    instruments = problem.partial(instruments)
+    moments = instruments.T @ exposures
+    if np.linalg.cond(moments) > 1e8:
+        raise InputError(
+            "The instruments do not move the treatment at some values of these columns, so the "
+            "effect there is unknown. effect_by() shows where."
+        )
+    return np.linalg.solve(moments, instruments.T).T

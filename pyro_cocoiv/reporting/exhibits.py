@@ -1,0 +1,198 @@
+"""The tables of a summary or a report, each with a title and a key in plain words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import isfinite
+
+import numpy as np
+import pandas as pd
+
+from pyro_cocoiv.data.schema import listed
+from pyro_cocoiv.effects.findings import Findings, Latents
+from pyro_cocoiv.effects.sensitivity import sensitivity_table
+from pyro_cocoiv.numerals import chance, number, p_is, percent, span
+from pyro_cocoiv.reporting.layout import Rows
+
+_MAX_ROWS = 25
+_MAX_LATENTS = 8
+_LOADINGS = 3
+_SKEWED, _TAILED = 0.5, 0.5
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A table whose first row is its header."""
+
+    title: str
+    rows: Rows
+    key: str
+
+
+def in_summary(findings: Findings) -> Iterator[Exhibit]:
+    """Effects by group, rival readings, and the candidates."""
+    yield from (_groups(findings, own) for own in findings.groups)
+    if findings.effect.rivals:
+        yield _rivals(findings)
+    yield (
+        _candidates(findings) if findings.latents is None else _latents(findings, findings.latents)
+    )
+
+
+def in_report(findings: Findings) -> Iterator[Exhibit]:
+    """The first stage, the balance of the controls, and the sensitivity to a direct effect."""
+    details, schema = findings.details, findings.question.schema
+    if details is not None and details.first_stage is not None:
+        table = details.first_stage
+        rows = [(str(name), *_cells(own)) for name, own in table.head(_MAX_ROWS).iterrows()]
+        key = (
+            f"How far a unit of each instrument moves {schema.treatment.name}, with the controls "
+            f"held fixed.{_more(len(table), 'fit.first_stage()')}"
+        )
+        yield Exhibit("First stage", [("Instrument", "Slope", *_headers(findings)), *rows], key)
+    if details is not None and details.balance is not None and len(details.balance):
+        yield _balance(findings, details.balance)
+    if findings.effect.estimate is not None:
+        yield _sensitivity(findings)
+
+
+def _groups(findings: Findings, table: pd.DataFrame) -> Exhibit:
+    rows = [
+        (str(name), *_cells(own), number(own["first_stage_f"], 3), f"{own['rows']:,}")
+        for name, own in table.iterrows()
+    ]
+    p_equal = table["p_equal"].iloc[0]
+    key = "Too few groups or clusters have an estimate to test whether the effects are equal."
+    if isfinite(p_equal):
+        finding = "The effects differ" if p_equal < 0.05 else "The effects may well be equal"
+        key = f"{finding} ({p_is(p_equal)}). F is the instruments' strength within the group."
+    header = str(table.index.name), "Effect", *_headers(findings), "F", "Rows"
+    return Exhibit(f"Effect by {table.index.name}", [header, *rows], key + _proviso(findings))
+
+
+def _rivals(findings: Findings) -> Exhibit:
+    rows = [
+        (
+            listed(rival.columns),
+            "" if rival.probability is None else f"{rival.probability:.2f}",
+            number(rival.estimate),
+            span(rival.interval),
+        )
+        for rival in findings.effect.rivals
+    ]
+    header = "Rival instruments", "Probability", "Effect", _headers(findings)[0]
+    key = "Other choices of instruments that fit the table, and the effect that each would give."
+    return Exhibit("Rival explanations", [header, *rows], key)
+
+
+def _candidates(findings: Findings) -> Exhibit:
+    rows = [
+        (
+            str(name),
+            _styled(own["instrument_probability"], ".2f"),
+            _styled(own["first_stage_f"], ",.1f"),
+            number(own["implied_effect"]),
+            _styled(own["predictability"], ".0%"),
+            own["role"] + (" (declared)" if own["declared"] else ""),
+        )
+        for name, own in findings.roles.sort_values("rank").head(_MAX_ROWS).iterrows()
+    ]
+    header = "Column", "P(instrument)", "F", "Implied effect", "Predictable", "Used as"
+    key = (
+        "Likeliest instrument first. F is how strongly the column moves the treatment, and the "
+        "implied effect is the answer if it were the only instrument. Predictable is the share of "
+        "its variance that the other columns explain; a random one has almost none."
+    )
+    return Exhibit("Candidates", [header, *rows], key + _more(len(findings.roles), "fit.roles"))
+
+
+def _latents(findings: Findings, latents: Latents) -> Exhibit:
+    rows = []
+    for name, own in latents.table.head(_MAX_LATENTS).iterrows():
+        loadings, role = latents.loadings[name], findings.roles.loc[name]
+        largest = loadings.iloc[np.argsort(-loadings.abs().to_numpy())[:_LOADINGS]]
+        fault = "dependent" if isfinite(own["dependence"]) else "near Gaussian"
+        rows.append(
+            (
+                str(name),
+                f"{role['instrument_probability']:.2f}" if own["candidate"] else fault,
+                number(own["estimate"]),
+                _shape(own),
+                ", ".join(f"{column} {value:+.2f}" for column, value in largest.items()),
+            )
+        )
+    header = "Latent", "P(instrument)", "Implied effect", "Shape", "Most correlated columns"
+    key = (
+        f"A latent is a weighted sum of the columns, and they hold {len(latents.table)}. One can "
+        "be an instrument only if it is clearly not Gaussian, and is independent of the others. "
+        "The implied effect is the answer if it were the only instrument. fit.latents and "
+        "fit.loadings have more."
+    )
+    return Exhibit("Latents", [header, *rows], key)
+
+
+def _shape(latent: pd.Series) -> str:
+    skewness, kurtosis = latent["skewness"], latent["kurtosis"]
+    # Only a variable with two values reaches Pearson's bound.
+    if kurtosis < skewness**2 - 1.9:
+        return "two values"
+    if abs(skewness) > _SKEWED:
+        return "skewed"
+    return "bell" if abs(kurtosis) < _TAILED else "heavy tails" if kurtosis > 0 else "light tails"
+
+
+def _balance(findings: Findings, table: pd.DataFrame) -> Exhibit:
+    worst = table.iloc[np.sort(np.argsort(-table["correlation"].abs().to_numpy())[:_MAX_ROWS])]
+    rows = [
+        (*map(str, names), number(own["mean"]), _styled(own["correlation"], ".2f"), *_cells(own))  # type: ignore[call-overload]
+        for names, own in worst.iterrows()
+    ]
+    header = "Instrument", "Control", "Mean", "Correlation", "Difference", *_headers(findings)
+    key = (
+        "How much each control differs with a unit of the instrument. A random instrument shows "
+        "no differences beyond chance. One that does is valid only given the controls, and may "
+        f"differ in unmeasured ways too.{_more(len(table), 'fit.balance()')}"
+    )
+    return Exhibit("Balance", [header, *rows], key)
+
+
+def _sensitivity(findings: Findings) -> Exhibit:
+    table = sensitivity_table(findings, None).iloc[::5]
+    rows = [
+        (number(direct, 3), number(value), span((low, high)))
+        for direct, value, low, high in table.itertuples()
+    ]
+    key = (
+        f"The answer if the instruments also reached {findings.question.schema.outcome.name} "
+        "directly, by this much for each standard deviation of them. No table can rule that out."
+    )
+    header = "Direct effect", "Estimate", _headers(findings)[0]
+    return Exhibit("Sensitivity", [header, *rows], key + _proviso(findings))
+
+
+def _proviso(findings: Findings) -> str:
+    verdict = findings.effect.verdict
+    doubtful = (
+        f" These figures take the instruments as given, and the verdict on them is {verdict}."
+    )
+    return "" if verdict == "identified" else doubtful
+
+
+def _headers(findings: Findings) -> tuple[str, str]:
+    return f"{percent(findings.effect.level)} interval", "p-value"
+
+
+def _cells(row: pd.Series) -> tuple[str, str, str]:
+    ends = row["lower"], row["upper"]
+    return (
+        number(row["estimate"]),
+        "" if np.isnan(ends).any() else span(ends),
+        chance(row["p_value"]),
+    )
+
+
+def _styled(value: float, style: str) -> str:
+    return format(value, style) if isfinite(value) else ""
+
+
+def _more(count: int, where: str) -> str:
+    return f" {count - _MAX_ROWS} more are in {where}." if count > _MAX_ROWS else ""
