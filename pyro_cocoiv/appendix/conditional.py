@@ -38,7 +38,7 @@ class ConditionalEffect:
     """
 
     def __init__(self, analysis: Checked, columns: Sequence[Hashable], verdict: str) -> None:
-        study, assessment = analysis.source, analysis.assessment("both")
+        study, assessment = analysis.source, analysis.varying
         if assessment.setup.confidence.method != "Wald":
             raise InputError(
                 "The instruments are too weak, or vary in too few rows or clusters, for a smooth "
@@ -49,7 +49,9 @@ class ConditionalEffect:
         self._basis = _Basis(study, sorted(map(study.schema.names.index, columns)))
         self._critical = assessment.response.problem.critical_value
         values, widths = self._basis(study.d) @ self._basis.weights, self._basis.widths
-        fits = [doubly_robust(assessment.response, values[:, :k], analysis.seed) for k in widths]
+        fits = [
+            doubly_robust(assessment.response.problem, values[:, :k], analysis.seed) for k in widths
+        ]
         added = [own.p_value(start) for own, start in zip(fits, [1, *widths], strict=False)]
         chosen = max((k for k, p_value in enumerate(added) if p_value < _CURVED), default=0)
         self._fits: list[Surface] = fits[chosen : chosen + 2]

@@ -16,7 +16,7 @@ from pyro_cocoiv.effects.draws import POOL, EffectDraws, draw_effects, shrunk
 from pyro_cocoiv.effects.effect import Effect
 from pyro_cocoiv.effects.findings import Contribution, Findings
 from pyro_cocoiv.effects.instruments import Instruments, Using
-from pyro_cocoiv.effects.plan import Plan, make_plan
+from pyro_cocoiv.effects.plan import Plan, make_plan, plan_for_varying_effects
 from pyro_cocoiv.effects.setup import Setup
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.diagnostics import effective_f, endogeneity
@@ -96,6 +96,12 @@ class Checked(Analysis):
         found = identify(study)
         learned = self.learned if found.split == self.found.split else Learned.nothing(study.rows)
         return Checked(study, found, learned, self.seed)
+
+    @cached_property
+    def varying(self) -> verdict.Assessment:
+        """The instruments for a model in which the effect varies with the controls."""
+        given = self.study, self.found, self.learned, self.seed
+        return Checked(*given, plan_for_varying_effects(*given)).assessment("both")
 
     def _rebuilt(self, source: Study) -> "Checked":
         return Checked(

@@ -23,6 +23,9 @@ from pyro_cocoiv.roles.identification import Identification
 from pyro_cocoiv.roles.regressors import FEW_TERMS, Regressors, pooled
 from pyro_cocoiv.roles.terms import Term
 
+# What speaks against richer instruments, beside simple ones with the same controls, if anything.
+Objection = Callable[[Problem, Problem], str]
+
 NO_GAIN = "it adds too little precision"
 # A function of the instruments must cut the standard error to this share of what it was.
 _WORTHWHILE = 0.95
@@ -77,18 +80,30 @@ class Plan:
 def make_plan(study: Study, found: Identification, learned: Learned, seed: int) -> Plan:
     """Choose the terms for what the bend leaves of the outcome, if they still show that bend."""
     if found.curvature is None:
-        return _choose(study, found, learned, seed)
-    plan = _choose(replace(study, y=found.curvature.straightened), found, learned, seed)
+        return _choose(study, found, learned, seed, _objection)
+    plan = _choose(replace(study, y=found.curvature.straightened), found, learned, seed, _objection)
     offered = Regressors.of(study, found.terms, found.split)
     # A curve in a control that the role step's terms missed can pass for one in the treatment.
     # Inferred roles rest on the bend, so they keep it.
     adjusted = replace(offered, controls=(*offered.controls, *plan.fixed.controls))
     if not study.instruments or instruments_confirm(found.curvature, adjusted.problem(study)):
         return plan
-    return replace(_choose(study, found, learned, seed), bends=False)
+    return replace(_choose(study, found, learned, seed, _objection), bends=False)
 
 
-def _choose(study: Study, found: Identification, learned: Learned, seed: int) -> Plan:
+def plan_for_varying_effects(
+    study: Study, found: Identification, learned: Learned, seed: int
+) -> Plan:
+    """The plan for a model of how the effect varies, which is what would give another average.
+
+    It has no bend either, since an effect that varies with a control can pass for one.
+    """
+    return replace(_choose(study, found, learned, seed, _no_gain), bends=False)
+
+
+def _choose(
+    study: Study, found: Identification, learned: Learned, seed: int, objection: Objection
+) -> Plan:
     split, offered = found.split, Regressors.of(study, found.terms, found.split)
     plain = tuple(term for term in offered.instruments if term.plain)
     linear = [t for t in found.terms if t.linear and len(t.columns) == 1 and not t.columns & split]
@@ -113,7 +128,7 @@ def _choose(study: Study, found: Identification, learned: Learned, seed: int) ->
         curved = [
             t for t in offered.instruments if not t.plain and (len(t.columns) == 1 or not gappy)
         ]
-        fixed = _with_curves(study, fixed, curved, candidates, summary, seed)
+        fixed = _with_curves(study, fixed, curved, candidates, summary, seed, objection)
         refusal = "it could tell which instruments are missing" if gappy else ""
 
     if learned.instruments.empty:
@@ -125,7 +140,7 @@ def _choose(study: Study, found: Identification, learned: Learned, seed: int) ->
     if for_z.determining:
         refusal = refusal or "the controls determine it"
     z_controls = for_z.regressors.controls[len(fixed.controls) :]
-    refusal = refusal or _z_refusal(study, fixed, for_z.regressors, z, learned, seed)
+    refusal = refusal or _z_refusal(study, fixed, for_z.regressors, z, learned, seed, objection)
     return Plan(fixed, compliers, z_columns, z_controls, refusal)
 
 
@@ -136,6 +151,7 @@ def _with_curves(
     candidates: ControlTerms,
     summary: Array,
     seed: int,
+    objection: Objection,
 ) -> Regressors:
     """The regressors with the instruments' ``curved`` terms, if those earn their place."""
     if not curved:
@@ -145,7 +161,7 @@ def _with_curves(
     def earns(regressors: Regressors) -> bool:
         problem = regressors.problem(study)
         simple = problem.with_instruments(plain.instrument_values(study.d))
-        return not _objection(
+        return not objection(
             *(own.with_instruments(pooled(own, seed)[0]) for own in (simple, problem))
         )
 
@@ -161,7 +177,13 @@ def _with_curves(
 
 
 def _z_refusal(
-    study: Study, fixed: Regressors, with_z: Regressors, z: Array, learned: Learned, seed: int
+    study: Study,
+    fixed: Regressors,
+    with_z: Regressors,
+    z: Array,
+    learned: Learned,
+    seed: int,
+    objection: Objection,
 ) -> str:
     terms = fixed.problem(study)
     terms = terms.with_instruments(pooled(terms, seed)[0])
@@ -170,11 +192,10 @@ def _z_refusal(
         return "the instruments are too weak or too rare to check it against"
     controls = np.hstack([with_z.problem(study).controls, learned.controls])
     simple = replace(terms, controls=controls)
-    return _objection(simple, simple.with_instruments(np.hstack([z, simple.instruments])))
+    return objection(simple, simple.with_instruments(np.hstack([z, simple.instruments])))
 
 
-def _objection(simple: Problem, richer: Problem) -> str:
-    """What speaks against the richer instruments, if anything. Both have the same controls."""
+def _no_gain(simple: Problem, richer: Problem) -> str:
     errors, weights = richer.errors, richer.slope_weights
     added = orthonormal(residual(richer.moved, simple.z)[:, None])[:, :1].ravel()
     noise = richer.x - richer.moved
@@ -182,9 +203,13 @@ def _objection(simple: Problem, richer: Problem) -> str:
         added * noise
     )
     variances = [richer.variance(own * errors) for own in (weights, simple.slope_weights)]
-    if not real or variances[0] > _WORTHWHILE**2 * variances[1]:
-        return NO_GAIN
-    contrast = weights - simple.slope_weights
+    return "" if real and variances[0] <= _WORTHWHILE**2 * variances[1] else NO_GAIN
+
+
+def _objection(simple: Problem, richer: Problem) -> str:
+    if refusal := _no_gain(simple, richer):
+        return refusal
+    errors, contrast = richer.errors, richer.slope_weights - simple.slope_weights
     if (contrast @ errors) ** 2 > _BEYOND_CHANCE**2 * richer.variance(contrast * errors):
         return "it gives another effect than the columns do, as it may if effects differ"
     return ""

@@ -58,6 +58,10 @@ class Unmixed(Checked):
         source = replace(self.source, priors=priors)
         return Unmixed(source, identify_latents(source, self.unmixing), self.learned, self.seed)
 
+    @cached_property
+    def varying(self) -> verdict.Assessment:
+        return self.assessment("both")
+
     def _rebuilt(self, source: Study) -> "Unmixed":
         found = self._found_at(source.design.level)
         return Unmixed(source, found, self.learned, self.seed, self.plan)

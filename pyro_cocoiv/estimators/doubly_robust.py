@@ -9,7 +9,6 @@ from scipy import stats
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.diagnostics import quadratic_form
 from pyro_cocoiv.estimators.problem import Problem
-from pyro_cocoiv.estimators.response import Response
 from pyro_cocoiv.regression.linalg import Array
 
 _FOLDS = 5
@@ -35,7 +34,7 @@ class Surface:
         return float(stats.f.sf(statistic / len(tested), len(tested), self.units - len(tested)))
 
 
-def doubly_robust(response: Response, functions: Array, seed: int) -> Surface:
+def doubly_robust(base: Problem, functions: Array, seed: int) -> Surface:
     """``LinearDRIV`` on ``functions`` (rows, any), which are orthonormal and start with a constant.
 
     econml knows nothing of clusters or fixed effects. So it gets columns that are already net of
@@ -44,7 +43,7 @@ def doubly_robust(response: Response, functions: Array, seed: int) -> Surface:
     from econml.iv.dr import LinearDRIV
     from sklearn.linear_model import LinearRegression
 
-    base, varying = response.problem, functions[:, 1:]
+    varying = functions[:, 1:]
     problem = replace(base, controls=np.hstack([base.controls, varying]))
     design, root = problem.design, problem.design.root
     instrument, x = problem.moved / root / problem.moved.std(), problem.x / root
@@ -54,7 +53,7 @@ def doubly_robust(response: Response, functions: Array, seed: int) -> Surface:
     weights = _weights(problem, functions * (instrument * strength)[:, None], exposures)
     # Taking the controls out of y alone would leave in what they explain of θ(w)·x.
     start = problem.y @ weights
-    y = (problem.y - exposures @ start) / root + (functions @ start + response.bend_slopes) * x
+    y = (problem.y - exposures @ start) / root + (functions @ start) * x
 
     fold = design.folds(_FOLDS, seed)
     nuisances = "model_y_xw", "model_t_xw", "model_z_xw", "model_tz_xw"
@@ -71,7 +70,7 @@ def doubly_robust(response: Response, functions: Array, seed: int) -> Surface:
     errors = (y - (functions @ coefficients) * x) * root
     covariance = problem.covariance(weights * errors[:, None])
     covariance *= problem.dof / max(1, problem.dof - varying.shape[1])
-    covariance[0, 0] += response.bend_variance + base.drift_variance(response.slope.value)
+    covariance[0, 0] += base.drift_variance(coefficients[0])
     return Surface(coefficients, covariance, design.units)
 
 

@@ -1,7 +1,6 @@
 """The response curve: a 2SLS slope, plus the bend if there is one."""
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -76,21 +75,9 @@ class Response:
 
     def with_bend(self, estimate: Estimate) -> Estimate:
         """Another estimator's answer to ``problem``, with the bend and its error added."""
-        bend = self.average_derivative().value - self.slope.value
-        return estimate.shifted(bend, self.bend_variance, self.problem)
-
-    @property
-    def bend_variance(self) -> float:
-        """What the bend adds to the variance of the average derivative."""
-        return max(0.0, self.average_derivative().std_error ** 2 - self.slope.std_error**2)
-
-    @cached_property
-    def bend_slopes(self) -> Array:
-        """What the bend adds to the slope at each row's treatment."""
-        x = self.problem.treatment
-        if self.curvature is None:
-            return np.zeros(len(x))
-        return self.curvature.spline.slopes(x) @ self.curvature.coefficients
+        whole = self.average_derivative()
+        variance = max(0.0, whole.std_error**2 - self.slope.std_error**2)
+        return estimate.shifted(whole.value - self.slope.value, variance, self.problem)
 
 
 class BentSeries:
