@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -28,7 +28,7 @@ from pyro_cocoiv.reporting.summary import Account, Summary
 from pyro_cocoiv.writeup import WriteUp
 
 # Columns to show the effect by, or tables that ``effect_by`` gave.
-By = Hashable | pd.DataFrame | list[Hashable | pd.DataFrame]
+By: TypeAlias = Hashable | pd.DataFrame | list[Hashable | pd.DataFrame]
 
 
 class Answer(WriteUp):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import pyro
 import pyro.distributions as dist
@@ -26,13 +27,14 @@ class Guide(Program):
     """
 
     prefix = "guide"
+    # Subclasses put modules of their own here.
+    z_inputs: Any
+    c_inputs: Any
+    z_encoder: Any
+    c_encoder: Any
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self.z_inputs: Features | Coordinates
-        self.c_inputs: Features | Coordinates
-        self.z_encoder: GaussianNetwork | Readout
-        self.c_encoder: GaussianNetwork | Readout
         if spec.unmixing is not None:
             linear_map = LinearMap(spec)
             self.z_inputs = Coordinates(linear_map, slice(spec.z_dim), ())

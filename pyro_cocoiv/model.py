@@ -50,9 +50,9 @@ class Model(Program):
         self.z_prior = GaussianNetwork(
             self.z_inputs.width, spec.z_dim, spec, depths.z_prior, recipe.z_log_variance
         )
-        self.z_mixtures = spec.unmixing and IndependentMixtures(
-            spec.settings.components, spec.z_dim
-        )
+        self.z_mixtures: IndependentMixtures | None = None
+        if spec.unmixing is not None:
+            self.z_mixtures = IndependentMixtures(spec.settings.components, spec.z_dim)
         self.layout = Layout(spec.schema)
         self.decoder = Network(spec.z_dim + spec.c_dim, spec.features, spec, depths.decoder)
         self.decoder_scale = NoiseScale((len(self.layout.continuous),), spec, _DECODER_FLOOR)

@@ -41,7 +41,8 @@ IDENTIFIED: dict[str, Callable[..., Simulation]] = {
     "200 columns": partial(datasets.mixed, columns=200, noise=1.0),
     "binary": partial(datasets.mixed, treatment="binary"),
 }
-DESIGNS = IDENTIFIED | {
+DESIGNS: dict[str, Callable[..., Simulation]] = {
+    **IDENTIFIED,
     "gaussian": partial(datasets.mixed, kind="gaussian"),
     "invalid": partial(datasets.mixed, kind="invalid"),
     "saturating": saturating,

@@ -59,7 +59,7 @@ class Compliance:
         problem = self._problem.with_targets(outcome, treatment)
         if not np.any(np.abs(problem.x) > 1e-9):
             return np.nan, -np.inf, np.inf, np.nan
-        value, errors = float(problem.slope_weights @ problem.y), problem.errors
+        value, errors = problem.slope, problem.errors
         if not np.any(np.abs(errors) > 1e-9 * np.abs(problem.y).max()):
             # Nobody is treated without the instrument, or all compliers are alike.
             return value, value, value, 0.0

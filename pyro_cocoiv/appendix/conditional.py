@@ -76,9 +76,10 @@ class ConditionalEffect:
         if name not in self.columns:
             raise InputError(f"column must be one of {list(self.columns)}, not {column!r}.")
         encoding = self.schema.covariates[position := self.schema.names.index(name)]
-        values = pd.Series(encoding.levels)
+        values = pd.Series(encoding.shown)
         if encoding.kind == "continuous":
-            values = pd.Series(np.linspace(*basis.central[position], _GRID))
+            low, high = basis.central[position]
+            values = pd.Series(np.linspace(low, high, _GRID))
         functions = np.where(
             basis.owners == position, basis(self._encoded({name: values})), basis.means
         )

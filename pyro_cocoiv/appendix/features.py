@@ -24,7 +24,9 @@ def regressors(study: Study, columns: Iterable[int], every_level: bool = False) 
             labels.append(name)
             blocks.append(values)
             continue
-        for level, code in list(column.codes.items())[0 if every_level else 1 :]:
+        for level, code in list(zip(column.shown, column.codes.values(), strict=True))[
+            0 if every_level else 1 :
+        ]:
             labels.append(f"{name} = {label(level)}")
             blocks.append(np.where(np.isnan(values), np.nan, values == code))
     index = pd.Index(labels, name="regressor", tupleize_cols=False)

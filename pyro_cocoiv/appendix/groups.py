@@ -40,7 +40,7 @@ def groups_of(
             values[recorded], study.design.root[recorded] ** 2, bins or _BINS
         )
     elif column.has_labels:
-        labels = [column.levels[int(code)] for code in distinct]
+        labels = [column.shown[int(code)] for code in distinct]
     else:
         labels = [int(own) if own.is_integer() else own for own in distinct.tolist()]
     groups = np.full(study.rows, len(labels))

@@ -44,7 +44,7 @@ def effects_by(analysis: Checked, groups: Indices, labels: pd.Index, using: Usin
     whole = replace(whole, outcome=assessment.study.y)
     groups = groups[complete_positions(analysis.study)] if using == "linear" else groups
     found = [_group(np.flatnonzero(groups == k), whole, fixed) for k in range(len(labels))]
-    drift = whole.drift_variance(whole.slope_weights @ whole.y) * np.mean(whole.moved**2)
+    drift = whole.drift_variance(whole.slope) * np.mean(whole.moved**2)
     rows = []
     for own, count in zip(found, np.bincount(groups, minlength=len(labels)), strict=True):
         if own is None:

@@ -28,7 +28,8 @@ class Column:
     filled with its mean, and a second feature flags them. A binary column is one 0/1 feature.
     A categorical column is one-hot, with one more level for gaps. A binary treatment or outcome
     has the ``arms`` of its two levels, in the table's own words. A ``counted`` column is
-    encoded like any continuous one, and its likelihood is of the count itself.
+    encoded like any continuous one, and its likelihood is of the count itself. Levels that
+    are text ignore letter case, and ``spellings`` has the table's commonest way to write each.
     """
 
     name: Hashable
@@ -39,6 +40,7 @@ class Column:
     has_gaps: bool = False
     counted: bool = field(default=False, repr=False)
     arms: tuple[str, ...] = field(default=(), repr=False)
+    spellings: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     @classmethod
     def describe(cls, name: Hashable, values: pd.Series, *, numeric: bool = False) -> "Column":
@@ -60,7 +62,8 @@ class Column:
         order = _labels(values.cat.categories.to_series()) if ranked else sorted(found)
         levels = tuple(level for level in dict.fromkeys(order) if level in found)
         kind: Kind = "binary" if count == 2 and not has_gaps else "categorical"
-        return cls(name, kind, levels, has_gaps=has_gaps)
+        spellings = () if types.is_float_dtype(tidy) else _spellings(levels, tidy, values)
+        return cls(name, kind, levels, has_gaps=has_gaps, spellings=spellings)
 
     def as_arms(self, values: pd.Series, codebook: Codebook) -> "Column":
         """This binary column, with the level that its labels call treated as the higher."""
@@ -78,7 +81,7 @@ class Column:
                     else label(level)
                 )
         order = slice(None, None, -1 if first_is_treated(*arms) else 1)
-        return replace(self, levels=self.levels[order], arms=tuple(arms[order]))
+        return replace(self, levels=self.levels[order], arms=tuple(arms[order]), spellings=())
 
     def as_count(self, values: pd.Series) -> "Column":
         """This column as a count. One of two values stays binary."""
@@ -106,6 +109,11 @@ class Column:
     def has_labels(self) -> bool:
         """Whether the levels are text."""
         return any(isinstance(level, str) for level in self.levels)
+
+    @property
+    def shown(self) -> tuple[Level, ...]:
+        """The levels as the user wrote them."""
+        return self.spellings or self.levels
 
     @property
     def codes(self) -> dict[Level, float]:
@@ -188,6 +196,16 @@ def group_labels(values: pd.Series) -> pd.Series:
     spelt = [str(int(v)) if isinstance(v, float) and v.is_integer() else str(v) for v in distinct]
     named = np.append(labels(pd.Series(spelt, dtype=object)).to_numpy(), np.nan)
     return pd.Series(named[codes], name=values.name, dtype=object)
+
+
+def _spellings(levels: tuple[Level, ...], tidy: pd.Series, values: pd.Series) -> tuple[str, ...]:
+    counts = pd.DataFrame({"level": tidy, "text": np.asarray(values, object)}).value_counts(
+        sort=False
+    )
+    # The commonest comes last, and the alphabet breaks ties.
+    ranked = sorted((count, level, str(text).strip()) for (level, text), count in counts.items())  # type: ignore[misc]
+    spelt = {level: text for _, level, text in ranked}
+    return tuple(spelt[level] for level in levels)
 
 
 def _labels(values: pd.Series) -> pd.Series:

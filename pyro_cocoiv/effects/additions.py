@@ -47,7 +47,7 @@ def _steps(found: Identification, instruments: Instruments) -> Iterator[Step]:
     d, schema, fixed = study.d, study.schema, plan.fixed
     linear = d[:, schema.values(found.split)], d[:, fixed.linear_controls]
     stated = Problem(study.y, study.x, *linear, study.design)
-    yield "method", "rows with a filled-in covariate", _slope(stated)
+    yield "method", "rows with a filled-in covariate", stated.slope
 
     plain = [term for term in fixed.instruments if term.plain]
     curved = [term for term in fixed.instruments if not term.plain]
@@ -63,15 +63,15 @@ def _steps(found: Identification, instruments: Instruments) -> Iterator[Step]:
 
     pooled = instruments.problem("terms")
     if plan.compliers is not None:
-        yield "method", "equal weight for all compliers", _slope(pooled)
+        yield "method", "equal weight for all compliers", pooled.slope
     elif pooled.instruments.shape[1] < instruments.term_by_term.instruments.shape[1]:
-        yield "method", "one cross-fitted index of the instruments", _slope(pooled)
+        yield "method", "one cross-fitted index of the instruments", pooled.slope
     if not plan.z_refusal:
         for count, term in enumerate(plan.z_controls, 1):
             controls = np.hstack([pooled.controls, evaluate(plan.z_controls[:count], d)])
-            slope = _slope(replace(pooled, controls=controls))
+            slope = replace(pooled, controls=controls).slope
             yield "control", describe(term.transform, schema), slope
-        yield "instrument", "the learned Z", _slope(instruments.with_z)
+        yield "instrument", "the learned Z", instruments.with_z.slope
 
 
 def describe(transform: Transform, schema: Schema) -> str:
@@ -91,10 +91,6 @@ def describe(transform: Transform, schema: Schema) -> str:
         flag = transform.features[0] in schema.gaps(owners)
         return f"{'missing ' if flag else ''}{listed(schema.names[j] for j in owners)}"
     return " times ".join(describe(own, schema) for own in (transform.first, transform.second))
-
-
-def _slope(problem: Problem) -> float:
-    return float(problem.slope_weights @ problem.y)
 
 
 class _Regression:

@@ -47,9 +47,9 @@ def endogeneity(problem: Problem) -> ChiSquaredTest:
     slope = added @ y / (added @ added)
     errors = y - x * (x @ y) / (x @ x) - slope * added
     variance = problem.variance(added * errors) * problem.dof / max(1, problem.dof - 1)
-    variance /= (added @ added) ** 2
+    variance /= float(added @ added) ** 2
     # The slope is the gap between the two estimates, over the residual's share of x.
-    variance += problem.drift_variance(problem.slope_weights @ y) * (x @ x / (noise @ noise)) ** 2
+    variance += problem.drift_variance(problem.slope) * float(x @ x / (noise @ noise)) ** 2
     statistic = float(slope**2 / variance)
     return ChiSquaredTest(statistic, 1, float(stats.f.sf(statistic, 1, problem.design.units - 1)))
 
@@ -62,7 +62,7 @@ class Effects:
 
     def __init__(self, problem: Problem) -> None:
         errors = problem.errors
-        self.center = float(problem.slope_weights @ problem.y)
+        self.center = problem.slope
         self.scale = float(errors.std() / np.linalg.norm(problem.moved))
         self.mixing = np.array([[1, 0], [-self.center, -self.scale]]) / errors.std()
         self.errors = np.column_stack([problem.y, problem.x]) @ self.mixing

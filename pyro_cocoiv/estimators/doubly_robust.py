@@ -83,4 +83,4 @@ def _weights(problem: Problem, instruments: Array, exposures: Array) -> Array:
             "The instruments do not move the treatment at some values of these columns, so the "
             "effect there is unknown. effect_by() shows where."
         )
-    return np.linalg.solve(moments, instruments.T).T
+    return instruments @ np.linalg.inv(moments).T

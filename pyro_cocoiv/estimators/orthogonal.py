@@ -21,7 +21,7 @@ def dml(problem: Problem, seed: int = 0) -> Estimate:
     Noise in the cross-fitted first stage shrinks DMLIV by about one part in F. Its interval does
     not allow for that, so the shrinking is aimed at the line and not at zero.
     """
-    slope = float(problem.slope_weights @ problem.y)
+    slope = problem.slope
     rest = replace(problem, outcome=problem.outcome - slope * problem.treatment)
     return plain_dml(rest, seed).shifted(slope, 0.0, problem)
 

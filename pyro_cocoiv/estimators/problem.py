@@ -99,9 +99,14 @@ class Problem:
         return self.moved / (self.moved @ self.x)
 
     @property
+    def slope(self) -> float:
+        """The 2SLS slope."""
+        return float(self.slope_weights @ self.y)
+
+    @property
     def errors(self) -> Array:
         """What the 2SLS slope leaves of ``y``."""
-        return self.y - (self.slope_weights @ self.y) * self.x
+        return self.y - self.slope * self.x
 
     @property
     def dof(self) -> int:

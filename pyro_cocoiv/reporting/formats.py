@@ -4,11 +4,11 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator
+from math import isinf, isnan
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.errors import InputError
@@ -89,7 +89,7 @@ class Printable:
                 return _brackets(value) if exact else numeral(span(*value))
             if isinstance(value, Real) and not isinstance(value, bool):
                 if exact:
-                    return "unbounded" if np.isinf(value) else "" if np.isnan(value) else str(value)
+                    return "unbounded" if isinf(value) else "" if isnan(value) else str(value)
                 plain = f"{value:,}" if isinstance(value, Integral) else number(float(value))
                 return numeral(chance(float(value)) if is_chance else plain)
             return "" if value is None else text(str(value))

@@ -89,7 +89,7 @@ def pooled(problem: Problem, seed: int, few: int = FEW_TERMS) -> tuple[Array, Ar
 
 def _by_precision(problem: Problem) -> Array:
     """GMM's weights on estimated latents, some of whose directions are far surer than others."""
-    z, slope = problem.z, problem.slope_weights @ problem.y
+    z, slope = problem.z, problem.slope
     untreated = (problem.outcome - slope * problem.treatment)[:, None]
     covariance = problem.design.drifted(z, untreated) / len(z)
     covariance += problem.errors.var() * np.eye(len(covariance))

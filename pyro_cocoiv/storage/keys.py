@@ -69,6 +69,7 @@ _COLUMN = record(
     has_gaps=FLAG,
     counted=FLAG,
     arms=many(TEXT),
+    spellings=many(TEXT),
 )
 QUESTION = record(
     Question,

@@ -149,6 +149,9 @@ def _from_3(content: Content) -> Content:
 def _from_4(content: Content) -> Content:
     """Format 5 has the latent split, p-values, a report's details and the given arguments."""
     content["question"]["given"] = ["covariates", "missing"]
+    columns = content["question"]["columns"]
+    for column in (*columns["covariates"], columns["treatment"], columns["outcome"]):
+        column["spellings"] = []
     content["networks"]["options"] = {}
     content["findings"] |= dict.fromkeys(["details", "endogeneity", "latents"])
     if "effect" in content["findings"]:

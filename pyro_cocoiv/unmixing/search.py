@@ -130,14 +130,10 @@ class _Space:
                 rest.append(left @ (other @ left) / size)
         directions = np.array([*self._by_strength(found), *self._by_strength(rest)]).T
         change = self.whitening @ directions
-        return Unmixing(
-            self.subspace.center,
-            self.subspace.weights @ change,
-            np.linalg.solve(change, self.subspace.denoising @ change),
-            len(found),
-            *np.array([self._measures(own) for own in directions.T]).T,
-            lost=lost,
-        )
+        denoising = np.asarray(np.linalg.solve(change, self.subspace.denoising @ change), float)
+        space = self.subspace.center, self.subspace.weights @ change, denoising
+        shapes, dependence, inflation = np.array([self._measures(own) for own in directions.T]).T
+        return Unmixing(*space, len(found), shapes, dependence, inflation, lost)
 
     def _by_strength(self, directions: Sequence[Array]) -> list[Array]:
         """Signed to raise the treatment, and ordered by how much."""

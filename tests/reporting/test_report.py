@@ -1,8 +1,9 @@
+import re
 from html.parser import HTMLParser
 
 import pytest
 
-from pyro_cocoiv import CoCoIV, datasets
+from pyro_cocoiv import CoCoIV, datasets, load
 
 
 class Page(HTMLParser):
@@ -24,7 +25,7 @@ def test_the_page_is_self_contained_and_shows_names_as_typed(quick, mixed_table,
     fit = quick().fit(mixed_table.rename(columns=names), "x", names["y"])
     fit.report(tmp_path / "out.html")
     whole = Page((tmp_path / "out.html").read_text())
-    assert len(whole.sources) == 4
+    assert len(whole.sources) == 5
     assert all(source.startswith("data:image/png") for source in whole.sources)
     for page in (whole, Page(fit._repr_html_())):
         assert page.tags.isdisjoint({"script", "b"})
@@ -41,7 +42,22 @@ def test_the_call_on_the_page_repeats_the_run(quick, mixed_table, tmp_path):
     fit.report(tmp_path / "out.html")
     call = Page((tmp_path / "out.html").read_text().split("<pre>")[1].split("</pre>")[0]).text
     scope = {name: getattr(pyro_cocoiv, name) for name in pyro_cocoiv.__all__}
+    assert re.findall(r"(\w+)=", call) == [
+        *("seed", "device", "epochs", "epoch_steps", "draws"),
+        *("treatment", "outcome", "controls", "priors", "no_instrument"),
+    ]
     assert eval(call, {**scope, "frame": mixed_table}).effect() == fit.effect()
+
+
+def test_a_fit_saved_without_its_rows_gives_the_whole_report(quick, mixed_table, tmp_path):
+    fit = quick(particles=2).fit(mixed_table, "x", "y", instruments="offer")
+    fit.save(tmp_path / "fit")
+    fit.report(tmp_path / "first.html")
+    load(tmp_path / "fit").report(tmp_path / "second.html")
+    first, second = ((tmp_path / f"{name}.html").read_text() for name in ("first", "second"))
+    assert first == second
+    for part in ("Candidates", "First stage", "Balance", "Sensitivity", "density", "particles=2"):
+        assert part in first
 
 
 @pytest.mark.parametrize("verdict", ["ambiguous", "no instrument", "unchecked"])
