@@ -19,7 +19,9 @@ class GaussianPriorModel(Model):
         return dist.Categorical(logits=self.get_buffer("origin")[:1])
 
     def c_dist(self, component: Tensor) -> dist.TorchDistribution:
-        return dist.Normal(self.get_buffer("origin"), 1.0).to_event(1)
+        origin = self.get_buffer("origin")
+        # A Python number would be copied to the device at each step, which a CUDA graph forbids.
+        return dist.Normal(origin, torch.ones_like(origin)).to_event(1)
 
     def initialize(self, z: Tensor, c: Tensor) -> None:
         """There is no mixture to fit."""

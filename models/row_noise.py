@@ -11,7 +11,9 @@ class RowNoiseModel(Model):
     """noise ~ LogNormal(0, 0.5) multiplies the scale of every continuous column in its row."""
 
     def d_dist(self, z: Tensor, c: Tensor) -> dist.TorchDistribution:
-        noise = pyro.sample("noise", dist.LogNormal(z.new_zeros(1), 0.5).to_event(1))
+        noise = pyro.sample(
+            "noise", dist.LogNormal(z.new_zeros(1), z.new_full([1], 0.5)).to_event(1)
+        )
         return self.covariates(z, c, lambda loc: dist.Normal(loc, noise * self.decoder_scale()))
 
 

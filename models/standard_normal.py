@@ -16,7 +16,7 @@ class StandardNormalModel(Model):
         del self.z_prior
 
     def z_dist(self, d: Tensor) -> dist.TorchDistribution:
-        return dist.Normal(d.new_zeros(self.spec.z_dim), 1.0).to_event(1)
+        return dist.Normal(d.new_zeros(self.spec.z_dim), d.new_ones(self.spec.z_dim)).to_event(1)
 
     @torch.no_grad()
     def simulate(self, rows: int) -> Tensor:

@@ -25,7 +25,7 @@ from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.settings import PAPER, Settings, require_seed
 from pyro_cocoiv.training.choices import Callback, Choices
 from pyro_cocoiv.training.crossfit import Run, learn
-from pyro_cocoiv.training.isolation import resolve_device
+from pyro_cocoiv.training.devices import resolve_device
 
 _PARAMETERS = (
     *("seed", "model", "guide", "outcome_model", "inference", "device", "cuda_graph", "progress"),
@@ -46,7 +46,7 @@ class CoCoIV:
         A program from :mod:`pyro_cocoiv.outcomes`, whose posterior is then the effect, and how to
         draw from it: ``"laplace"`` or ``"nuts"``.
     device
-        ``"auto"`` takes CUDA where there is one.
+        ``"auto"`` takes CUDA where there is a card that the installed torch has kernels for.
     cuda_graph
         Capture each training step as a CUDA graph. Experimental: it has not been run on a card.
     progress

@@ -24,6 +24,7 @@ from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.parallel import run_jobs
 from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.training.devices import resolve_device
 
 Row = dict[str, Any]
 
@@ -65,7 +66,7 @@ def compare(
     truth
         The true effect, if known, for the ``error`` column.
     jobs
-        joblib's ``n_jobs``.
+        joblib's ``n_jobs``. The default is a process for each core, or just this one on CUDA.
     scheduler
         The address of a Dask scheduler, to run the fits on its workers.
     **arguments
@@ -90,6 +91,9 @@ def compare(
         raise InputError("seeds is empty, so there is nothing to compare.")
     base = {**estimator.get_params(), "progress": False}
     variants = [CoCoIV(**{**base, "model": m, "guide": g, "seed": s}) for m, g, s in grid]
+    if jobs == -1 and scheduler is None and resolve_device(estimator.device).type == "cuda":
+        # Each process would open a context of its own, and they would only queue for the card.
+        jobs = 1
     finished = run_jobs(
         [partial(_score, variant, question) for variant in variants], jobs, scheduler
     )

@@ -156,3 +156,9 @@ def test_pyro_draws_the_model():
     source = graph().source
     for edge in ("component -> c", "c -> d", "z -> d", "z -> treatment_from_z"):
         assert edge in source
+
+
+def test_the_gallerys_student_t_is_torchs():
+    dof, loc, scale, value = torch.tensor([[1.5, 9.0], [0.0, -1.0], [0.3, 2.0], [4.0, 0.5]])
+    expected = torch.distributions.StudentT(dof, loc, scale).log_prob(value)
+    torch.testing.assert_close(StudentT(dof, loc, scale).log_prob(value), expected)

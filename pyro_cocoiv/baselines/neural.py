@@ -15,7 +15,8 @@ from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.training.crossfit import as_tensor
-from pyro_cocoiv.training.isolation import isolated, resolve_device
+from pyro_cocoiv.training.devices import resolve_device
+from pyro_cocoiv.training.isolation import isolated
 from pyro_cocoiv.training.loop import require_finite
 from pyro_cocoiv.training.sampling import chunks
 

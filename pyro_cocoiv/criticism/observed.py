@@ -32,6 +32,15 @@ class Part:
     batch: Batch
     reference: Tensor
 
+    def repeated(self, draws: int) -> Iterator["Part"]:
+        """``draws`` copies of the rows, in runs. One trace of a run makes a draw for each."""
+        (d, x, y, _), most = self.batch, max(1, _CHUNK // len(self.positions))
+        assert x is not None
+        assert y is not None
+        for copies in (min(most, draws - done) for done in range(0, draws, most)):
+            batch = Batch(d.repeat(copies, 1), x.repeat(copies), y.repeat(copies))
+            yield Part(np.tile(self.positions, copies), self.pair, batch, self.reference)
+
 
 @dataclass(frozen=True)
 class Observed:

@@ -27,13 +27,16 @@ def held_out_scores(observed: Observed, draws: int) -> pd.Series:
     factors: dict[str, float] = defaultdict(float)
     with isolated(networks.seed, networks.device):
         for part in observed.parts():
-            for number in range(draws):
-                ratios, terms = _log_weights(part)
-                weights[:, number, part.positions] = ratios.cpu().numpy()
+            each = []
+            for run in part.repeated(draws):
+                ratios, terms = _log_weights(run)
+                each.append(ratios.cpu().numpy())
                 for name, term in terms.items():
-                    factors[name] += term * len(part.positions) / rows / draws
+                    factors[name] += term * len(run.positions) / rows / draws
+            weights[..., part.positions] = np.hstack(each).reshape(2, draws, -1)
     as_trained, proper = torch.from_numpy(weights + log_jacobians(observed)["d"])
-    shapes = [pareto_k(own) for own in as_trained.T[:: max(1, rows // _PARETO_ROWS)]]
+    with torch.device("cpu"):
+        shapes = [pareto_k(own) for own in as_trained.T[:: max(1, rows // _PARETO_ROWS)]]
     return pd.Series(
         {
             "elbo": float(as_trained.mean()),
@@ -53,13 +56,13 @@ def treatment_scores(observed: Observed, draws: int) -> Array:
     networks, scores = observed.networks, np.empty(len(observed.d))
     with isolated(networks.seed, networks.device):
         for part in observed.parts():
-            pair, (d, treatment, *_) = part.pair, part.batch
-            assert treatment is not None
+            pair, batches = part.pair, (run.batch for run in part.repeated(draws))
             each = [
-                pair.model.treatment_from_z_dist(pair.draw(d)[0]).log_prob(treatment)
-                for _ in range(draws)
-            ]
-            scores[part.positions] = torch.stack(each).logsumexp(0).cpu().numpy() - math.log(draws)
+                pair.model.treatment_from_z_dist(pair.draw(d)[0]).log_prob(x)
+                for d, x, *_ in batches
+            ]  # type: ignore[arg-type]
+            total = torch.cat(each).view(draws, -1).logsumexp(0)
+            scores[part.positions] = total.cpu().numpy() - math.log(draws)
     return scores + log_jacobians(observed)["treatment"]
 
 

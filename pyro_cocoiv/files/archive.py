@@ -117,7 +117,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, np.ndarray | torch.Tensor):
-        arrays.append(value if isinstance(value, np.ndarray) else value.numpy(force=True))
+        arrays.append(value if isinstance(value, np.ndarray) else value.detach().cpu().numpy())
         return {"array": len(arrays) - 1}
     if isinstance(value, pd.Timestamp):
         return {"timestamp": value.isoformat()}

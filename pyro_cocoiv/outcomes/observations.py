@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from pyro_cocoiv.data.columns import Column
@@ -67,11 +68,11 @@ class Observations:
             for position, column in enumerate(schema.covariates)
         }
         return cls(
-            torch.tensor(x),
-            torch.tensor(y),
-            torch.tensor(bases[0] / design.root[:, None]),
-            torch.tensor(bases[1] / design.root[:, None]),
-            torch.tensor(design.root**2),
+            on_host(x),
+            on_host(y),
+            on_host(bases[0] / design.root[:, None]),
+            on_host(bases[1] / design.root[:, None]),
+            on_host(design.root**2),
             schema.treatment.kind == "binary",
             float(design.mean(x)),
             float(x.std()),
@@ -91,12 +92,17 @@ class Observations:
     def column(self, name: Hashable) -> Tensor:
         """A covariate in the user's units. Labels are their positions, and gaps are NaN."""
         require_columns(self.covariates, [name])
-        return torch.tensor(self.covariates[name].to_numpy())
+        return on_host(self.covariates[name].to_numpy())
 
     def groups(self, name: Hashable) -> tuple[Tensor, int]:
         """Each row's position among a covariate's sorted values, and how many there are."""
         values, codes = np.unique(self.column(name).numpy(), return_inverse=True)
-        return torch.tensor(codes), len(values)
+        return on_host(codes), len(values)
+
+
+def on_host(values: ArrayLike) -> Tensor:
+    """A copy on the CPU, where outcome models run whatever torch's default device is."""
+    return torch.tensor(values, device="cpu")
 
 
 def _in_turn(matrix: Array) -> Array:

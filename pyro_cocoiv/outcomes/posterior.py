@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pyro_cocoiv.outcomes.density import Density, in_double, traced
 from pyro_cocoiv.outcomes.inference import DRAWS, Laplace, Sampler
-from pyro_cocoiv.outcomes.observations import Observations
+from pyro_cocoiv.outcomes.observations import Observations, on_host
 from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array
@@ -70,7 +70,7 @@ class OutcomeDraws:
             vectors, divergences = (
                 laplace.chains(count) if sampler == "nuts" else (laplace.draws(count, seed), 0)
             )
-            drawn = _over_draws(sites, {"vector": torch.tensor(vectors).flatten(0, 1)}, len(rows))
+            drawn = _over_draws(sites, {"vector": on_host(vectors).flatten(0, 1)}, len(rows))
         derived = {k: own.unflatten(0, vectors.shape[:2]).numpy() for k, own in drawn.items()}
         latents = {name: derived.pop(name) for name in density.names}
         return cls(model, latents, derived, sampler, laplace.factor, divergences)
@@ -83,7 +83,7 @@ class OutcomeDraws:
     @property
     def r_hat(self) -> float:
         """The effect's split R-hat."""
-        return float(split_gelman_rubin(torch.tensor(self.effect)))
+        return float(split_gelman_rubin(on_host(self.effect)))
 
     def thinned(self, count: int) -> "OutcomeDraws":
         """At most about ``count`` draws, from the start of each chain."""
@@ -111,7 +111,7 @@ class OutcomePosterior:
     @property
     def samples(self) -> dict[str, Tensor]:
         """The latents (draws, ...), as ``Predictive`` takes them."""
-        return {name: torch.tensor(own).flatten(0, 1) for name, own in self.draws.latents.items()}
+        return {name: on_host(own).flatten(0, 1) for name, own in self.draws.latents.items()}
 
     def thinned(self, count: int) -> "OutcomePosterior":
         """The same with at most about ``count`` draws."""
@@ -121,7 +121,7 @@ class OutcomePosterior:
         """Outcomes (draws, rows) at each row's own treatment, or under ``pyro.do`` of this."""
         model: Any = self.model
         if treatment is not None:
-            given = torch.tensor(np.broadcast_to(treatment, len(self.rows)).astype(float))
+            given = on_host(np.broadcast_to(treatment, len(self.rows)).astype(float))
             model = pyro.do(model, {"treatment": given})
         return self._each(
             lambda trace: trace.nodes["outcome"]["value"], model, replace(self.rows, outcome=None)
@@ -140,7 +140,7 @@ class OutcomePosterior:
 
         def of(trace: Any) -> Tensor:
             expected = trace.nodes["_RETURN"]["value"]
-            return torch.stack([self.rows.mean(expected(own)) for own in torch.tensor(grid)])
+            return torch.stack([self.rows.mean(expected(own)) for own in on_host(grid)])
 
         return self._each(of, self.model, self.rows)
 

@@ -15,8 +15,9 @@ from pyro_cocoiv.settings import require_seed
 from pyro_cocoiv.storage import keys
 from pyro_cocoiv.storage.classes import named_class
 from pyro_cocoiv.training.crossfit import Networks
+from pyro_cocoiv.training.devices import resolve_device
 from pyro_cocoiv.training.ensemble import Pair
-from pyro_cocoiv.training.isolation import isolated, resolve_device
+from pyro_cocoiv.training.isolation import isolated
 
 
 def dump(networks: Networks) -> dict[str, Any]:

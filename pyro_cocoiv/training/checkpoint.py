@@ -14,7 +14,7 @@ from pyro_cocoiv.files import archive
 from pyro_cocoiv.files.writing import FilePath
 
 SECONDS_BETWEEN_SAVES = 5.0
-_VERSION = 2
+_VERSION = 3
 
 
 class Checkpoint:
@@ -22,7 +22,7 @@ class Checkpoint:
 
     def __init__(self, path: FilePath, identity: Iterable[object], device: torch.device) -> None:
         self.path, self.device = Path(path), device
-        digest = hashlib.sha256(device.type.encode())
+        digest = hashlib.sha256()
         for part in identity:
             digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
         self._fingerprint = digest.hexdigest()
@@ -32,11 +32,21 @@ class Checkpoint:
         """The saved state, with the random generators set back to it. None if there is none."""
         if not self.path.exists():
             return None
-        with archive.opened(self.path, "checkpoint", _VERSION) as (_, stored):
+        with archive.opened(self.path, "checkpoint", _VERSION) as (version, stored):
+            if version < _VERSION:
+                raise InputError(
+                    f"The checkpoint {self.path} is from an earlier release. Delete it."
+                )
             if stored["fingerprint"] != self._fingerprint:
                 raise InputError(
                     f"The checkpoint {self.path} belongs to other data or settings. Delete it, or "
                     "give another path."
+                )
+            if stored["device"] != self.device.type:
+                raise InputError(
+                    f"The checkpoint {self.path} was written on the device {stored['device']!r}, "
+                    f"whose random numbers {self.device.type!r} cannot continue. Resume it with "
+                    f"device={stored['device']!r}, or delete it."
                 )
             content = archive.as_tensors(stored)
         torch.set_rng_state(content["generators"][0])
@@ -51,5 +61,5 @@ class Checkpoint:
         gpu = [torch.cuda.get_rng_state(self.device)] if self.device.type == "cuda" else []
         generators = [torch.get_rng_state(), *gpu]
         content = {"fingerprint": self._fingerprint, "generators": generators, "state": state()}
-        archive.write(self.path, "checkpoint", _VERSION, content)
+        archive.write(self.path, "checkpoint", _VERSION, {**content, "device": self.device.type})
         self._saved_at = time.monotonic()

@@ -2,30 +2,13 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pyro
 import torch
 
-from pyro_cocoiv.errors import InputError
-
 # Pyro's handler stack and torch's generators belong to the process, so threads take turns.
 _TURN = threading.RLock()
-
-
-def resolve_device(device: str | torch.device) -> torch.device:
-    """``"auto"`` is CUDA where there is one. Any other name must exist on this machine."""
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        resolved = torch.device(device)
-    except RuntimeError:
-        resolved = None
-    if resolved is None or resolved.type not in ("cpu", "cuda"):
-        raise InputError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
-    if resolved.type == "cuda" and (resolved.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"The device {device!r} was asked for, but torch does not find it.")
-    return resolved
 
 
 @contextmanager
@@ -34,6 +17,8 @@ def isolated(seed: int, device: torch.device) -> Iterator[None]:
     devices = [device] if device.type == "cuda" else []
     with (
         _TURN,
+        # A default device that the user set must give way to this one.
+        nullcontext() if torch.empty(0).is_cpu else device,
         torch.random.fork_rng(devices),
         pyro.get_param_store().scope(),
         _without_validation(),

@@ -12,9 +12,9 @@ from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.settings import PAPER
 from pyro_cocoiv.training.crossfit import Run, learn
+from pyro_cocoiv.training.devices import resolve_device
 from pyro_cocoiv.training.elbo import Batch, negative_elbo
 from pyro_cocoiv.training.ensemble import Ensemble, Pair
-from pyro_cocoiv.training.isolation import resolve_device
 from pyro_cocoiv.training.sampling import out_of_fold_predictions
 
 SHORT = Settings(epochs=3, epoch_steps=5, draws=2)
