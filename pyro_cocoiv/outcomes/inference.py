@@ -20,6 +20,8 @@ _WARM_UP = 100
 _STEP = 1e-5
 # In posterior standard deviations. A longer step would see the tails, and not the skew.
 _SKEW_STEP = 0.1
+# A unimodal law has its mean within √3 deviations of its mode, which is this in log density.
+_FARTHEST_MEAN = 1.5
 # A sandwich within this factor of the posterior's own spread is no sign of a wrong model.
 _NOISE = 1.15
 
@@ -70,11 +72,14 @@ class Laplace:
         """The mode, moved by the third derivatives (Tierney and Kadane 1986).
 
         A skewed latent, such as a count's concentration, takes the effect's mean off its mode.
+        On a curved ridge, as in a hierarchical model, the series fails, and the mode is kept.
         """
         steps = _SKEW_STEP * self.root.T
         around = [self.density.gradient(self.mode + own)[1] for own in (*steps, *-steps)]
-        skew = np.sum(around - self.density.gradient(self.mode)[1], axis=0) / (2 * _SKEW_STEP**2)
-        return self.mode - self.root @ (skew @ self.root)
+        lowest, gradient = self.density.gradient(self.mode)
+        skew = np.sum(around - gradient, axis=0) / (2 * _SKEW_STEP**2)
+        mean = self.mode - self.root @ (skew @ self.root)
+        return mean if self.density.gradient(mean)[0] - lowest < _FARTHEST_MEAN else self.mode
 
     def draws(self, count: int, seed: int) -> Array:
         """Vectors (1, count, size). Along the effect they are exact quantiles, in random order."""
