@@ -70,6 +70,8 @@ class Settings:
         a lower loss end it early.
     epoch_steps
         Minibatches in an epoch. None makes an epoch one pass over the rows.
+    batch_size
+        Rows in a minibatch. None takes 512, or 256 past 100 features.
     draws
         Posterior draws of (Z, C) that each row's instruments are averaged over.
     """
@@ -84,12 +86,12 @@ class Settings:
     information_form: Literal["squared", "log"] = "squared"
     standardize: bool = True
     folds: int = 3
-    epochs: int = 16
+    epochs: int = 8
     pretrain_epochs: int = 1
     patience: int = 6
-    epoch_steps: int | None = 20
-    batch_size: int = 256
-    learning_rate: float = 0.03
+    epoch_steps: int | None = 12
+    batch_size: int | None = None
+    learning_rate: float = 0.04
     weight_decay: float = 0.01
     draws: int = 16
     joint_head_depth: int = 2

@@ -56,11 +56,10 @@ def treatment_scores(observed: Observed, draws: int) -> Array:
     networks, scores = observed.networks, np.empty(len(observed.d))
     with isolated(networks.seed, networks.device):
         for part in observed.parts():
-            pair, batches = part.pair, (run.batch for run in part.repeated(draws))
-            each = [
-                pair.model.treatment_from_z_dist(pair.draw(d)[0]).log_prob(x)
-                for d, x, *_ in batches
-            ]  # type: ignore[arg-type]
+            pair, each = part.pair, []
+            for d, x, *_ in (run.batch for run in part.repeated(draws)):
+                assert x is not None
+                each.append(pair.model.treatment_from_z_dist(pair.draw(d)[0]).log_prob(x))
             total = torch.cat(each).view(draws, -1).logsumexp(0)
             scores[part.positions] = total.cpu().numpy() - math.log(draws)
     return scores + log_jacobians(observed)["treatment"]

@@ -78,6 +78,11 @@ class Spec:
         return self.settings.hidden or (64 if self.features > MANY_FEATURES else 32)
 
     @property
+    def batch_size(self) -> int:
+        """The rows in a minibatch. They cost next to nothing until the table is wide."""
+        return self.settings.batch_size or (256 if self.features > MANY_FEATURES else 512)
+
+    @property
     def prediction_weight(self) -> float:
         """α, as it enters the objective."""
         growth = max(1.0, self.features / self.recipe.balanced_features)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyro_cocoiv.nn.spec import Spec
 from pyro_cocoiv.regression.linalg import Array, Indices
-from pyro_cocoiv.settings import Settings
 from pyro_cocoiv.training.elbo import Batch
 
 
@@ -42,11 +42,11 @@ class Stacked(NamedTuple):
 class Batches:
     """An endless stream of shuffled minibatches, of equal size for every pair."""
 
-    def __init__(self, data: Sequence[Tensor], rows: Rows, settings: Settings) -> None:
+    def __init__(self, data: Sequence[Tensor], rows: Rows, spec: Spec) -> None:
         self.d, self.treatment, self.outcome = data
         self.rows = rows
         self.total = min(map(len, rows.training))
-        self.size = min(settings.batch_size, self.total)
+        self.size, settings = min(spec.batch_size, self.total), spec.settings
         self.steps = settings.epoch_steps or math.ceil(self.total / self.size)
         # A correlation over a few leftover rows is noise, so only the paper's epochs keep them.
         self._smallest = 1 if settings.epoch_steps is None else self.size

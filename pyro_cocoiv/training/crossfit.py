@@ -128,7 +128,7 @@ def fixed_effects(column: Column, values: Array, design: SamplingDesign) -> Arra
 
 def as_tensor(values: Array, device: torch.device) -> Tensor:
     """A copy in torch's default precision. Standardising has already been done in float64."""
-    return torch.tensor(values, dtype=torch.get_default_dtype(), device=device)
+    return torch.tensor(values, dtype=torch.get_default_dtype(), device=device).contiguous()
 
 
 def _seen_by(fold: Indices, number: int, pairs: int) -> Indices:

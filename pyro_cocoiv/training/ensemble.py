@@ -7,6 +7,7 @@ row of one matrix, and one traced run under ``vmap`` serves all the copies.
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from pyro import poutine
@@ -40,6 +41,16 @@ class Pair(nn.Module):
         self.model.random_attributes.pin(values)
         return values["z"], values["c"]
 
+    def draws(self, d: Tensor, count: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Several of :meth:`draw`. The stock guide's encoders need run only once for them all."""
+        if type(self.guide) is not Guide or "shared" in dict(self.guide.named_children()):
+            yield from (self.draw(d) for _ in range(count))
+            return
+        sites: Any = poutine.trace(self.guide.forward).get_trace(d).nodes
+        yield sites["z"]["value"], sites["c"]["value"]
+        for _ in range(count - 1):
+            yield sites["z"]["fn"].rsample(), sites["c"]["fn"].rsample()
+
 
 class Ensemble:
     """The weights of some pairs as one matrix (pairs, weights), which the pairs view."""
@@ -51,6 +62,7 @@ class Ensemble:
         self._shapes = {name: value.shape for name, value in _trainable(pairs[0]).items()}
         self._sizes = [shape.numel() for shape in self._shapes.values()]
         self._parameters = [value for pair in pairs for value in _trainable(pair).values()]
+        self._aliases = _aliases(pairs[0])
         self.vectorized = False
 
     def try_vectorizing(self, objective: Objective, batch: Stacked) -> None:
@@ -89,7 +101,9 @@ class Ensemble:
             pieces = zip(self._shapes.items(), weights.split(self._sizes), strict=True)
             named = {name: piece.view(shape) for (name, shape), piece in pieces}
             arguments = objective, Batch(d, x, y, batch.total)
-            return torch.func.functional_call(self.pairs[0], named, arguments)
+            named |= {alias: named[name] for alias, name in self._aliases.items()}
+            # Left to find tied weights itself, torch would walk every module at every step.
+            return torch.func.functional_call(self.pairs[0], named, arguments, tie_weights=False)
 
         # The pairs share their noise. They see different rows, so that costs nothing.
         return torch.vmap(one, randomness="same")(self.weights, *batch[:3])
@@ -118,6 +132,17 @@ class Ensemble:
 
 def _trainable(pair: Pair) -> dict[str, nn.Parameter]:
     return {name: value for name, value in pair.named_parameters() if value.requires_grad}
+
+
+def _aliases(pair: Pair) -> dict[str, str]:
+    """The other names of weights that several modules share, each with the first name."""
+    first = {value: name for name, value in _trainable(pair).items()}
+    return {
+        name: first[value]
+        for prefix, module in pair.named_modules()
+        for name, value in module.named_parameters(prefix, recurse=False, remove_duplicate=False)
+        if first.get(value, name) != name
+    }
 
 
 def _fixed(pair: Pair) -> list[Tensor]:

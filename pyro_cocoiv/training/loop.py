@@ -41,7 +41,7 @@ class Training:
     ) -> None:
         spec = pairs[0].model.spec
         self.pairs, self.settings, self.recipe = pairs, spec.settings, spec.recipe
-        self.batches = Batches(data, rows, self.settings)
+        self.batches = Batches(data, rows, spec)
         self.held_out = None if rows.stopping is None else self.batches.take(rows.stopping)
         example = self.batches.take([own[: self.batches.size] for own in rows.training])
         self.example, self.callback, self.stopped = example.of_pair(0), choices.callback, False

@@ -109,8 +109,7 @@ def predictions(networks: Networks, number: int, d: Array, reference: Array) -> 
         for rows in chunks(len(d)):
             chunk = networks.tensor(d[rows])
             total: dict[str, Tensor] = defaultdict(partial(chunk.new_zeros, len(chunk)))
-            for _ in range(draws):
-                z, c = pair.draw(chunk)
+            for z, c in pair.draws(chunk, draws):
                 total["z_prediction"] += from_z(z).mean
                 # Two separate baselines: shared noise would tie the instrument to the control.
                 total["z_contrast"] += from_zc(z, c).mean - baseline(c)

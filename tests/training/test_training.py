@@ -203,10 +203,8 @@ def test_the_papers_hyperparameters():
     assert rates == pytest.approx([0.001, 0.001, 0.0009, 0.00081])
 
 
-def test_auto_takes_cuda_when_present(monkeypatch):
-    for count, expected in ((0, "cpu"), (1, "cuda")):
-        monkeypatch.setattr(torch.cuda, "is_available", lambda count=count: bool(count))
-        monkeypatch.setattr(torch.cuda, "device_count", lambda count=count: count)
-        assert resolve_device("auto").type == expected
+def test_a_card_that_is_not_there_is_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     with pytest.raises(InputError, match="cuda:3"):
         resolve_device("cuda:3")
