@@ -22,6 +22,7 @@ from pyro_cocoiv.estimators.diagnostics import ChiSquaredTest
 from pyro_cocoiv.estimators.registry import require_known
 from pyro_cocoiv.files.writing import FilePath, write_atomically
 from pyro_cocoiv.priors import Priors
+from pyro_cocoiv.progress import reported
 from pyro_cocoiv.regression.design import LEVEL
 from pyro_cocoiv.reporting import page
 from pyro_cocoiv.reporting.summary import Account, Summary
@@ -36,8 +37,8 @@ class Answer(WriteUp):
 
     _noun = "Fit"
 
-    def __init__(self, analysis: Analysis) -> None:
-        self._analysis = analysis
+    def __init__(self, analysis: Analysis, progress: bool = True) -> None:
+        self._analysis, self.progress = analysis, progress
 
     @property
     def analysis(self) -> Analysis:
@@ -54,6 +55,7 @@ class Answer(WriteUp):
         """The numbers behind the summary and the report."""
         return self.analysis.findings
 
+    @reported("Estimating")
     def effect(
         self, estimator: str | None = None, *, using: Using = "both", level: float = LEVEL
     ) -> Effect:
@@ -78,6 +80,7 @@ class Answer(WriteUp):
         return analysis.effect(estimator, require_using(using))
 
     @property
+    @reported("Estimating")
     def roles(self) -> pd.DataFrame:
         """By covariate: ``instrument_probability``, ``role`` and whether it was ``declared``.
 
@@ -113,6 +116,7 @@ class Answer(WriteUp):
         """Durbin, Wu and Hausman's robust test that the linear model's 2SLS and OLS agree."""
         return self.findings.endogeneity
 
+    @reported("Estimating")
     def response(
         self, grid: ArrayLike, estimator: str | None = None, *, level: float = LEVEL
     ) -> pd.DataFrame:
@@ -136,6 +140,7 @@ class Answer(WriteUp):
         """
         return sensitivity_table(self._shown(level), direct_effects)
 
+    @reported("Trying other priors")
     def prior_sensitivity(
         self, priors: Mapping[str, Priors] | None = None, *, level: float = LEVEL
     ) -> pd.DataFrame:
@@ -176,6 +181,7 @@ class Answer(WriteUp):
     def _verdict(self) -> str:
         return self.effect().verdict
 
+    @reported("Estimating")
     def _shown(self, level: float, by: By = None) -> Findings:
         findings = self.findings
         if level != LEVEL:
@@ -188,6 +194,7 @@ class Answer(WriteUp):
         )
         return replace(findings, groups=tuple(groups))
 
+    @reported("Estimating")
     def _detailed(self, findings: Findings) -> Findings:
         return replace(findings, details=details_of(self.analysis.at(findings.effect.level)))
 

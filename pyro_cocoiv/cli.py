@@ -256,7 +256,7 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _screen(arguments: argparse.Namespace, question: dict[str, Any]) -> "Answer":
-    return pyro_cocoiv.screen(**question, seed=arguments.seed)
+    return pyro_cocoiv.screen(**question, seed=arguments.seed, progress=sys.stderr.isatty())
 
 
 def _fit(arguments: argparse.Namespace, question: dict[str, Any]) -> "Answer":

@@ -22,6 +22,7 @@ from pyro_cocoiv.outcomes.analysis import Modelled, require_suited
 from pyro_cocoiv.outcomes.inference import Sampler
 from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.priors import Priors
+from pyro_cocoiv.progress import working
 from pyro_cocoiv.settings import PAPER, Settings, require_seed
 from pyro_cocoiv.training.choices import Callback, Choices
 from pyro_cocoiv.training.crossfit import Run, learn
@@ -50,7 +51,7 @@ class CoCoIV:
     cuda_graph
         Capture each training step as a CUDA graph. Experimental: it has not been run on a card.
     progress
-        Whether to show a progress bar on standard error.
+        Whether to show training, and any step that takes over a few seconds, on standard error.
     elbo, particles
         A Pyro ELBO for the networks in place of ours, and how many draws a step averages.
     optimizer
@@ -229,17 +230,19 @@ class CoCoIV:
             self.model, self.guide, device, self.progress, checkpoint, self.cuda_graph, choices
         )
 
-        study, found = method.identify(
-            preparer(frame, treatment, outcome, standardize=settings.standardize, **columns)
-        )
+        with working("Reading the columns", self.progress):
+            study, found = method.identify(
+                preparer(frame, treatment, outcome, standardize=settings.standardize, **columns)
+            )
         if self.outcome_model is not None:
             require_suited(self.outcome_model, study, found.split)
         fits = []
         for networks in learn(study, method.spec(study, settings, found), run, seeds):
-            analysis = method.estimate(study, found, networks)
-            if self.outcome_model is not None and isinstance(analysis, Checked) and found.split:
-                analysis = Modelled(analysis, self.outcome_model, self.inference)
-            fits.append(Fit(analysis, replace(networks, options=self._options())))
+            with working("Drawing the instruments", self.progress):
+                analysis = method.estimate(study, found, networks)
+                if self.outcome_model is not None and isinstance(analysis, Checked) and found.split:
+                    analysis = Modelled(analysis, self.outcome_model, self.inference)
+            fits.append(Fit(analysis, replace(networks, options=self._options()), self.progress))
         return fits
 
     def _options(self) -> dict[str, str]:

@@ -24,6 +24,7 @@ from pyro_cocoiv.nn.heads import OutcomeHead
 from pyro_cocoiv.outcomes.analysis import Modelled
 from pyro_cocoiv.outcomes.inference import DRAWS
 from pyro_cocoiv.outcomes.posterior import OutcomePosterior
+from pyro_cocoiv.progress import reported
 from pyro_cocoiv.reporting import page, repeat
 from pyro_cocoiv.settings import PAPER, Settings
 from pyro_cocoiv.storage import fits
@@ -42,8 +43,8 @@ Stage = Literal["networks"] | None
 class Fit(Answer):
     """An :class:`Answer` with the trained networks behind it."""
 
-    def __init__(self, analysis: Analysis, networks: Networks) -> None:
-        super().__init__(analysis)
+    def __init__(self, analysis: Analysis, networks: Networks, progress: bool = True) -> None:
+        super().__init__(analysis, progress)
         self.networks = networks
 
     @property
@@ -87,6 +88,7 @@ class Fit(Answer):
         """The trained guide of each fold."""
         return tuple(pair.guide for pair in self.networks.pairs)
 
+    @reported("Drawing the instruments")
     def instruments(self, frame: Table, draws: int | None = None) -> pd.DataFrame:
         """Instruments for any IV library, on the frame's index. Columns are matched by name.
 
@@ -104,6 +106,7 @@ class Fit(Answer):
         """Write the fit to one file for :func:`load`. It holds no rows unless ``rows`` is set."""
         fits.save(path, self._saved(rows))
 
+    @reported("Drawing")
     def to_arviz(
         self,
         frame: Table | None = None,
@@ -133,6 +136,7 @@ class Fit(Answer):
             self._observed(frame, limit), self.analysis.effect_draws(draws), self.analysis.study
         )
 
+    @reported("Checking")
     def check(
         self,
         frame: Table | None = None,
@@ -159,6 +163,7 @@ class Fit(Answer):
         observed = self._observed(frame, max_rows)
         return checks.predictive_check(observed, draws, statistics, joint, reconstruct)
 
+    @reported("Scoring")
     def score(
         self, frame: Table | None = None, *, draws: int = 200, max_rows: int = 1000
     ) -> pd.Series:

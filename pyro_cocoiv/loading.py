@@ -35,6 +35,7 @@ class LoadedFit(Fit):
 
     def __init__(self, saved: fits.Saved) -> None:
         self._parts, self._served, self.networks = saved, saved.served, saved.served.networks
+        self.progress = True
 
     @property
     def analysis(self) -> Analysis:

@@ -11,6 +11,7 @@ from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.effects.findings import Findings
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.priors import Priors
+from pyro_cocoiv.progress import working
 from pyro_cocoiv.reporting import page, repeat
 from pyro_cocoiv.roles.identification import identify_on_safe_rows
 from pyro_cocoiv.settings import require_seed
@@ -42,11 +43,13 @@ def screen(
     absorb: Names = None,
     missing: Missing = None,
     seed: int = 0,
+    progress: bool = True,
 ) -> Screening:
     """The roles, the verdict and the estimate from fixed terms, with no networks.
 
     The arguments are those of :meth:`CoCoIV.fit`, and the effect is the one that a fit with the
-    same ``seed`` gives under ``using="terms"``.
+    same ``seed`` gives under ``using="terms"``. With ``progress``, a step that takes over a few
+    seconds is named on standard error.
     """
     seed = require_seed(seed)
     question = preparer(
@@ -63,5 +66,6 @@ def screen(
         absorb=absorb,
         missing=missing,
     )
-    study, found = identify_on_safe_rows(question)
-    return Screening(Checked(study, found, Learned.nothing(study.rows), seed))
+    with working("Reading the columns", progress):
+        study, found = identify_on_safe_rows(question)
+    return Screening(Checked(study, found, Learned.nothing(study.rows), seed), progress)

@@ -18,6 +18,7 @@ from pyro_cocoiv.effects.analysis import Analysis
 from pyro_cocoiv.effects.checked import Checked
 from pyro_cocoiv.effects.instruments import Using, require_using
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.progress import reported
 from pyro_cocoiv.regression.design import LEVEL
 
 
@@ -36,6 +37,7 @@ class WriteUp(ABC):
     @abstractmethod
     def _verdict(self) -> str: ...
 
+    @reported("Estimating")
     def effect_by(
         self,
         column: Hashable,
@@ -67,6 +69,7 @@ class WriteUp(ABC):
         groups, labels = groups_of(analysis.source, column, bins, frame)
         return self._judged(effects_by(analysis, groups, labels, require_using(using)))
 
+    @reported("Estimating")
     def conditional_effect(self, columns: Names, *, level: float = LEVEL) -> ConditionalEffect:
         """The effect as a smooth function of some controls, with ``predict`` and ``along``."""
         analysis, names = self._checked(level), as_names(columns)

@@ -1,11 +1,16 @@
 """Chunks, thinning and batches must not change the answer."""
 
+import pickle
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from pyro_cocoiv import CoCoIV, datasets
+from pyro_cocoiv import CoCoIV, datasets, screen
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import whitener
 from pyro_cocoiv.roles import identification, selection
 from pyro_cocoiv.training.stepping import Stepper
 
@@ -86,3 +91,45 @@ def test_a_step_never_reads_a_value_back_from_the_device(quick, mixed_table, mon
     aten = torch.ops.aten
     assert aten.bmm in operations
     assert operations.isdisjoint({aten._local_scalar_dense, aten.nonzero, aten.equal, aten.item})
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("effects", [1, 2, 3])
+def test_absorbing_a_chain_equals_a_regression_on_dummies(effects, weighted):
+    rng, rows = np.random.default_rng(0), np.arange(900)
+    # Each worker links one firm to the next, and every fifth never moves.
+    worker = rows // 3
+    firm = (worker + (rows % 3 == 2) * (worker % 5 > 0)) // 2
+    groups = np.column_stack([firm, worker, rng.integers(4, size=900)])[:, :effects]
+    weights = rng.uniform(0.2, 5, 900) if weighted else None
+    design = SamplingDesign.of(900, [], weights, groups)
+    values = rng.normal(size=(900, 3)).cumsum(axis=0) * [1e-9, 1, 1e9]
+    dummies = np.hstack([np.eye(own.max() + 1)[own] for own in groups.T]) * design.root[:, None]
+    scaled = values * design.root[:, None]
+    expected = scaled - dummies @ np.linalg.lstsq(dummies, scaled, rcond=1e-10)[0]
+    spread, found = expected.std(axis=0), design.within(values)
+    np.testing.assert_allclose(found / spread, expected / spread, atol=1e-6)
+    np.testing.assert_allclose(
+        pickle.loads(pickle.dumps(design)).within(values) / spread, found / spread, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("repeated", [0, 3])
+def test_a_large_whitener_drops_only_what_is_redundant(repeated):
+    columns = np.random.default_rng(0).normal(size=(1000, 250))
+    columns = np.hstack([columns, columns[:, :repeated] + 1e-7 * columns[::-1, :repeated]])
+    gram = columns.T @ columns / 1000
+    weights = whitener(gram)
+    np.testing.assert_allclose(weights.T @ gram @ weights, np.eye(250), atol=1e-8)
+
+
+def test_a_curved_control_is_found_among_hundreds():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(3000, 220))).add_prefix("w")
+    curve, confounder = frame["w117"] ** 2, rng.normal(size=3000)
+    frame["z"] = rng.normal(0.5 * curve)
+    frame["x"] = rng.normal(frame["z"] + confounder)
+    frame["y"] = rng.normal(frame["x"] + curve + confounder)
+    answer = screen(frame, "x", "y", instruments="z")
+    assert answer.effect(using="linear").estimate > 1.4
+    assert answer.effect().estimate == pytest.approx(1, abs=0.1)

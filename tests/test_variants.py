@@ -15,6 +15,7 @@ import pyro_cocoiv
 from experiments.draw_model import graph
 from models.row_noise import RowNoiseGuide, RowNoiseModel
 from models.standard_normal import StandardNormalModel
+from models.student_t import StudentT
 from pyro_cocoiv import Guide, InputError, Model, Settings, Spec, datasets, load
 from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.training.elbo import sample_sites

@@ -194,7 +194,8 @@ def group_labels(values: pd.Series) -> pd.Series:
     """A column that names groups, under the rules for labels. Text never passes through a float."""
     codes, distinct = pd.factorize(values)
     spelt = [str(int(v)) if isinstance(v, float) and v.is_integer() else str(v) for v in distinct]
-    named = np.append(labels(pd.Series(spelt, dtype=object)).to_numpy(), np.nan)
+    text = pd.Series(spelt, dtype=object)
+    named = np.append((text if types.is_integer_dtype(values) else labels(text)).to_numpy(), np.nan)
     return pd.Series(named[codes], name=values.name, dtype=object)
 
 

@@ -12,7 +12,7 @@ from pyro_cocoiv.data.redundancy import redundant_columns
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import Array, standardized
+from pyro_cocoiv.regression.linalg import Array, side_by_side, standardized
 
 Unused = dict[Hashable, str]
 
@@ -64,7 +64,8 @@ def informative(
         if not chosen:
             within = "" if design.absorbed is None else " within the absorbed groups"
             raise InputError(f"Every covariate is constant{within}.")
-        return Schema(tuple(chosen), *targets), np.hstack([features[c.name] for c in chosen])
+        d = side_by_side([features[column.name] for column in chosen], len(rows))
+        return Schema(tuple(chosen), *targets), d
 
     # Ordering by content makes the result independent of the table's column order.
     schema, d = encoded(sorted(columns, key=strength))

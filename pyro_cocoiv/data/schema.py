@@ -12,7 +12,7 @@ from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.frames import Table, as_frame, with_levels
 from pyro_cocoiv.data.missing import CodesByColumn, without_codes
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.regression.linalg import Array, Indices
+from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Schema:
         require_columns(frame, self.names)
         if not len(frame):
             raise InputError("The table has no rows.")
-        return np.hstack([column.encode(frame[column.name]) for column in self.covariates])
+        return side_by_side([own.encode(frame[own.name]) for own in self.covariates], len(frame))
 
 
 def require_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:

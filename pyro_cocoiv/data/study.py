@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.data.arguments import (
@@ -79,7 +80,8 @@ class Study(Question):
 
     def subset(self, rows: Indices) -> "Study":
         """Some of the rows, encoded as they are here."""
-        d, x, y, design = self.d[rows], self.x[rows], self.y[rows], self.design.subset(rows)
+        x, y, design = self.x[rows], self.y[rows], self.design.subset(rows)
+        d = np.asfortranarray(self.d[rows])
         return replace(self, d=d, x=x, y=y, index=self.index[rows], design=design, groups=None)
 
 

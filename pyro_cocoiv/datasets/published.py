@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyro_cocoiv.datasets.simulation import (
-    Shape,
+    ResponseShape,
     Simulation,
     Treatment,
     as_treatment,
@@ -26,7 +26,7 @@ def paper(
     *,
     seed: int = 0,
     treatment: Treatment = "continuous",
-    response: Shape = "linear",
+    response: ResponseShape = "linear",
     dependence: Literal["independent", "within", "shared"] = "independent",
 ) -> Simulation:
     """Two instruments that act through Gaussian processes, and four confounded columns.
@@ -61,7 +61,7 @@ def mnist(
     *,
     seed: int = 0,
     treatment: Treatment = "continuous",
-    response: Shape = "linear",
+    response: ResponseShape = "linear",
 ) -> Simulation:
     """Images whose digit moves the treatment, with the first 100 pixels confounded.
 

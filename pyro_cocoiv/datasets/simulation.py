@@ -12,7 +12,7 @@ from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import Array
 
 Treatment = Literal["continuous", "binary"]
-Shape = Literal["linear", "nonlinear"]
+ResponseShape = Literal["linear", "nonlinear"]
 
 _FOURIER_FEATURES = 400
 
@@ -42,7 +42,7 @@ class Simulation:
     frame: pd.DataFrame
     instruments: tuple[str, ...]
     effect: float
-    shape: Shape
+    shape: ResponseShape
     signal: Array | None = None
     candidates: tuple[str, ...] = ()
     latents: Array | None = None
@@ -64,7 +64,7 @@ def assemble(
     others: Array,
     x: Array,
     baseline: Array,
-    response: Shape = "linear",
+    response: ResponseShape = "linear",
     labels: Sequence[str] | None = None,
 ) -> Simulation:
     """Add the response to the untreated outcome, and hide the instruments among the columns."""
@@ -106,5 +106,5 @@ def choose(argument: str, value: str, *options: str) -> None:
         raise InputError(f"{argument} must be one of {', '.join(options)}, not {value!r}.")
 
 
-def _curve(x: Array, response: Shape) -> Array:
+def _curve(x: Array, response: ResponseShape) -> Array:
     return 3 * x if response == "linear" else np.exp(x / 2)

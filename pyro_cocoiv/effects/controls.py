@@ -105,10 +105,12 @@ class ControlTerms:
         return Adjustment(replace(regressors, controls=(*regressors.controls, *terms)), determining)
 
     def _admit(self, admission: Admission, indices: Sequence[Term], barred: Split) -> list[Term]:
-        terms = []
+        terms, curved = [], admission.promising_columns(self._smooth)
         # The simplest shapes come first, so that a square is not pieced together from curves.
-        for single in (self._squares, [*self._quartics, *self._smooth], indices):
-            terms += admission.admit([term for term in single if not term.columns & barred])
+        for single in (self._squares, [*self._quartics, *self._smooth]):
+            free = [term for term in single if not term.columns & barred]
+            terms += admission.admit([term for term in free if term.columns <= curved], len(free))
+        terms += admission.admit([term for term in indices if not term.columns & barred])
         for factors in self._factors:
             free = [term for term in factors if not term.columns & barred]
             terms += admission.admit(admission.promising_pairs(free), len(free) ** 2 // 2)

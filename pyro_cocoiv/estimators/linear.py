@@ -1,4 +1,4 @@
-"""Linear estimators, from linearmodels. Their errors come from the design, which may be two-way."""
+"""Linear estimators. Their errors come from the design, which may be two-way."""
 
 from typing import Any
 
@@ -33,11 +33,8 @@ def least_squares(problem: Problem) -> Estimate:
 
 
 def _just_identified(problem: Problem, instrument: Array) -> Estimate:
-    from linearmodels.iv import IV2SLS
-
-    # The intercept and controls are already partialled out, which keeps the matrices narrow.
-    x, scale = problem.x, problem.x.std()
-    model = IV2SLS(problem.y, None, x / scale, instrument / instrument.std())
-    value = model.fit(cov_type="unadjusted").params.iloc[0] / scale
+    # The intercept and controls are already partialled out, which leaves a ratio.
+    x = problem.x
+    value = float((instrument @ problem.y) / (instrument @ x))
     influence = instrument * (problem.y - value * x) / (instrument @ x)
     return Estimate.wald(value, problem.variance(influence), problem)

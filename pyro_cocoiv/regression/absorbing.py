@@ -1,16 +1,78 @@
 """What fixed effects do to a sample. Each function takes group codes (rows, fixed effects)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from pyro_cocoiv.regression.linalg import Indices, Mask
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.regression.linalg import Array, Indices, Mask
+
+_TOLERANCE = 1e-11
+_MAX_ITERATIONS = 10_000
+
+
+class Absorber:
+    """Weighted least squares on fixed effects, at little more than the cost of a group mean.
+
+    Rows with the same groups form a cell, and only cells' means matter. A cell that has a group of
+    the finest effect to itself, like a worker who never moves, is fitted exactly. So the solver
+    sees only the cells that link groups.
+
+    Attributes
+    ----------
+    cell
+        The cell of each row.
+    """
+
+    def __init__(self, absorbed: Indices, weights: Array) -> None:
+        codes = sorted(map(recoded, absorbed.T), key=np.max, reverse=True)
+        self.cell = reduce(lambda cell, own: recoded(cell * (own.max() + 1) + own), codes)
+        totals, rows = np.bincount(self.cell, weights).astype(float), np.arange(len(weights))
+        self._averaging = sparse.csc_array((weights / totals[self.cell], (self.cell, rows)))
+        groups = np.empty((len(totals), len(codes)), np.uint32)
+        groups[self.cell] = np.column_stack(codes)
+        self._linked = np.flatnonzero(np.bincount(groups[:, 0])[groups[:, 0]] > 1)
+        self._groups, self._weights = np.asfortranarray(groups[self._linked]), totals[self._linked]
+
+    def effects(self, chunks: Iterable[tuple[slice, Array]]) -> Array:
+        """What the effects fit in each cell (cells, columns), from chunks of centred columns."""
+        means = reduce(np.add, (self._means(rows, chunk) for rows, chunk in chunks))
+        if len(self._linked):
+            means[self._linked] -= self._unexplained(means[self._linked])
+        return means
+
+    def _means(self, rows: slice, chunk: Array) -> Array:
+        whole = len(chunk) == len(self.cell)
+        return (self._averaging if whole else self._averaging[:, rows]) @ chunk
+
+    def _unexplained(self, means: Array) -> Array:
+        from within import LsmrOptions
+
+        options = LsmrOptions(_TOLERANCE, _MAX_ITERATIONS)
+        result = self._solver.solve_batch(np.asfortranarray(means), options)
+        if not all(result.converged):
+            raise InputError("The absorbed effects cannot be told apart. Absorb fewer of them.")
+        return result.demeaned
+
+    @cached_property
+    def _solver(self) -> Any:
+        from within import Solver
+
+        return Solver(self._groups, self._weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The solver is compiled code, which cannot be pickled.
+        return {name: value for name, value in vars(self).items() if name != "_solver"}
 
 
 def recoded(codes: Indices) -> Indices:
     """The same groups, numbered from 0 with no number left out."""
+    if len(codes) and codes.min() >= 0 and codes.max() < 4 * len(codes):
+        return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
     return np.unique(codes, return_inverse=True)[1]
 
 

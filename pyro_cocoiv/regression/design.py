@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pyro_cocoiv.regression.absorbing import degrees_of_freedom, recoded
+from pyro_cocoiv.regression.absorbing import Absorber, degrees_of_freedom, recoded
 from pyro_cocoiv.regression.drift import Drift
 from pyro_cocoiv.regression.linalg import (
     RANK_TOLERANCE,
@@ -85,14 +85,18 @@ class SamplingDesign:
         clusters = [own for own in (self.clusters, self.crossed) if own is not None]
         return 1 if self.absorbed is None else degrees_of_freedom(self.absorbed, clusters)
 
+    @cached_property
+    def absorber(self) -> Absorber | None:
+        """What fits the fixed effects, if there are any."""
+        return None if self.absorbed is None else Absorber(self.absorbed, self.root**2)
+
     def small_sample(self, dof: int) -> float:
         """The factor by which residuals with ``dof`` degrees of freedom understate a sandwich."""
         return (self.rows - 1) / dof * self.units / (self.units - 1)
 
     def chunks(self) -> list[slice]:
-        """Runs of rows to work through in turn. Absorbing needs all the rows at once."""
-        size = CHUNK_ROWS if self.absorbed is None else self.rows
-        return [slice(start, start + size) for start in range(0, self.rows, size)]
+        """Runs of rows to work through in turn."""
+        return [slice(start, start + CHUNK_ROWS) for start in range(0, self.rows, CHUNK_ROWS)]
 
     def mean(self, values: Array) -> Any:
         """The weighted mean over rows."""
@@ -102,13 +106,11 @@ class SamplingDesign:
 
     def demeaned(self, values: Array) -> Array:
         """``values`` less their weighted mean, or less the fixed effects."""
-        if self._absorber is None or not values.size:
-            return values - self.mean(values)
-        # The absorber's tolerance is absolute, so it gets columns of order one.
-        matrix = values.reshape(self.rows, -1)
-        weights = None if self.weights is None else self.weights[:, None]
-        demeaned = self._absorber.residualize(standardized(matrix), weights) * matrix.std(axis=0)
-        return demeaned.reshape(values.shape)
+        centered = values - self.mean(values)
+        if self.absorber is not None and values.size:
+            effects = self.absorber.effects([(slice(None), centered.reshape(self.rows, -1))])
+            centered -= effects[self.absorber.cell].reshape(values.shape)
+        return centered
 
     def within(self, values: Array) -> Array:
         """Demeaned and weighted, so that plain least squares with no intercept is right."""
@@ -210,15 +212,3 @@ class SamplingDesign:
         return [
             sparse.csc_array((np.ones(self.rows), (own, np.arange(self.rows)))) for own in codes
         ]
-
-    @cached_property
-    def _absorber(self) -> Any:
-        """None if no effect has two groups, which pyhdfe would refuse."""
-        if self.absorbed is None or not (varied := np.ptp(self.absorbed, axis=0) > 0).any():
-            return None
-        import pyhdfe
-
-        options = {"tol": 1e-10} if varied.sum() > 1 else None
-        return pyhdfe.create(
-            self.absorbed[:, varied], drop_singletons=False, compute_degrees=False, options=options
-        )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import lapack
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -12,35 +13,62 @@ Mask = NDArray[np.bool_]
 
 # A direction that keeps less than this share of its variance is rounding error.
 RANK_TOLERANCE = 1e-9
+_LARGE = 200
 
 
 def side_by_side(blocks: Sequence[Array], rows: int) -> Array:
     """Join matrices and vectors as columns. No blocks give a matrix with no columns."""
-    return np.column_stack([np.empty((rows, 0)), *blocks])
+    columns = [np.atleast_2d(np.transpose(block)) for block in blocks]
+    # Column by column in memory: NumPy is several times slower along short rows.
+    joined = np.empty((sum(map(len, columns)), rows))
+    return np.concatenate([joined[:0], *columns], out=joined).T
+
+
+def combined(matrix: Array, weights: Array) -> Array:
+    """``matrix @ weights``, laid out as :func:`side_by_side` lays it."""
+    return (weights.T @ matrix.T).T
+
+
+def products(first: Array, second: Array) -> Array:
+    """Every column of ``first`` times every column of ``second``, which varies fastest."""
+    each = np.multiply(first.T[:, None], second.T, order="C")
+    return each.reshape(first.shape[1] * second.shape[1], len(first)).T
 
 
 def whitener(gram: Array, floor: float = RANK_TOLERANCE) -> Array:
     """W with Wᵀ·gram·W = I, leaving out directions whose eigenvalue is below ``floor``."""
+    if len(gram) > _LARGE:
+        # Cholesky is ten times as fast, and serves if its inverse shows that none is.
+        factor, failed = lapack.dpotrf(gram)
+        inverse = lapack.dtrtri(factor)[0]
+        if not failed and floor * np.vdot(inverse.T, inverse.T) < 1:
+            return inverse
+    return np.ascontiguousarray(principal_axes(gram, floor)[:, ::-1])
+
+
+def principal_axes(gram: Array, floor: float = RANK_TOLERANCE) -> Array:
+    """A :func:`whitener` whose columns give the principal components, from the largest down."""
     values, vectors = np.linalg.eigh(gram)
     kept = values > floor
-    return vectors[:, kept] / np.sqrt(values[kept])
+    return (vectors[:, kept] / np.sqrt(values[kept]))[:, ::-1]
 
 
 def orthonormal(matrix: Array, floor: float = RANK_TOLERANCE) -> Array:
     """Uncorrelated columns of mean square one that span ``matrix``, itself of order one."""
-    return matrix @ whitener(matrix.T @ matrix / len(matrix), floor)
+    return combined(matrix, whitener(matrix.T @ matrix / len(matrix), floor))
 
 
 def residual(values: Array, basis: Array) -> Array:
     """What is left of ``values`` after regression on a basis from :func:`orthonormal`."""
-    return values - basis @ (basis.T @ values / len(basis))
+    explained = combined(basis, basis.T @ values / len(basis))
+    return np.subtract(values, explained, out=explained)
 
 
 def standardized(matrix: Array) -> Array:
     """Columns of mean zero and variance one. Constant columns become zero."""
     centered = matrix - matrix.mean(axis=0)
     spread = centered.std(axis=0)
-    return centered / np.where(spread > 0, spread, 1.0)
+    return np.divide(centered, np.where(spread > 0, spread, 1.0), out=centered)
 
 
 def unusual_rows(values: Array) -> int:

@@ -28,17 +28,28 @@ class Span:
     def __init__(self, design: SamplingDesign, read: ChunkReader) -> None:
         self.design, self._read, self._slices = design, read, design.chunks()
         self._whole: Array | None = None
+        self._effects: Array | None = None
+        if len(self._slices) == 1:
+            read = self._read = read(self._slices[0]).__getitem__
         # Measuring from the first row keeps the sums of squares accurate in any units.
         origin = read(slice(0, 1))[0]
         sums = np.zeros((3, len(origin)))
         for rows in self._slices:
             shifted = read(rows) - origin
-            sums += [shifted.sum(0), (shifted**2).sum(0), design.root[rows] ** 2 @ shifted]
+            sums += [
+                np.ones(len(shifted)) @ shifted,
+                np.einsum("ij,ij->j", shifted, shifted),
+                design.root[rows] ** 2 @ shifted,
+            ]
         variance = sums[1] / design.rows - (sums[0] / design.rows) ** 2
         self.scale = np.where(variance > 0, np.sqrt(variance.clip(min=0)), np.inf)
         self.center = origin + sums[2] / np.sum(design.root**2)
+        if design.absorber is not None and len(origin):
+            self._effects = design.absorber.effects(
+                (own, self._scaled(own)) for own in self._slices
+            )
         if len(self._slices) == 1:
-            self._whole = design.within((read(self._slices[0]) - self.center) / self.scale)
+            self._whole = self._within(self._slices[0])
         self.gram: Array = np.sum([chunk.T @ chunk for _, chunk in self.chunks()], 0) / design.rows
         self.weights = whitener(self.gram)
 
@@ -55,11 +66,7 @@ class Span:
     def chunks(self) -> Iterator[tuple[slice, Array]]:
         """The rows of each chunk, and its columns."""
         for rows in self._slices:
-            if self._whole is not None:
-                yield rows, self._whole
-            else:
-                factors = self.design.root[rows, None]
-                yield rows, (self._read(rows) - self.center) / self.scale * factors
+            yield rows, self._within(rows) if self._whole is None else self._whole
 
     def combine(self, coefficients: Array) -> Array:
         """The columns times ``coefficients``, for every row."""
@@ -79,3 +86,16 @@ class Span:
         for rows, chunk in self.chunks():
             values[rows] -= chunk @ slopes
         return values
+
+    def _scaled(self, rows: slice) -> Array:
+        chunk = self._read(rows) - self.center
+        chunk /= self.scale
+        return chunk
+
+    def _within(self, rows: slice) -> Array:
+        chunk, design = self._scaled(rows), self.design
+        if design.absorber is not None and self._effects is not None:
+            chunk -= self._effects[design.absorber.cell[rows]]
+        if design.weights is not None:
+            chunk *= design.root[rows, None]
+        return chunk

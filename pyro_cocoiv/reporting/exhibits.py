@@ -11,7 +11,7 @@ from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.effects.findings import Findings, Latents
 from pyro_cocoiv.effects.sensitivity import sensitivity_table
 from pyro_cocoiv.numerals import chance, number, p_is, percent, span
-from pyro_cocoiv.reporting.layout import Rows
+from pyro_cocoiv.reporting.layout import Cells
 
 _MAX_ROWS = 25
 _MAX_LATENTS = 8
@@ -24,7 +24,7 @@ class Exhibit:
     """A table whose first row is its header."""
 
     title: str
-    rows: Rows
+    rows: Cells
     key: str
 
 

@@ -1,14 +1,22 @@
 """Forward selection of terms, by robust score tests."""
 
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import islice
 
 import numpy as np
 from scipy import special
 
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.regression.linalg import Array, log, orthonormal, residual, standardized
-from pyro_cocoiv.roles.terms import Term
+from pyro_cocoiv.regression.linalg import (
+    Array,
+    log,
+    orthonormal,
+    products,
+    residual,
+    side_by_side,
+    standardized,
+)
+from pyro_cocoiv.roles.terms import Split, Term, blocks_of, evaluate
 
 FEW_COLUMNS = 12
 # A term that the others explain this well adds noise, not shape.
@@ -16,6 +24,8 @@ NEW_VARIANCE = 1e-4
 _MAX_PAIR_WIDTH = 30
 _FALSE_TERM_RATE = 0.02
 _MAX_TERMS = 25
+_SHORTLIST = 2 * _MAX_TERMS
+_MANY_CURVES = 200
 _ROWS_PER_FEATURE = 10
 _BATCH = 16
 
@@ -28,18 +38,25 @@ class Admission:
         self.basis = study.design.basis(present)
         self.errors = orthonormal(self.novel(standardized(targets)), 1e-14)
 
+    def has_room(self, width: int) -> bool:
+        """Whether the rows can bear this many more columns."""
+        return (1 + self.basis.shape[1] + width) * _ROWS_PER_FEATURE <= self.study.rows
+
     def admit(self, candidates: Sequence[Term], tests: int | None = None) -> list[Term]:
         """Forward selection at a Bonferroni level, strongest first, as far as the rows allow.
 
         Each term is tested again given those admitted before it. A redundant term has a direct
         effect near zero, which would pass for evidence that its columns are instruments.
         """
+        if not self.has_room(1):
+            return []
         level = np.log(_FALSE_TERM_RATE / max(tests or len(candidates), 1))
-        log_p = []
-        for start in range(0, len(candidates), _BATCH):
-            blocks = [term.transform(self.study.d) for term in candidates[start : start + _BATCH]]
+        log_p, rows, pending = [], self.study.rows, blocks_of(candidates, self.study.d)
+        # A wide basis is slow to read, so it is given many terms at once.
+        batch = max(_BATCH, self.basis.shape[1] // _BATCH)
+        while blocks := list(islice(pending, batch)):
             edges = np.cumsum([block.shape[1] for block in blocks])[:-1]
-            novel = np.hsplit(self.novel(np.hstack(blocks)), edges)
+            novel = np.hsplit(self.novel(side_by_side(blocks, rows)), edges)
             log_p += [self._log_p(orthonormal(block, NEW_VARIANCE)) for block in novel]
         admitted: list[Term] = []
         for position in np.argsort(log_p, kind="stable"):
@@ -47,30 +64,41 @@ class Admission:
                 break
             term = candidates[position]
             block = orthonormal(self.novel(term.transform(self.study.d)), NEW_VARIANCE)
-            width = 1 + self.basis.shape[1] + block.shape[1]
-            if width * _ROWS_PER_FEATURE <= self.study.rows and self._log_p(block) < level:
+            if self.has_room(block.shape[1]) and self._log_p(block) < level:
                 admitted.append(term)
-                self.basis = np.hstack([self.basis, block])
+                self.basis = side_by_side([self.basis, block], rows)
                 self.errors = orthonormal(residual(self.errors, block), 1e-14)
         return admitted
 
+    def promising_columns(self, smooth: Sequence[Term]) -> Split:
+        """The columns of a few ``smooth`` terms; of many, those that a cheap statistic favours."""
+        if len(smooth) > _MANY_CURVES and self.has_room(1):
+            # The errors are free of the basis already, and the polynomials are orthonormal.
+            errors, d = self.errors.T * self.study.design.root, self.study.d
+            strength = [np.sum((errors @ block) ** 2) for block in blocks_of(smooth, d)]
+            smooth = [smooth[j] for j in np.argsort(strength)[-_SHORTLIST:]]
+        return frozenset().union(*(term.columns for term in smooth))
+
     def promising_pairs(self, factors: Sequence[Term]) -> list[Term]:
         """All products of a few factors; of many, those ranked highest by a cheap statistic."""
-        values = [term.transform(self.study.d) for term in factors]
-        widths = [block.shape[1] for block in values]
-        pairs = [
-            (j, k)
-            for j, k in combinations(range(len(factors)), 2)
-            if 0 < widths[j] * widths[k] <= _MAX_PAIR_WIDTH
-        ]
+        if not self.has_room(1):
+            return []
+        d = self.study.d
+        widths = np.array([term.transform(d[:1]).shape[1] for term in factors], dtype=int)
+        sizes = np.triu(np.outer(widths, widths), 1)
+        first, second = np.nonzero((sizes > 0) & (sizes <= _MAX_PAIR_WIDTH))
         if len(factors) > FEW_COLUMNS:
-            joined = np.hstack(values)
-            errors = self.errors.T * self.study.design.root
-            squares = sum(((joined * error[:, None]).T @ joined) ** 2 for error in errors)
+            # Single precision is enough for a ranking, and twice as fast.
+            joined = evaluate(factors, d).astype(np.float32)
+            errors = (self.errors.T * self.study.design.root).astype(np.float32)
+            squares = sum(((joined.T * error) @ joined) ** 2 for error in errors)
             starts = np.cumsum([0, *widths])[:-1]
             strength = np.maximum.reduceat(np.maximum.reduceat(squares, starts, 0), starts, 1)
-            pairs = sorted(pairs, key=lambda pair: -strength[pair])[: 2 * _MAX_TERMS]
-        return [factors[j] * factors[k] for j, k in pairs]
+            best = np.argsort(-strength[first, second], kind="stable")[:_SHORTLIST]
+            first, second = first[best], second[best]
+        return [
+            factors[j] * factors[k] for j, k in zip(first.tolist(), second.tolist(), strict=True)
+        ]
 
     def novel(self, values: Array) -> Array:
         """What the columns so far leave of ``values``."""
@@ -79,7 +107,7 @@ class Admission:
     def _log_p(self, novel: Array) -> float:
         if not novel.shape[1] or not self.errors.shape[1]:
             return 0.0
-        return self.test(np.hstack([novel * error[:, None] for error in self.errors.T]))
+        return self.test(products(self.errors, novel))
 
     def test(self, scores: Array) -> float:
         """The log p-value for the scores having mean zero."""

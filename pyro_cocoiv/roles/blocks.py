@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import sparse, special, stats
 from scipy.sparse.csgraph import connected_components
 
 from pyro_cocoiv.data.limits import MAX_CORRELATED_CANDIDATES
@@ -14,6 +14,7 @@ from pyro_cocoiv.regression.linalg import (
     Array,
     Indices,
     orthonormal,
+    side_by_side,
     standardized,
     unusual_rows,
 )
@@ -74,7 +75,7 @@ def find_dependence(study: Study) -> Dependence:
     effective_rows = (study.rows - design.absorbed_dof + 1) / np.mean(design.root**4)
     groups = _split(_links(shapes, effective_rows), np.arange(len(free)))
     blocks = sorted(part for group in groups for part in _by_role(study, [free[j] for j in group]))
-    joined = np.hstack(scores)
+    joined = side_by_side(scores, study.rows)
     # A monotone transform of another column has the same scores; the ridge keeps that finite.
     correlation = joined.T @ joined / study.rows + 1e-6 * np.eye(joined.shape[1])
     owner = np.repeat(free, [block.shape[1] for block in scores])
@@ -94,15 +95,15 @@ def normal_scores(study: Study, column: int) -> Array:
     """A column's standardised features, with a continuous one ranked and made Gaussian."""
     features = study.d[:, study.schema.features([column])]
     if study.schema.covariates[column].kind == "continuous":
-        features[:, 0] = stats.norm.ppf(stats.rankdata(features[:, 0]) / (study.rows + 1))
+        features[:, 0] = special.ndtri(stats.rankdata(features[:, 0]) / (study.rows + 1))
     return standardized(features)
 
 
 def _links(shapes: Sequence[Array], effective_rows: float) -> Array:
     """The summed squared correlations of each pair of columns, or zero where that is chance."""
-    joined, count = np.hstack(shapes), len(shapes)
+    joined, count = side_by_side(shapes, len(shapes[0])), len(shapes)
     rows, widths = len(joined), np.array([block.shape[1] for block in shapes])
-    membership = np.eye(count)[np.repeat(np.arange(count), widths)]
+    membership = sparse.eye_array(count, format="csr")[np.repeat(np.arange(count), widths)]
     shared = membership.T @ (joined.T @ joined / rows) ** 2 @ membership
     dof, position = np.unique(np.outer(widths, widths).clip(min=1), return_inverse=True)
     critical = stats.chi2.isf(_FALSE_LINK_RATE / max(1, count * (count - 1) // 2), dof)

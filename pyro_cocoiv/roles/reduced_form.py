@@ -171,5 +171,7 @@ def _distinct_directions(
         own = own @ whitener(own.T @ gram @ own, NEW_VARIANCE)
         novel = without(own, blocks)
         directions = whitener(novel.T @ gram @ novel, 100 * NEW_VARIANCE)
-        blocks.append(own @ (directions / np.linalg.norm(directions, axis=0)))
+        own = own @ (directions / np.linalg.norm(directions, axis=0))
+        # Those directions tie, so rounding chose them. The term's own principal axes do not.
+        blocks.append(own @ np.linalg.eigh(own.T @ own)[1])
     return np.hstack(blocks), [block.shape[1] for block in blocks]

@@ -8,7 +8,7 @@ import numpy as np
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import Array, Indices
+from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side
 from pyro_cocoiv.roles.terms import Split, Term, evaluate
 
 FEW_TERMS = 3
@@ -44,7 +44,7 @@ class Regressors:
 
     def control_values(self, d: Array) -> Array:
         """The controls for these rows."""
-        return np.hstack([d[:, self.linear_controls], evaluate(self.controls, d)])
+        return side_by_side([d[:, self.linear_controls], evaluate(self.controls, d)], len(d))
 
     def problem(self, study: Study) -> Problem:
         """The estimation problem with the fixed terms alone."""
@@ -56,7 +56,7 @@ class Regressors:
 
 def by_chunks(function: Callable[[Array], Array], d: Array) -> Array:
     """``function(d)``, for a function of each row, with no temporary of its full size."""
-    result = np.empty((len(d), function(d[:1]).shape[1]))
+    result = np.empty((len(d), function(d[:1]).shape[1]), order="F")
     for rows in SamplingDesign(len(d)).chunks():
         result[rows] = function(d[rows])
     return result

@@ -28,7 +28,9 @@ def select_terms(study: Study, dependence: Dependence) -> list[Term]:
     alone = [Term(b, linear_term(study, j).transform, False) for b in wide for j in b]
     probe = study.thinned(SCREENING_ROWS)
     admission = Admission(probe, evaluate(terms, probe.d), np.column_stack([probe.x, probe.y]))
-    terms += admission.admit([*smooth, *alone])
+    curved = admission.promising_columns(smooth)
+    shortlist = [term for term in smooth if term.columns <= curved]
+    terms += admission.admit([*shortlist, *alone], tests=len(smooth) + len(alone))
     pairs = admission.promising_pairs(pair_factors(linear, smooth))
     return terms + admission.admit(pairs, tests=len(linear) * (len(linear) - 1) // 2)
 

@@ -3,14 +3,22 @@
 A term is a transform, so that it can be evaluated on new rows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
+from numpy.polynomial.polynomial import polyvander
 
 from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
-from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side, whitener
+from pyro_cocoiv.regression.linalg import (
+    Array,
+    Indices,
+    combined,
+    principal_axes,
+    products,
+    side_by_side,
+)
 
 # The positions of the covariates that are instruments.
 Split = frozenset[int]
@@ -33,11 +41,11 @@ class Linear:
         center, spread = values.mean(axis=0), values.std(axis=0)
         spread[spread == 0] = 1.0
         scaled = (values - center) / spread
-        weights = whitener(scaled.T @ scaled / len(d))[:, ::-1][:, :components]
+        weights = principal_axes(scaled.T @ scaled / len(d))[:, :components]
         return cls(features, center, weights / spread[:, None])
 
     def __call__(self, d: Array) -> Array:
-        return (d[:, self.features] - self.center) @ self.weights
+        return combined(d[:, self.features] - self.center, self.weights)
 
 
 @dataclass(frozen=True)
@@ -79,7 +87,7 @@ class Powers:
     degree: int
 
     def __call__(self, d: Array) -> Array:
-        return np.vander(self.base(d)[:, 0], self.degree + 1, increasing=True)[:, 2:]
+        return np.asarray(polyvander(self.base(d)[:, 0], self.degree)[:, 2:], np.float64)
 
 
 @dataclass(frozen=True)
@@ -90,7 +98,7 @@ class Product:
     second: "Transform"
 
     def __call__(self, d: Array) -> Array:
-        return (self.first(d)[:, :, None] * self.second(d)[:, None, :]).reshape(len(d), -1)
+        return products(self.first(d), self.second(d))
 
 
 # Each maps encoded covariates (rows, features) to a few columns (rows, width).
@@ -141,4 +149,19 @@ class Term:
 
 def evaluate(terms: Sequence[Term], d: Array) -> Array:
     """The terms' columns side by side."""
-    return side_by_side([term.transform(d) for term in terms], len(d))
+    return side_by_side(list(blocks_of(terms, d)), len(d))
+
+
+def blocks_of(terms: Iterable[Term], d: Array) -> Iterator[Array]:
+    """Each term's columns in turn. A factor of several products is evaluated once."""
+    factors: dict[int, Array] = {}
+
+    def factor(transform: Transform) -> Array:
+        if id(transform) not in factors:
+            factors[id(transform)] = transform(d)
+        return factors[id(transform)]
+
+    for own in [term.transform for term in terms]:
+        yield (
+            products(factor(own.first), factor(own.second)) if isinstance(own, Product) else own(d)
+        )

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, whitener
+from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, principal_axes
 from pyro_cocoiv.regression.span import Span
 
 MAX_LATENTS = 40
@@ -43,7 +43,7 @@ def signal_subspace(study: Study) -> Subspace:
     scale = np.sqrt(np.diag(covariance).clip(min=RANK_TOLERANCE))
     correlation = covariance / np.outer(scale, scale)
 
-    basis = whitener(correlation, RANK_TOLERANCE**1.5)[:, ::-1]
+    basis = principal_axes(correlation, RANK_TOLERANCE**1.5)
     signal = np.ones(basis.shape[1])
     if basis.shape[1] == len(mixed) and (factors := _factors(correlation, study)) is not None:
         directions, shares = factors

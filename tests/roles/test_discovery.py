@@ -207,3 +207,9 @@ class TestPriors:
     def test_the_papers_method_refuses_them(self, mixed_table):
         with pytest.raises(InputError, match="candidates or priors"):
             CoCoIV.paper().fit(mixed_table, "x", "y", priors=Priors(no_instrument=0.1))
+
+
+def test_rounding_does_not_move_the_probabilities_of_a_table_with_a_product_term():
+    frame = datasets.none(2000, seed=203).frame
+    first, second = (screen(frame * unit, "x", "y").roles for unit in (1, 1 + 1e-14))
+    np.testing.assert_allclose(*(own["instrument_probability"] for own in (first, second)), 1e-9)
