@@ -17,10 +17,12 @@ import numpy as np
 import pandas as pd
 
 import pyro_cocoiv
+from experiments import peers
 from experiments.runner import RESULTS, Record, write_table
 from pyro_cocoiv import datasets
 
 _COLUMNS = 50
+_EFFECTS = ["worker", "firm"]
 
 
 def pensions() -> pd.DataFrame:
@@ -28,16 +30,21 @@ def pensions() -> pd.DataFrame:
     return datasets.load_401k().rename(columns={"p401k": "x", "pira": "y"})
 
 
-def continuous(rows: int) -> pd.DataFrame:
+def continuous(rows: int, columns: int = _COLUMNS) -> pd.DataFrame:
     """The ``proxies`` design, padded with columns of noise."""
     frame = datasets.proxies(rows, seed=2000).frame
-    noise = np.random.default_rng(0).normal(size=(rows, _COLUMNS + 2 - frame.shape[1]))
+    noise = np.random.default_rng(0).normal(size=(rows, columns + 2 - frame.shape[1]))
     return frame.join(pd.DataFrame(noise, copy=False).add_prefix("noise"))
 
 
 def genotypes(rows: int) -> pd.DataFrame:
     """The ``snps`` design, in which most columns are instruments."""
     return datasets.snps(rows, seed=2000, variants=_COLUMNS, invalid=20).frame
+
+
+def panel(rows: int) -> pd.DataFrame:
+    """The ``continuous`` table, with sparsely linked workers and firms to absorb."""
+    return continuous(rows).join(peers.panel(rows)[_EFFECTS])
 
 
 def images(folder: Path) -> pd.DataFrame:
@@ -48,11 +55,13 @@ def images(folder: Path) -> pd.DataFrame:
 def measure(table: Callable[[], pd.DataFrame]) -> Record:
     """Import torch, fit and summarise."""
     frame, start = table(), time.perf_counter()
-    findings = pyro_cocoiv.CoCoIV(progress=False, device="cpu").fit(frame, "x", "y").to_dict()
+    absorb = [name for name in _EFFECTS if name in frame]
+    estimator = pyro_cocoiv.CoCoIV(progress=False, device="cpu")
+    findings = estimator.fit(frame, "x", "y", absorb=absorb).to_dict()
     unit = 1 if sys.platform == "darwin" else 1024
     return {
         "rows": len(frame),
-        "columns": frame.shape[1] - 2,
+        "columns": frame.shape[1] - 2 - len(absorb),
         "seconds": time.perf_counter() - start,
         "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9,
         **{key: findings[key] for key in ("verdict", "estimate", "std_error")},
@@ -62,6 +71,7 @@ def measure(table: Callable[[], pd.DataFrame]) -> Record:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--wide", type=int, default=2000, help="columns of the wide table")
     parser.add_argument("--mnist", type=Path, help="a folder of MNIST files; adds that design")
     parser.add_argument("--results", type=Path, default=RESULTS)
     options = parser.parse_args(argv)
@@ -69,6 +79,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     tables += [
         (f.__name__, partial(f, rows)) for f in (continuous, genotypes) for rows in options.rows
     ]
+    tables += [("panel", partial(panel, max(options.rows)))]
+    tables += [("wide", partial(continuous, 5000, options.wide))]
     tables += [("images", partial(images, options.mnist))] if options.mnist else []
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         records = [

@@ -1,19 +1,22 @@
-"""Time the library against the paper's recipe in plain PyTorch. Run it on an idle machine."""
+"""Time the library against plain PyTorch and other libraries. Run it on an idle machine."""
 
 import argparse
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from experiments import plain_torch
+from experiments import peers, plain_torch
 from experiments.runner import RESULTS, write_table
-from pyro_cocoiv import CoCoIV, Guide, Model, Spec, datasets
+from pyro_cocoiv import CoCoIV, Guide, Model, Spec, datasets, screen
 from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.settings import PAPER
 from pyro_cocoiv.training.batches import Stacked
@@ -69,6 +72,50 @@ def fit_tasks(frame: pd.DataFrame, epochs: tuple[int, int], device: str) -> dict
     return tasks
 
 
+def declared_tasks(frame: pd.DataFrame, device: str) -> dict[str, Task]:
+    """An effect and its interval from one declared instrument."""
+    estimator = CoCoIV(device=device, progress=False)
+    return {
+        "OrthoIV with LightGBM": lambda: peers.ortho_iv(frame),
+        "declared analysis": lambda: estimator.fit(
+            frame, "x", "y", instruments=peers.INSTRUMENT
+        ).effect(),
+    }
+
+
+def screen_tasks(frame: pd.DataFrame) -> dict[str, Task]:
+    """One regression, and the search that needs no instrument named."""
+    return {
+        "IV2SLS": lambda: peers.linearmodels_2sls(frame),
+        "screen": lambda: screen(frame, "x", "y", progress=False).effect(),
+    }
+
+
+def process_tasks(table: Path) -> dict[str, Task]:
+    """The same from a file, imports included."""
+    command = ["-m", "pyro_cocoiv"]
+    commands = {
+        "IV2SLS script": ["-c", peers.REGRESSION_SCRIPT, str(table)],
+        "cocoiv screen": [*command, "screen", str(table), "--treatment", "x", "--outcome", "y"],
+        "cocoiv --help": [*command, "--help"],
+    }
+    return {
+        name: partial(subprocess.check_output, [sys.executable, *words])
+        for name, words in commands.items()
+    }
+
+
+def panel_tasks(frame: pd.DataFrame, weights: str | None) -> dict[str, Task]:
+    """Two absorbed effects that few rows link."""
+    design = {"absorb": ["worker", "firm"], "weights": weights, "controls": ["d1", "d2"]}
+    question: Any = {"instruments": peers.INSTRUMENT, "progress": False, **design}
+    suffix = ", weighted" if weights else ""
+    return {
+        f"pyfixest on a panel{suffix}": lambda: peers.pyfixest_iv(frame, weights),
+        f"screen on a panel{suffix}": lambda: screen(frame, "x", "y", **question).effect(),
+    }
+
+
 def step_seconds(frame: pd.DataFrame, device: str, repeats: int) -> pd.Series:
     """One step on one batch, with the same loss and fused Adam on both sides."""
     d, x, y = (values[: PAPER.batch_size].to(device) for values in _tensors(frame))
@@ -100,26 +147,32 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--epochs", type=int, nargs=2, default=(30, 40), metavar=("PRE", "MAIN"))
+    parser.add_argument("--panel-rows", type=int, default=1_000_000)
     parser.add_argument("--results", type=Path, default=RESULTS)
     options = parser.parse_args(argv)
     frame = datasets.paper(seed=2000).frame
-    with isolated(0, torch.device(options.device)):
-        # The first call pays for imports.
-        CoCoIV(epochs=1, epoch_steps=1, progress=False, device=options.device).fit(
-            frame, "x", "y"
-        ).effect()
-        fits = median_seconds(
-            fit_tasks(frame, tuple(options.epochs), options.device), options.repeats
-        )
-    steps = step_seconds(frame, options.device, 50 * options.repeats)
-    command = [sys.executable, "-m", "pyro_cocoiv", "--help"]
-    starting = median_seconds({"cocoiv --help": lambda: subprocess.check_output(command)}, 5)
-    table = pd.DataFrame(
-        {
-            "seconds": pd.concat([fits, steps, starting]),
-            "times_plain": pd.concat([fits / fits.iloc[0], steps / steps.iloc[0]]),
-        }
-    )
+    device, repeats = options.device, options.repeats
+    noise = np.random.default_rng(0).normal(size=(len(frame), 4))
+    ten_columns = frame.join(pd.DataFrame(noise).add_prefix("noise"))
+    with isolated(0, torch.device(device)):
+        # First calls pay for imports.
+        median_seconds(declared_tasks(frame, device) | screen_tasks(frame), 1)
+        groups = [
+            median_seconds(fit_tasks(frame, tuple(options.epochs), device), repeats),
+            median_seconds(declared_tasks(frame, device), repeats),
+            step_seconds(frame, device, 50 * repeats),
+        ]
+    if device == "cpu":
+        groups.append(median_seconds(screen_tasks(ten_columns), repeats))
+        with tempfile.TemporaryDirectory() as folder:
+            ten_columns.to_csv(path := Path(folder, "table.csv"), index=False)
+            groups.append(median_seconds(process_tasks(path), repeats))
+        median_seconds(panel_tasks(peers.panel(2000), None), 1)
+        panel = peers.panel(options.panel_rows)
+        groups += [median_seconds(panel_tasks(panel, own), repeats) for own in (None, "weight")]
+    # The first task of each group is its yardstick.
+    ratios = pd.concat([group / group.iloc[0] for group in groups])
+    table = pd.DataFrame({"seconds": pd.concat(groups), "ratio": ratios})
     table["machine"] = (
         torch.cuda.get_device_name()
         if options.device == "cuda"
