@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint cuda
+.PHONY: demo test lint docs notebooks cuda
 
 demo: $(INSTALLED)
 	$(BIN)/cocoiv demo
@@ -15,6 +15,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/sphinx-build --fail-on-warning --quiet --conf-dir docs . build/docs
+
+notebooks: $(INSTALLED)
+	$(BIN)/jupyter-execute --inplace experiments/*.ipynb
 
 cuda: $(INSTALLED)
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'no CUDA device'"

@@ -176,7 +176,7 @@ class Fit(Answer):
         return scores.held_out_scores(self._observed(frame, max_rows), draws)
 
     def influence(self, frame: Table | None = None, *, max_rows: int = 2000) -> pd.Series:
-        """How much Z moves with each covariate: the mean of |∂z/∂d| over rows and coordinates."""
+        """How much Z moves with each covariate: the size of ∂z/∂d, over rows and coordinates."""
         return scores.influence(self._observed(frame, max_rows))
 
     @cached_property
