@@ -20,7 +20,7 @@ docs: $(INSTALLED)
 	$(BIN)/sphinx-build --fail-on-warning --quiet --conf-dir docs . build/docs
 
 notebooks: $(INSTALLED)
-	$(BIN)/jupyter-execute --inplace experiments/*.ipynb
+	PYTHONWARNINGS=ignore $(BIN)/jupyter-execute --inplace experiments/*.ipynb
 
 cuda: $(INSTALLED)
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'no CUDA device'"

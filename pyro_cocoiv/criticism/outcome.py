@@ -15,6 +15,8 @@ from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.outcomes.analysis import Modelled
 from pyro_cocoiv.regression.linalg import Indices
 
+_TIE = 1e-6
+
 
 def chosen_rows(analysis: Modelled, table: Table | None, limit: int) -> Indices:
     """Positions in the study. Every fit takes the same sample, so that they can be compared."""
@@ -77,11 +79,20 @@ def outcome_to_arviz(analysis: Modelled, rows: Indices, draws: int) -> Any:
     groups = {
         "posterior": sites | effect_variables(study, analysis.effect_draws(draws), shape),
         "posterior_predictive": by_row(posterior.predict()),
-        "log_likelihood": by_row(posterior.log_likelihood()),
+        "log_likelihood": by_row(_untied(posterior.log_likelihood())),
         "observed_data": {y: ("row", np.asarray(observed.outcome)[rows])},
         "constant_data": {x: ("row", np.asarray(observed.treatment)[rows])},
     }
     return assembled(groups, study, study.index[rows], shape)
+
+
+def _untied(log_likelihood: np.ndarray) -> np.ndarray:
+    """Part the draws of a row that all of them are sure of, such as one far past a limit.
+
+    ArviZ fits a tail to each row's draws, and ties make its whole LOO NaN.
+    """
+    tied = np.ptp(log_likelihood, axis=0) < _TIE
+    return log_likelihood - np.outer(np.linspace(0, _TIE, len(log_likelihood)), tied)
 
 
 def _by_treatment(treatment: pd.Series, y: Any) -> dict[str, Joint]:

@@ -23,6 +23,15 @@ def test_the_notebooks_run(path, tmp_path, monkeypatch):
     assert notebook.cells[-1].outputs[-1].output_type == "execute_result"
 
 
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_the_notebooks_are_stored_with_clean_outputs(path):
+    cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    outputs = [own for cell in cells for own in cell.outputs]
+    assert outputs
+    assert not [own for own in outputs if own.get("name") == "stderr" or "traceback" in own]
+
+
 def test_compare_guides_writes_a_table_and_a_figure(tmp_path):
     sizes = ["--seeds", "1", "--rows", "1500", "--epochs", "1", "--jobs", "1"]
     compare_guides.main([*sizes, "--results", str(tmp_path)])

@@ -211,6 +211,20 @@ def test_a_family_of_ones_own_is_saved_exported_and_reported(quick, censored, tm
     assert "z" in loaded.to_arviz(draws=2, max_rows=9, stage="networks").posterior
 
 
+def test_loo_survives_rows_far_past_the_limit(quick):
+    rng = np.random.default_rng(1)
+    z, hidden = rng.normal(size=(2, 600))
+    x = rng.normal(3 * z + hidden, 0.5)
+    frame = pd.DataFrame({"x": x, "y": rng.normal(2 * x + hidden, 0.5).clip(max=1), "z": z})
+    fit = quick(outcome_model=outcomes.Censored(upper=1)).fit(frame, "x", "y", instruments="z")
+    pointwise = fit.outcome_posterior.log_likelihood()
+    assert (np.ptp(np.exp(pointwise), axis=0) == 0).any()
+    loo = arviz.loo(fit.to_arviz(), pointwise=True)
+    total = loo.elpd_loo if arviz.__version__.startswith("0.") else loo.elpd
+    assert total == pytest.approx(pointwise.sum(axis=1).mean(), abs=8)
+    assert np.isfinite(loo.pareto_k).all()
+
+
 def test_the_example_finds_each_groups_effect():
     rng = np.random.default_rng(0)
     z, group = rng.normal(size=3000), rng.integers(3, size=3000)
