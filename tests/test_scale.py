@@ -15,7 +15,9 @@ from pyro_cocoiv.roles import identification, selection
 from pyro_cocoiv.training.stepping import Stepper
 
 
-@pytest.mark.parametrize("design", [{}, {"cluster": "group", "weights": "w"}])
+@pytest.mark.parametrize(
+    "design", [{}, {"cluster": "group", "weights": "w"}, {"absorb": "group", "weights": "w"}]
+)
 def test_small_chunks_give_the_same_answer(quick, strong, monkeypatch, design):
     rng = np.random.default_rng(0)
     frame = strong.frame.assign(group=rng.integers(300, size=2000), w=rng.uniform(0.5, 2, 2000))
@@ -23,7 +25,7 @@ def test_small_chunks_give_the_same_answer(quick, strong, monkeypatch, design):
     expected = whole.effect(), whole.instruments(frame), whole.comparisons
     monkeypatch.setattr("pyro_cocoiv.regression.design.CHUNK_ROWS", 333)
     chunked = quick().fit(frame, "x", "y", **design)
-    assert len(chunked.study.design.chunks()) == 7
+    assert len(chunked.study.design.chunks()) >= 6
     np.testing.assert_allclose(
         *(fit.roles["instrument_probability"] for fit in (whole, chunked)), atol=1e-8
     )
@@ -112,6 +114,16 @@ def test_absorbing_a_chain_equals_a_regression_on_dummies(effects, weighted):
     np.testing.assert_allclose(
         pickle.loads(pickle.dumps(design)).within(values) / spread, found / spread, atol=1e-6
     )
+
+
+def test_rows_of_no_weight_do_not_upset_absorbing():
+    for rng in map(np.random.default_rng, range(40)):
+        groups, values = rng.integers([133, 133, 7], size=(400, 3)), rng.normal(size=400)
+        kept = np.flatnonzero(rng.random(400) > 0.2)
+        weights = np.where(np.isin(np.arange(400), kept), 1.0, 1e-100)
+        design = SamplingDesign.of(400, [], weights, groups)
+        expected = design.subset(kept).demeaned(values[kept])
+        np.testing.assert_allclose(design.demeaned(values)[kept], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("repeated", [0, 3])

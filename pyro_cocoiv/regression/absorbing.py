@@ -13,6 +13,7 @@ from pyro_cocoiv.regression.linalg import Array, Indices, Mask
 
 _TOLERANCE = 1e-11
 _MAX_ITERATIONS = 10_000
+_LIGHTEST = 1e-15
 
 
 class Absorber:
@@ -62,7 +63,8 @@ class Absorber:
     def _solver(self) -> Any:
         from within import Solver
 
-        return Solver(self._groups, self._weights)
+        # New rows may weigh next to nothing, and the solver stalls on weights that rounding hides.
+        return Solver(self._groups, self._weights.clip(min=_LIGHTEST * self._weights.max()))
 
     def __getstate__(self) -> dict[str, Any]:
         # The solver is compiled code, which cannot be pickled.
