@@ -1,5 +1,6 @@
 import random
 
+import arviz  # noqa: F401  Its first import of a day writes a file, for which workers would race.
 import matplotlib
 import numpy as np
 import pandas as pd
