@@ -14,8 +14,11 @@ from pyro_cocoiv.unmixing.shape import Shape, settled
 from pyro_cocoiv.unmixing.subspace import Subspace, signal_subspace
 
 _ICA_ROWS = 20_000
-# A latent is clearly not Gaussian if that fixes its direction to this many radians.
+# A latent is clearly not Gaussian if, beyond chance, that fixes its direction to this many radians.
 _ANGLE = 0.1
+# In Gaussian rows, however many, the search finds about this much information for each latent.
+# One table in a hundred has two latents' worth more.
+_CHANCE = 100
 # Two searches that end this close have found one latent.
 _SAME = 0.3
 # A Z of which the columns explain less than this share is no linear map of them.
@@ -29,7 +32,7 @@ class Unmixing(Subspace):
     Attributes
     ----------
     non_gaussianity
-        By latent: the information about its direction, which a Gaussian has none of.
+        By latent: the information about its direction, which a Gaussian has only by chance.
     dependence
         Its squared correlations with the others' curves and products, beyond chance. NaN if it
         is too near a Gaussian to be tested.
@@ -63,10 +66,11 @@ def unmix(study: Study) -> Unmixing:
     found: list[Array] = []
     while True:
         known, starts = len(found), space.components(found)
-        for start in starts:
-            if space.shape(start).non_gaussianity > space.least / 2:
-                direction = settled(start, space.coordinates, study.design)
-                found += [direction] * space.admits(direction, found)
+        hopeful = (own for own in starts if space.shape(own).non_gaussianity > space.least / 4)
+        ends = [settled(start, space.coordinates, study.design) for start in hopeful]
+        # The surest come first, or a search that stalled on its way to a latent would stand for it.
+        for direction in sorted(ends, key=lambda own: -space.shape(own).non_gaussianity):
+            found += [direction] * space.admits(direction, found)
         if len(found) == known:
             return space.arranged(found, starts, lost=0)
 
@@ -94,7 +98,7 @@ class _Space:
         self.coordinates, width = values @ self.whitening, self.whitening.shape[1]
         held = study.d[:, study.schema.features(study.controls)]
         self._controls = self.design.basis(held) / self.design.root[:, None]
-        self.least = max(1, width - 1) / _ANGLE**2
+        self.least = _CHANCE * (width + 2) + max(1, width - 1) / _ANGLE**2
 
     def shape(self, direction: Array) -> Shape:
         return Shape(self.coordinates @ direction, self.design)

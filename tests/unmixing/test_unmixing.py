@@ -89,6 +89,16 @@ def test_gaussian_instruments_cannot_be_unmixed():
     assert (effect.verdict, effect.estimate) == ("no_instrument", None)
 
 
+@pytest.mark.parametrize("columns", [2, 3, 5])
+def test_chance_makes_no_candidate_of_a_few_gaussian_proxies(columns):
+    for rng in map(np.random.default_rng, range(200, 220)):
+        u = rng.normal(size=1000)
+        d = pd.DataFrame(rng.normal(u[:, None], size=(len(u), columns))).add_prefix("d")
+        x = rng.normal(d.sum(axis=1) / 2 + u)
+        frame = d.assign(x=x, y=rng.normal(x + 2 * u))
+        assert unmix(prepare(frame, "x", "y")).candidates == 0
+
+
 def test_invalid_latents_are_not_identified():
     for seed in range(200, 204):
         analysis = analyse(datasets.mixed(seed=seed, kind="invalid").frame)
