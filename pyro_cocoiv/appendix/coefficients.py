@@ -13,7 +13,7 @@ from pyro_cocoiv.estimators.confidence import Confidence
 from pyro_cocoiv.estimators.intervals import hull
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import Array, new_directions, standardized
+from pyro_cocoiv.regression.linalg import Array, independent_columns, standardized
 from pyro_cocoiv.roles.terms import Split
 
 INTERCEPT = "(intercept)"
@@ -43,9 +43,7 @@ class LinearModel:
         )
         # Of indicators that overlap, or that the fixed effects span, the later ones are left out.
         within = self.design.within(standardized(np.hstack([controls, instruments])))
-        gram = within.T @ within / study.rows
-        found = new_directions(gram, list(np.arange(len(gram))[:, None]))
-        kept = np.array([own.shape[1] > 0 for own in found], dtype=bool)
+        kept = np.isin(np.arange(within.shape[1]), independent_columns(within))
         self.controls = controls.loc[:, kept[: controls.shape[1]]]
         self.instruments = instruments.loc[:, kept[controls.shape[1] :]]
 

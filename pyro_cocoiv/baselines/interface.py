@@ -17,7 +17,7 @@ from pyro_cocoiv.effects.effect import Effect
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.estimators.registry import solve
-from pyro_cocoiv.regression.linalg import Array, new_directions, standardized
+from pyro_cocoiv.regression.linalg import Array, independent_columns, standardized
 from pyro_cocoiv.settings import require_seed, require_valid
 
 
@@ -75,7 +75,8 @@ class BaselineFit:
         z, controls = representation(study.d, study.x if method.reads_treatment else None)
         self._problem = Problem(study.y, study.x, z, controls, study.design)
         self._slopes = np.linalg.lstsq(controls - controls.mean(axis=0), z, rcond=None)[0]
-        self._kept = _independent(z - controls @ self._slopes)
+        # Other libraries refuse columns that the earlier ones span.
+        self._kept = independent_columns(standardized(z - controls @ self._slopes))
 
     def instruments(self, frame: Table) -> pd.DataFrame:
         """Instruments on the frame's index. What the controls explain of them is taken out."""
@@ -105,12 +106,3 @@ class BaselineFit:
             require_columns(frame, [schema.treatment.name])
             x = schema.treatment.encode(frame[schema.treatment.name])[:, 0]
         return self.representation(schema.encode(frame), x)
-
-
-def _independent(columns: Array) -> list[int]:
-    """The columns that those before them do not span. Other libraries refuse the rest."""
-    scaled = standardized(columns)
-    found = new_directions(
-        scaled.T @ scaled / len(scaled), list(np.arange(scaled.shape[1])[:, None])
-    )
-    return [position for position, own in enumerate(found) if own.shape[1]]

@@ -109,7 +109,8 @@ def _choose(
     linear = [t for t in found.terms if t.linear and len(t.columns) == 1 and not t.columns & split]
     candidates = ControlTerms(study, linear)
     stated = Regressors(plain, (), offered.linear_controls)
-    summary = _few_columns(stated.problem(study))
+    problem = stated.problem(study)
+    summary = _few_columns(problem)
     adjusted = candidates.adjust(stated, summary)
     fixed = adjusted.regressors
     problem = fixed.problem(study)

@@ -15,7 +15,7 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.regression.absorbing import recoded
-from pyro_cocoiv.regression.linalg import Array, new_directions, standardized
+from pyro_cocoiv.regression.linalg import Array, independent_columns, standardized
 
 _MAX_CONTROLS = 300
 
@@ -110,10 +110,8 @@ def _in_turn(matrix: Array) -> Array:
 
     Eigenvectors would do as well, but their signs differ from one machine to another.
     """
-    gram = matrix.T @ matrix / len(matrix)
-    found = new_directions(gram, list(np.arange(len(gram))[:, None]))
-    kept = np.flatnonzero([own.shape[1] for own in found])
-    return np.linalg.solve(np.linalg.cholesky(gram[np.ix_(kept, kept)]), matrix[:, kept].T).T
+    kept = matrix[:, independent_columns(matrix)]
+    return np.linalg.solve(np.linalg.cholesky(kept.T @ kept / len(kept)), kept.T).T
 
 
 def in_own_units(column: Column, values: Array) -> Array:

@@ -37,13 +37,18 @@ def products(first: Array, second: Array) -> Array:
 
 def whitener(gram: Array, floor: float = RANK_TOLERANCE) -> Array:
     """W with Wᵀ·gram·W = I, leaving out directions whose eigenvalue is below ``floor``."""
-    if len(gram) > _LARGE:
-        # Cholesky is ten times as fast, and serves if its inverse shows that none is.
-        factor, failed = lapack.dpotrf(gram)
-        inverse = lapack.dtrtri(factor)[0]
-        if not failed and floor * np.vdot(inverse.T, inverse.T) < 1:
-            return inverse
+    if (weights := _cholesky_whitener(gram, floor)) is not None:
+        return weights
     return np.ascontiguousarray(principal_axes(gram, floor)[:, ::-1])
+
+
+def _cholesky_whitener(gram: Array, floor: float) -> Array | None:
+    """The fast way for a large ``gram``, if its inverse shows no eigenvalue below ``floor``."""
+    if len(gram) <= _LARGE:
+        return None
+    factor, failed = lapack.dpotrf(gram)
+    inverse = lapack.dtrtri(factor, overwrite_c=True)[0]
+    return inverse if not failed and floor * np.vdot(inverse.T, inverse.T) < 1 else None
 
 
 def principal_axes(gram: Array, floor: float = RANK_TOLERANCE) -> Array:
@@ -78,15 +83,26 @@ def unusual_rows(values: Array) -> int:
 
 def new_directions(gram: Array, groups: Sequence[Indices]) -> list[Array]:
     """For each group of columns, orthonormal combinations that earlier groups do not span."""
+    floor = 100 * RANK_TOLERANCE
+    if _cholesky_whitener(gram, floor) is not None:
+        return [np.eye(len(own)) for own in groups]
     # A Cholesky factor grown one group at a time; each row is a direction found so far.
     factor, rank, found = np.zeros_like(gram), 0, []
     for own in groups:
         unexplained = gram[own] - factor[:rank, own].T @ factor[:rank]
-        weights = whitener(unexplained[:, own], 100 * RANK_TOLERANCE)
+        weights = whitener(unexplained[:, own], floor)
         factor[rank : rank + weights.shape[1]] = weights.T @ unexplained
         rank += weights.shape[1]
         found.append(weights / np.linalg.norm(weights, axis=0))
     return found
+
+
+def independent_columns(matrix: Array) -> Indices:
+    """Which columns of ``matrix``, itself of order one, those before them do not span."""
+    found = new_directions(
+        matrix.T @ matrix / len(matrix), list(np.arange(matrix.shape[1])[:, None])
+    )
+    return np.flatnonzero([own.shape[1] for own in found])
 
 
 def log(values: Any) -> Any:

@@ -1,13 +1,19 @@
 """Regression on many columns of many rows, without ever copying the whole matrix."""
 
+import hashlib
 from collections.abc import Callable, Iterator
+from functools import cached_property
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import Array, whitener
+from pyro_cocoiv.regression.linalg import Array, combined, whitener
 
 ChunkReader = Callable[[slice], Array]
+
+# An analysis meets the same controls many times. A span holds its design, so that id is not reused.
+_IN_USE: WeakValueDictionary[tuple[int, bytes], "Span"] = WeakValueDictionary()
 
 
 class Span:
@@ -55,13 +61,25 @@ class Span:
 
     @classmethod
     def of(cls, design: SamplingDesign, matrix: Array) -> "Span":
-        """The span of a matrix that is already in memory."""
-        return cls(design, matrix.__getitem__)
+        """The span of a matrix in memory. One of the same columns is shared while it is in use."""
+        digest = hashlib.sha256()
+        for column in matrix.T:
+            digest.update(np.ascontiguousarray(column).data)
+        key = id(design), digest.digest()
+        if (span := _IN_USE.get(key)) is None:
+            span = _IN_USE[key] = cls(design, matrix.__getitem__)
+        return span
 
     @property
     def rank(self) -> int:
         """The number of independent columns."""
         return self.weights.shape[1]
+
+    @cached_property
+    def basis(self) -> Array:
+        """An orthonormal basis of the columns, which is as large as they are."""
+        parts = [combined(chunk, self.weights).T for _, chunk in self.chunks()]
+        return np.hstack(parts).T
 
     def chunks(self) -> Iterator[tuple[slice, Array]]:
         """The rows of each chunk, and its columns."""

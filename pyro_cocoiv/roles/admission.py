@@ -16,6 +16,7 @@ from pyro_cocoiv.regression.linalg import (
     side_by_side,
     standardized,
 )
+from pyro_cocoiv.regression.span import Span
 from pyro_cocoiv.roles.terms import Split, Term, blocks_of, evaluate
 
 FEW_COLUMNS = 12
@@ -35,7 +36,7 @@ class Admission:
 
     def __init__(self, study: Study, present: Array, targets: Array) -> None:
         self.study = study
-        self.basis = study.design.basis(present)
+        self.basis = Span.of(study.design, present).basis
         self.errors = orthonormal(self.novel(standardized(targets)), 1e-14)
 
     def has_room(self, width: int) -> bool:

@@ -101,13 +101,15 @@ def normal_scores(study: Study, column: int) -> Array:
 
 def _links(shapes: Sequence[Array], effective_rows: float) -> Array:
     """The summed squared correlations of each pair of columns, or zero where that is chance."""
-    joined, count = side_by_side(shapes, len(shapes[0])), len(shapes)
+    # Single precision is far finer than chance, and twice as fast.
+    joined, count = side_by_side(shapes, len(shapes[0])).astype(np.float32), len(shapes)
     rows, widths = len(joined), np.array([block.shape[1] for block in shapes])
     membership = sparse.eye_array(count, format="csr")[np.repeat(np.arange(count), widths)]
     shared = membership.T @ (joined.T @ joined / rows) ** 2 @ membership
-    dof, position = np.unique(np.outer(widths, widths).clip(min=1), return_inverse=True)
+    sizes, position = np.unique(widths, return_inverse=True)
+    dof = np.outer(sizes, sizes).clip(min=1)
     critical = stats.chi2.isf(_FALSE_LINK_RATE / max(1, count * (count - 1) // 2), dof)
-    noise = critical[position].reshape(shared.shape) / effective_rows
+    noise = critical[np.ix_(position, position)] / effective_rows
     links = np.where(shared > np.maximum(noise, _MIN_CORRELATION**2), shared, 0.0)
     np.fill_diagonal(links, 0.0)
     return links

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
+from scipy import sparse
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.regression.linalg import Array, whitener
@@ -27,12 +27,13 @@ def profile(study: Study) -> pd.DataFrame:
     ]
     places.append(schema.gaps(schema.positions))
     bases = [whitener(span.gram[np.ix_(own, own)]) for own in places]
-    mapping = np.eye(schema.width)[:, np.concatenate(places)] @ block_diag(*bases)
+    chosen = sparse.eye_array(schema.width, format="csc")[:, np.concatenate(places)]
+    mapping = chosen @ sparse.block_diag(bases)
     inverse = np.linalg.inv(mapping.T @ span.gram @ mapping + _RIDGE * np.eye(mapping.shape[1]))
     groups = np.split(np.arange(len(inverse)), np.cumsum([own.shape[1] for own in bases])[:-1])
     unexplained = [np.linalg.inv(inverse[np.ix_(own, own)]) for own in groups]
     # By Frisch and Waugh, these combinations are orthonormal and free of the other columns.
-    novel = mapping @ inverse @ block_diag(*map(np.linalg.cholesky, unexplained))
+    novel = mapping @ inverse @ sparse.block_diag([*map(np.linalg.cholesky, unexplained)])
 
     targets = design.within(np.column_stack([study.x, study.y]))
     products = np.sum([chunk.T @ targets[rows] for rows, chunk in span.chunks()], axis=0)

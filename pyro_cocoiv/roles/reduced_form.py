@@ -7,8 +7,10 @@ a term's direct effect on the outcome is ``outcome + k · treatment``.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
@@ -82,18 +84,20 @@ class ReducedForm:
         categories. So it is blended with the classical form and never reports less than it.
         """
         both = np.concatenate([positions, positions + len(self.term)])
-        robust = self.robust[np.ix_(both, both)]
-        classical = np.kron(np.eye(2), self.classical[np.ix_(positions, positions)])
-        trust = min(0.9, self.units / (self.units + 20 * len(positions)))
-        blend = trust * robust + (1 - trust) * classical
-        stretch = np.sqrt(np.maximum(np.diag(robust), np.diag(classical)) / np.diag(blend))
-        return blend * np.outer(stretch, stretch)
+        classical: Any = np.kron(np.eye(2), self.classical[np.ix_(positions, positions)])
+        return self._blended(self.robust[np.ix_(both, both)], classical, len(positions))
 
     def first_stage(self, positions: Indices) -> float:
         """The Wald statistic that these terms do not move the treatment."""
-        size = len(positions)
-        slopes = self.treatment[positions]
-        return float(slopes @ np.linalg.solve(self.covariance(positions)[size:, size:], slopes))
+        slopes, own = self.treatment[positions], positions + len(self.term)
+        parts = self.robust[np.ix_(own, own)], self.classical[np.ix_(positions, positions)]
+        return float(slopes @ np.linalg.solve(self._blended(*parts, len(positions)), slopes))
+
+    def _blended(self, robust: Array, classical: Array, coefficients: int) -> Array:
+        trust = min(0.9, self.units / (self.units + 20 * coefficients))
+        blend = trust * robust + (1 - trust) * classical
+        stretch = np.sqrt(np.maximum(np.diag(robust), np.diag(classical)) / np.diag(blend))
+        return blend * np.outer(stretch, stretch)
 
 
 def reduced_form(study: Study, terms: Sequence[Term]) -> ReducedForm:
@@ -139,7 +143,7 @@ def reduced_form(study: Study, terms: Sequence[Term]) -> ReducedForm:
 
 def _distinct_directions(
     span: Span, widths: Sequence[int], terms: Sequence[Term], controls: frozenset[int]
-) -> tuple[Array, list[int]]:
+) -> tuple[sparse.csc_array, list[int]]:
     """Each term's columns, less what simpler terms in the same covariates already span.
 
     Removing other covariates' terms too would move a control's direct effect onto an instrument.
@@ -149,14 +153,17 @@ def _distinct_directions(
     gram = span.gram
     raw = np.hsplit(np.diag(np.where(np.isinf(span.scale), 0, span.scale)), np.cumsum(widths)[:-1])
 
+    def join(blocks: Sequence[Array]) -> sparse.csc_array:
+        return sparse.csc_array(side_by_side(blocks, len(gram)))
+
     def without(block: Array, others: Sequence[Array]) -> Array:
-        basis = side_by_side(others, len(gram))
-        basis = basis @ whitener(basis.T @ gram @ basis)
-        return block - basis @ (basis.T @ gram @ block)
+        basis = join(others)
+        weights = whitener(basis.T @ gram @ basis)
+        return block - basis @ (weights @ (weights.T @ (basis.T @ (gram @ block))))
 
     # Linear terms can overlap in part, as nested categories and flags of gaps do. Controls keep it.
     blocks = [block for block, term in zip(raw, terms, strict=True) if term.linear]
-    joined = np.hstack(blocks)
+    joined = join(blocks)
     places = np.split(np.arange(joined.shape[1]), np.cumsum(widths[: len(blocks)])[:-1])
     order = sorted(range(len(blocks)), key=lambda i: not terms[i].columns <= controls)
     kept = new_directions(joined.T @ gram @ joined, [places[i] for i in order])
@@ -174,4 +181,4 @@ def _distinct_directions(
         own = own @ (directions / np.linalg.norm(directions, axis=0))
         # Those directions tie, so rounding chose them. The term's own principal axes do not.
         blocks.append(own @ np.linalg.eigh(own.T @ own)[1])
-    return np.hstack(blocks), [block.shape[1] for block in blocks]
+    return join(blocks), [block.shape[1] for block in blocks]
