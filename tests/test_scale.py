@@ -1,6 +1,7 @@
 """Chunks, thinning and batches must not change the answer."""
 
 import pickle
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyro_cocoiv import CoCoIV, datasets, screen
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import whitener
+from pyro_cocoiv.regression.linalg import independent_columns, whitener
+from pyro_cocoiv.regression.span import Span
 from pyro_cocoiv.roles import identification, selection
 from pyro_cocoiv.training.stepping import Stepper
 
@@ -133,6 +135,25 @@ def test_a_large_whitener_drops_only_what_is_redundant(repeated):
     gram = columns.T @ columns / 1000
     weights = whitener(gram)
     np.testing.assert_allclose(weights.T @ gram @ weights, np.eye(250), atol=1e-8)
+
+
+@pytest.mark.parametrize("repeated", [[], [120, 249]])
+def test_the_later_of_hundreds_of_columns_are_the_redundant_ones(repeated):
+    matrix = np.random.default_rng(0).normal(size=(600, 250))
+    matrix[:, repeated] = matrix[:, : len(repeated)] + matrix[:, [7]]
+    assert independent_columns(matrix).tolist() == sorted(set(range(250)) - set(repeated))
+
+
+def test_a_span_is_shared_only_for_the_same_values_and_design_and_is_not_kept():
+    design, matrix = SamplingDesign(50), np.random.default_rng(0).normal(size=(50, 3))
+    span, changed = Span.of(design, matrix), matrix.copy()
+    changed[-1, -1] += 1e-9
+    assert Span.of(design, np.asfortranarray(matrix)) is span
+    assert Span.of(design, changed) is not span
+    assert Span.of(design.reweighted(np.arange(1, 51)), matrix) is not span
+    reference = weakref.ref(span)
+    del span
+    assert reference() is None
 
 
 def test_a_curved_control_is_found_among_hundreds():
