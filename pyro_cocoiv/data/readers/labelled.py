@@ -70,7 +70,8 @@ def read_r(path: Path, name: str | None) -> Labelled:
         "Date": lambda days, _: pd.to_datetime(np.ma.filled(days * 1.0, np.nan), unit="D"),
         "POSIXct": lambda seconds, _: pd.to_datetime(np.ma.filled(seconds * 1.0, np.nan), unit="s"),
     }
-    with warnings.catch_warnings():
+    # R's missing number is a signalling NaN.
+    with warnings.catch_warnings(), np.errstate(invalid="ignore"):
         # It warns of each class that it passes over, such as a tibble's.
         warnings.simplefilter("ignore", UserWarning)
         try:
