@@ -109,6 +109,7 @@ def _choose(
     linear = [t for t in found.terms if t.linear and len(t.columns) == 1 and not t.columns & split]
     candidates = ControlTerms(study, linear)
     stated = Regressors(plain, (), offered.linear_controls)
+    # While this is held, the steps below share its span of the controls.
     problem = stated.problem(study)
     summary = _few_columns(problem)
     adjusted = candidates.adjust(stated, summary)

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import Array, combined, whitener
+from pyro_cocoiv.regression.linalg import Array, whitener
 
 ChunkReader = Callable[[slice], Array]
 
@@ -78,8 +78,7 @@ class Span:
     @cached_property
     def basis(self) -> Array:
         """An orthonormal basis of the columns, which is as large as they are."""
-        parts = [combined(chunk, self.weights).T for _, chunk in self.chunks()]
-        return np.hstack(parts).T
+        return np.asfortranarray(self.combine(self.weights))
 
     def chunks(self) -> Iterator[tuple[slice, Array]]:
         """The rows of each chunk, and its columns."""
