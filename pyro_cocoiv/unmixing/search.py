@@ -16,8 +16,8 @@ from pyro_cocoiv.unmixing.subspace import Subspace, signal_subspace
 _ICA_ROWS = 20_000
 # A latent is clearly not Gaussian if, beyond chance, that fixes its direction to this many radians.
 _ANGLE = 0.1
-# In Gaussian rows, however many, the search finds about this much information for each latent.
-# One table in a hundred has two latents' worth more.
+# In Gaussian rows the search finds about this much information for each latent, and seldom two
+# latents' worth more.
 _CHANCE = 100
 # Two searches that end this close have found one latent.
 _SAME = 0.3

@@ -9,9 +9,10 @@ from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.effects.unmixed import Unmixed
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import orthonormal, standardized
 from pyro_cocoiv.roles.latents import identify_latents
 from pyro_cocoiv.unmixing.search import learned_unmixing, unmix
-from pyro_cocoiv.unmixing.shape import Shape
+from pyro_cocoiv.unmixing.shape import Shape, settled
 from pyro_cocoiv.unmixing.subspace import signal_subspace
 
 
@@ -34,6 +35,17 @@ def test_sharpness_is_fishers_information_less_one():
     logistic = rng.logistic(size=design.rows) / (np.pi / np.sqrt(3))
     assert Shape(logistic, design).sharpness == pytest.approx(np.pi**2 / 9 - 1, rel=0.1)
     assert Shape(rng.normal(size=design.rows), design).non_gaussianity < 30
+
+
+@pytest.mark.parametrize("latents", [1, 3, 7])
+def test_chance_gives_about_a_hundred_of_information_for_each_latent(latents):
+    design, best = SamplingDesign(1000), []
+    for rng in map(np.random.default_rng, range(1000, 1040)):
+        rows = orthonormal(standardized(rng.normal(size=(design.rows, latents))))
+        ends = (settled(start, rows, design) for start in np.eye(latents))
+        best.append(max(Shape(rows @ end, design).non_gaussianity for end in ends))
+    assert np.median(best) == pytest.approx(100 * latents, rel=0.3)
+    assert np.quantile(best, 0.95) < 100 * (latents + 2)
 
 
 def test_repeated_rows_in_a_cluster_are_no_more_information():
