@@ -23,7 +23,8 @@ from pyro_cocoiv.training.batches import Stacked
 from pyro_cocoiv.training.elbo import negative_elbo
 from pyro_cocoiv.training.ensemble import Ensemble, Pair
 from pyro_cocoiv.training.isolation import isolated
-from pyro_cocoiv.training.stepping import Optimizer, Stepper
+from pyro_cocoiv.training.optimizers import Optimizer
+from pyro_cocoiv.training.stepping import RecordedStepper, Stepper
 
 _TRAINING_ROWS = 3500
 _REPLICATIONS = 20
@@ -125,13 +126,14 @@ def step_seconds(frame: pd.DataFrame, device: str, repeats: int) -> pd.Series:
         adam = torch.optim.Adam(plain.parameters(), weight_decay=PAPER.weight_decay, fused=True)
         ensemble = Ensemble([Pair(Model(spec), Guide(spec)).to(device)])
         optimizer = Optimizer.of(ensemble.weights, PAPER.weight_decay, spec.recipe, graphed=False)
-        stepper, batch = (
-            Stepper(ensemble, optimizer, negative_elbo),
-            Stacked(d[None], x[None], y[None], len(d)),
+        batch = Stacked(d[None], x[None], y[None], len(d))
+        traced, recorded = (
+            own(ensemble, optimizer, negative_elbo) for own in (Stepper, RecordedStepper)
         )
         tasks: dict[str, Task] = {
             "plain PyTorch step": lambda: plain_torch.descend(adam, plain(d, x, y)),
-            "Pyro step": lambda: stepper.step(batch, PAPER.learning_rate),
+            "Pyro step": lambda: traced.step(batch, PAPER.learning_rate),
+            "Pyro step, recorded": lambda: recorded.step(batch, PAPER.learning_rate),
         }
         return median_seconds(tasks, repeats)
 

@@ -12,6 +12,7 @@ from pyro_cocoiv.nn.heads import Head, OutcomeHead, mutual_information
 from pyro_cocoiv.nn.layers import Features, GaussianNetwork, Network, NoiseScale, join
 from pyro_cocoiv.nn.likelihood import Covariates, Layout, poisson
 from pyro_cocoiv.nn.mixture import GaussianMixture, IndependentMixtures
+from pyro_cocoiv.nn.normal import Normal
 from pyro_cocoiv.nn.program import Program
 from pyro_cocoiv.nn.random_attributes import RandomAttributes
 from pyro_cocoiv.nn.spec import Spec
@@ -114,7 +115,7 @@ class Model(Program):
 
     def continuous_dist(self, loc: Tensor) -> dist.TorchDistribution:
         """The likelihood of the continuous columns, elementwise around the decoder's ``loc``."""
-        return dist.Normal(loc, self.decoder_scale())
+        return Normal(loc, self.decoder_scale())
 
     def count_dist(self, log_mean: Tensor) -> dist.TorchDistribution:
         """The likelihood of the columns in ``counts=``, in their own units."""
@@ -155,10 +156,11 @@ class Model(Program):
     ) -> dict[str, Tensor]:
         """Each row's log factors, by site name."""
         z, c = self.downstream(z), self.downstream(c)
-        from_z = self.treatment_from_z_dist(z)
+        with self.z_head.remembering():
+            from_z, from_zc = self.treatment_from_z_dist(z), self.treatment_from_zc_dist(z, c)
         return {
             "treatment_from_z": from_z.log_prob(treatment),
-            "treatment_from_zc": self.treatment_from_zc_dist(z, c).log_prob(treatment),
+            "treatment_from_zc": from_zc.log_prob(treatment),
             "outcome_from_zc": self.outcome_term(from_z.mean.detach(), c, outcome),
         }
 

@@ -1,11 +1,15 @@
 """The prediction heads and the mutual-information penalty, which the model adds as factors."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.nn.layers import Network, NoiseScale, join
+from pyro_cocoiv.nn.normal import Normal
 from pyro_cocoiv.nn.spec import Spec
 
 _SCALE_FLOOR = 0.01
@@ -18,19 +22,33 @@ class Head(nn.Module):
         super().__init__()
         self.network = Network(inputs, 1, spec, depth)
         self.scale = None if target.kind == "binary" else NoiseScale((), spec, _SCALE_FLOOR)
+        self._known: dict[tuple[int, ...], tuple[Tensor, object]] | None = None
 
     def forward(self, *inputs: Tensor) -> dist.TorchDistribution:
         return self.likelihood(self.output(*inputs))
 
     def output(self, *inputs: Tensor) -> Tensor:
         """The location or logit, of shape (..., rows)."""
-        return self.network(join(*inputs)).squeeze(-1)
+        known, key = {} if self._known is None else self._known, tuple(map(id, inputs))
+        if key not in known:
+            # The inputs are kept too, so that their ids are not reused.
+            known[key] = self.network(join(*inputs)).squeeze(-1), inputs
+        return known[key][0]
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        """Within this block, run the network only once for the very same tensors."""
+        self._known = {}
+        try:
+            yield
+        finally:
+            self._known = None
 
     def likelihood(self, output: Tensor) -> dist.TorchDistribution:
         """The distribution that an output stands for."""
         if self.scale is None:
             return dist.Bernoulli(logits=output)
-        return dist.Normal(output, self.scale())
+        return Normal(output, self.scale())
 
 
 class OutcomeHead(nn.Module):

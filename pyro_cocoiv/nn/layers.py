@@ -116,6 +116,8 @@ def _redraw(layers: Sequence[nn.Module], spread: float | None) -> None:
 
 def join(*parts: Tensor) -> Tensor:
     """Concatenate on the last axis, broadcasting the others."""
+    if len(parts) == 1:
+        return parts[0]
     if len({part.shape[:-1] for part in parts}) > 1:
         shape = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
         parts = tuple(part.expand(*shape, -1) for part in parts)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.adamw import adamw
 
 from pyro_cocoiv.settings import Settings
 
@@ -59,7 +61,7 @@ class Recipe:
     # f(x | z, c) adds to p(x | z), which then also learns with c's share taken out.
     nested_heads: bool = True
     deeper_pretraining: bool = False
-    optimizer: type[torch.optim.Adam | torch.optim.AdamW] = torch.optim.AdamW
+    optimizer: Callable[..., None] = adamw
     max_gradient_norm: float | None = 10.0
     # Both are shares of ``learning_rate``. The schedule takes a fractional epoch, and their count.
     pretraining_rate: float = 0.25
@@ -92,7 +94,7 @@ RECIPES = {
         first_stage_gain=1.0,
         nested_heads=False,
         deeper_pretraining=True,
-        optimizer=torch.optim.Adam,
+        optimizer=adam,
         max_gradient_norm=None,
         pretraining_rate=2.0,
         schedule=lambda epoch, epochs: 0.9 ** (epoch // 10),

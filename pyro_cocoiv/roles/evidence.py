@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dtrtrs
 
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.regression.linalg import Array, Indices, Mask, log, log_sum
@@ -148,10 +147,7 @@ class Evidence:
         covariance = noise + (direct.variances[scales] * ~valid)[:, None, :] * np.eye(size)
         parts = self._outcome, self._treatment
         vectors = np.column_stack([part * side for side in (valid, ~valid) for part in parts])
-        factors = np.linalg.cholesky(covariance)
-        whitened = np.array([dtrtrs(factor, vectors, lower=1)[0] for factor in factors])
-        gram = whitened.swapaxes(1, 2) @ whitened
-        log_weight = -np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
+        gram, log_weight = _whitened_gram(covariance, vectors)
 
         # The direct effects are vectors @ loadings, so a 4 × 4 Gram matrix serves the whole grid.
         loadings = np.stack([1 / stretch, bias / stretch, np.ones_like(bias), bias])
@@ -180,6 +176,21 @@ class Evidence:
         treatment = self._treatment[chosen]
         weights = np.linalg.solve(self._covariance[chosen][:, chosen], treatment)
         return float(-weights @ self._outcome[chosen] / (weights @ treatment + 1))
+
+
+def _whitened_gram(covariances: Array, vectors: Array) -> tuple[Array, Array]:
+    """Vᵀ·C⁻¹·V and −½ log det C, for each C of a stack.
+
+    NumPy has no stacked triangular solve. But the Cholesky factor of C, bordered by V, is itself
+    bordered by the whitened V, whatever large corner keeps the whole definite.
+    """
+    size, count = vectors.shape
+    bordered = np.zeros((len(covariances), size + count, size + count))
+    bordered[:, :size, :size] = covariances
+    bordered[:, size:] = np.hstack([vectors.T, 1e200 * np.eye(count)])
+    factors = np.linalg.cholesky(bordered)
+    whitened, diagonal = factors[:, size:, :size], np.diagonal(factors, axis1=1, axis2=2)[:, :size]
+    return whitened @ whitened.swapaxes(1, 2), -np.log(diagonal).sum(axis=1)
 
 
 def _plausible(gram: Array, log_weight: Array, loadings: Array) -> Mask:

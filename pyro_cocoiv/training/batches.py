@@ -38,6 +38,15 @@ class Stacked(NamedTuple):
         """One pair's batch."""
         return Batch(self.d[number], self.treatment[number], self.outcome[number], self.total)
 
+    def copy(self) -> "Stacked":
+        """The same values, in tensors of their own."""
+        return Stacked(self.d.clone(), self.treatment.clone(), self.outcome.clone(), self.total)
+
+    def overwrite(self, other: "Stacked") -> None:
+        """Take the values of a batch of the same shape."""
+        for target, values in zip(self[:3], other[:3], strict=True):
+            target.copy_(values)
+
 
 class Batches:
     """An endless stream of shuffled minibatches, of equal size for every pair."""

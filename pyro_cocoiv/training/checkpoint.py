@@ -14,7 +14,7 @@ from pyro_cocoiv.files import archive
 from pyro_cocoiv.files.writing import FilePath
 
 SECONDS_BETWEEN_SAVES = 5.0
-_VERSION = 3
+_VERSION = 4
 
 
 class Checkpoint:

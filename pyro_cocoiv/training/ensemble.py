@@ -32,6 +32,11 @@ class Pair(nn.Module):
         if type(model) is not Model:
             serve_globals(model, guide)
 
+    @property
+    def stock(self) -> bool:
+        """Whether neither is a subclass."""
+        return type(self.model) is Model and type(self.guide) is Guide
+
     def forward(self, objective: Objective, batch: Batch) -> Losses:
         return objective(self.model, self.guide, batch)
 

@@ -15,10 +15,12 @@ from pyro_cocoiv.errors import TrainingError
 from pyro_cocoiv.training.batches import Batches, Rows
 from pyro_cocoiv.training.checkpoint import Checkpoint
 from pyro_cocoiv.training.choices import Choices
-from pyro_cocoiv.training.elbo import AtMeans, Losses, Objective, reconstruction
+from pyro_cocoiv.training.elbo import AtMeans, Losses, Objective, negative_elbo, reconstruction
 from pyro_cocoiv.training.ensemble import Ensemble, Pair
+from pyro_cocoiv.training.optimizers import Optimizer
+from pyro_cocoiv.training.recording import Recording
 from pyro_cocoiv.training.sites import choose_objective
-from pyro_cocoiv.training.stepping import GraphedStepper, Optimizer, Stepper
+from pyro_cocoiv.training.stepping import GraphedStepper, RecordedStepper, Stepper
 from pyro_cocoiv.training.validity import require_no_leak, require_supports
 
 _INITIALISATION_ROWS = 5000
@@ -61,6 +63,7 @@ class Training:
         self.best = torch.full_like(self.weights[:, 0], math.inf)
         self.waited = torch.zeros_like(self.best)
         self.records: list[dict[str, list[float]]] = []
+        self._scoring: Recording[Tensor] | None = None
 
     def run(self, progress: bool, checkpoint: Checkpoint | None) -> list[pd.DataFrame]:
         """Train to the end, from any saved state, and return each pair's history."""
@@ -125,7 +128,7 @@ class Training:
         terms = stepper.mean_terms()
         score = terms["loss"] = torch.stack(list(terms.values())).sum(0)
         if self.held_out is not None:
-            score = terms["held_out"] = self._held_out_loss()
+            score = terms["held_out"] = self._held_out_score()
         require_finite({**terms, "weights": self.weights}, f"epoch {epoch + 1}")
         # A pair that has run out of patience stays stopped, whatever the others do.
         running = self.waited < self.settings.patience
@@ -139,6 +142,14 @@ class Training:
     def _history(self, number: int) -> pd.DataFrame:
         rows = [{name: values[number] for name, values in terms.items()} for terms in self.records]
         return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="epoch")).dropna()
+
+    def _held_out_score(self) -> Tensor:
+        if self._scoring is not None:
+            return self._scoring.repeat()
+        if not isinstance(self.stepper, RecordedStepper):
+            return self._held_out_loss()
+        self._scoring = Recording(self._held_out_loss, [self.weights])
+        return self._scoring.result
 
     @torch.no_grad()
     def _held_out_loss(self) -> Tensor:
@@ -159,7 +170,9 @@ class Training:
 
     def _stepper(self, ensemble: Ensemble, objective: Objective, weight_decay: float) -> Stepper:
         optimizer = Optimizer.of(ensemble.weights, weight_decay, self.recipe, self.graphed)
-        return (GraphedStepper if self.graphed else Stepper)(ensemble, optimizer, objective)
+        stock = self.pairs[0].stock and objective in (reconstruction, negative_elbo)
+        usual = RecordedStepper if stock and self.weights.is_cpu else Stepper
+        return (GraphedStepper if self.graphed else usual)(ensemble, optimizer, objective)
 
     def _set_training(self, mode: bool) -> None:
         for pair in self.pairs:

@@ -100,7 +100,8 @@ def predictions(networks: Networks, number: int, d: Array, reference: Array) -> 
     with isolated(networks.seed + number, networks.device):
         others = pair.draw(networks.tensor(reference))[0]
         # Subtracting z′'s own, known, main effect removes most of the Monte Carlo noise.
-        main_effect = from_z(others).mean - from_z(others).mean.mean()
+        main_effect = from_z(others).mean
+        main_effect = main_effect - main_effect.mean()
 
         def baseline(c: Tensor) -> Tensor:
             chosen = torch.randint(len(others), (len(c),), device=c.device)
@@ -110,9 +111,11 @@ def predictions(networks: Networks, number: int, d: Array, reference: Array) -> 
             chunk = networks.tensor(d[rows])
             total: dict[str, Tensor] = defaultdict(partial(chunk.new_zeros, len(chunk)))
             for z, c in pair.draws(chunk, draws):
-                total["z_prediction"] += from_z(z).mean
+                with pair.model.z_head.remembering():
+                    total["z_prediction"] += from_z(z).mean
+                    joint = from_zc(z, c).mean
                 # Two separate baselines: shared noise would tie the instrument to the control.
-                total["z_contrast"] += from_zc(z, c).mean - baseline(c)
+                total["z_contrast"] += joint - baseline(c)
                 total["baseline"] += baseline(c)
             pieces.append(pd.DataFrame({k: (v / draws).cpu().numpy() for k, v in total.items()}))
     return pd.concat(pieces, ignore_index=True).astype(float)

@@ -1,55 +1,22 @@
 """SVI steps on an ensemble. Nothing in a step makes the host wait for the device."""
 
+from functools import partial
 from typing import Any
 
 import pyro
 import torch
 from pyro.infer import SVI
-from pyro.optim import PyroOptim
 from torch import Tensor
 
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
-from pyro_cocoiv.nn.recipes import Recipe
 from pyro_cocoiv.training.batches import Stacked
 from pyro_cocoiv.training.elbo import Losses, Objective
 from pyro_cocoiv.training.ensemble import Ensemble
+from pyro_cocoiv.training.optimizers import Optimizer
+from pyro_cocoiv.training.recording import Recording
 
 _STEPS_BEFORE_CAPTURE = 3
-
-
-class Optimizer(PyroOptim):
-    """One optimiser for an ensemble. Pyro's own makes one for every tensor."""
-
-    def __init__(self, inner: torch.optim.Optimizer, max_norm: float | None) -> None:
-        self.inner, self.max_norm = inner, max_norm
-
-    @classmethod
-    def of(cls, weights: Tensor, weight_decay: float, recipe: Recipe, graphed: bool) -> "Optimizer":
-        """The recipe's own."""
-        # A captured step reads its learning rate from the device.
-        rate = weights.new_zeros(()) if graphed else 0.0
-        inner = recipe.optimizer(
-            [weights], rate, weight_decay=weight_decay, fused=True, capturable=graphed
-        )
-        return cls(inner, recipe.max_gradient_norm)
-
-    def set_learning_rate(self, rate: float) -> None:
-        """Use this rate from the next step on."""
-        (group,) = self.inner.param_groups
-        if isinstance(group["lr"], Tensor):
-            group["lr"] = group["lr"].to(group["params"][0].device).fill_(rate)
-        else:
-            group["lr"] = rate
-
-    def __call__(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        for weights in params if self.max_norm else ():
-            # Row by row, so that one fold's gradient never changes another's step.
-            norms = weights.grad.norm(dim=1, keepdim=True)
-            weights.grad.mul_((self.max_norm / norms).clamp(max=1.0))
-        self.inner.step()
-        # Cheaper than the zeros that SVI would otherwise fill it with.
-        self.inner.zero_grad()
 
 
 class Stepper:
@@ -89,6 +56,36 @@ class Stepper:
         return 0.0
 
 
+class RecordedStepper(Stepper):
+    """Records the loss and its gradient for each batch shape. It is for the stock programs.
+
+    A subclass may keep state in Python, which a recording would freeze.
+    """
+
+    def __init__(self, ensemble: Ensemble, optimizer: Optimizer, objective: Objective) -> None:
+        super().__init__(ensemble, optimizer, objective)
+        self._recordings: dict[torch.Size, tuple[Recording[tuple[Losses, Any]], Stacked]] = {}
+
+    def _loss_and_grads(self, model: Model, guide: Guide, batch: Stacked) -> float:
+        weights = self.ensemble.weights
+        if batch.d.shape in self._recordings:
+            recording, inputs = self._recordings[batch.d.shape]
+            inputs.overwrite(batch)
+            pyro.param("weights", weights)
+            self._latest, weights.grad = recording.repeat()
+            return 0.0
+        inputs = batch.copy()
+        recording = Recording(
+            partial(self._differentiate, model, guide, inputs), [weights, *inputs[:3]]
+        )
+        self._recordings[batch.d.shape] = recording, inputs
+        return 0.0
+
+    def _differentiate(self, model: Model, guide: Guide, batch: Stacked) -> tuple[Losses, Any]:
+        super()._loss_and_grads(model, guide, batch)
+        return self._latest, self.ensemble.weights.grad
+
+
 class GraphedStepper(Stepper):
     """Captures the step as a CUDA graph for each batch shape, after a few ordinary steps."""
 
@@ -109,15 +106,11 @@ class GraphedStepper(Stepper):
             main.wait_stream(self._stream)
             return terms
         if batch.d.shape not in self._graphs:
-            graph = torch.cuda.CUDAGraph()
-            inputs = Stacked(
-                batch.d.clone(), batch.treatment.clone(), batch.outcome.clone(), batch.total
-            )
+            graph, inputs = torch.cuda.CUDAGraph(), batch.copy()
             with torch.cuda.graph(graph, stream=self._stream):
                 outputs = super()._advance(inputs)
             self._graphs[batch.d.shape] = graph, inputs, outputs
         graph, inputs, outputs = self._graphs[batch.d.shape]
-        for target, values in zip(inputs[:3], batch[:3], strict=True):
-            target.copy_(values)
+        inputs.overwrite(batch)
         graph.replay()
         return outputs

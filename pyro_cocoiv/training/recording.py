@@ -1,0 +1,128 @@
+"""What a CUDA graph does for a card, on the CPU: run a function once, then repeat its kernels.
+
+Half of a small step goes on Pyro's handlers, ``vmap``, autograd and making views. A recording
+skips all that, and gives the same bits.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+Result = TypeVar("Result")
+
+_ARITHMETIC = {getattr(torch.ops.aten, name): name for name in ("add", "sub", "mul", "div")}
+
+
+class Recording(Generic[Result]):
+    """``function``, for whatever the ``inputs`` hold later.
+
+    Its Python code runs only once. So it may not read a tensor's values, or depend on anything
+    else that changes. Every repeat writes to the same tensors, those of ``result`` among them.
+    """
+
+    def __init__(self, function: Callable[[], Result], inputs: Iterable[Tensor]) -> None:
+        with _Recorder() as recorder:
+            self.result = function()
+        self._kernels = [call.bound() for call in _varying(recorder.calls, inputs)]
+
+    def repeat(self) -> Result:
+        """The result for the inputs as they are now, with new random numbers."""
+        with torch.inference_mode():
+            for kernel in self._kernels:
+                kernel()
+        return self.result
+
+
+class _Call(NamedTuple):
+    operator: Any
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+    results: tuple[Tensor, ...]
+
+    def bound(self) -> Callable[[], object]:
+        """The same call, made to write where it wrote before."""
+        operator, arguments, options, results = self
+        if operator._schema.is_mutable:
+            return partial(operator, *arguments, **options)
+        if (name := _ARITHMETIC.get(operator.overloadpacket)) and results[0].is_floating_point():
+            # Converting a Python number costs more than the arithmetic does.
+            first, second = (_as_tensor(own, results[0]) for own in arguments)
+            return partial(getattr(torch, name), first, second, **options, out=results[0])
+        if (writer := _writing_overload(operator)) is None:
+            (result,) = results
+            return lambda: result.copy_(operator(*arguments, **options))
+        places = (own.name for own in writer._schema.arguments if own.is_out)
+        return partial(writer.op, *arguments, **options, **dict(zip(places, results, strict=True)))
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[_Call] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Nothing is being compiled, and the guard against it takes seconds to import.
+        return False
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = operator(*args, **(kwargs or {}))
+        if operator is torch.ops.aten._local_scalar_dense.default:
+            raise RuntimeError("A function that reads a tensor's value cannot be recorded.")
+        if not _only_views(operator):
+            results = result if isinstance(result, tuple) else (result,)
+            self.calls.append(_Call(operator, _aliases(args), kwargs or {}, _aliases(results)))
+        return result
+
+
+def _varying(calls: list[_Call], inputs: Iterable[Tensor]) -> Iterator[_Call]:
+    """The calls that can give something new. What is changed in place must be made afresh too."""
+    overwritten = [call.results for call in calls if call.operator._schema.is_mutable]
+    changing = _memory([*inputs, *overwritten])
+    for call in calls:
+        random = torch.Tag.nondeterministic_seeded in call.operator.tags
+        if random or not changing.isdisjoint(_memory([call.arguments, call.results])):
+            changing |= _memory(call.results)
+            yield call
+
+
+def _memory(value: Any) -> set[int]:
+    if isinstance(value, Tensor):
+        return {value.untyped_storage().data_ptr()} if value.numel() else set()
+    return set().union(*map(_memory, value)) if isinstance(value, tuple | list) else set()
+
+
+def _aliases(value: Any) -> Any:
+    """The same memory, in tensors whose shapes no later call can change."""
+    if isinstance(value, Tensor):
+        return value.detach()
+    return type(value)(map(_aliases, value)) if isinstance(value, tuple | list) else value
+
+
+def _as_tensor(value: Any, result: Tensor) -> Tensor:
+    return value if isinstance(value, Tensor) else result.new_tensor(value)
+
+
+@cache
+def _only_views(operator: Any) -> bool:
+    reshapes = operator is torch.ops.aten._unsafe_view.default
+    return reshapes or operator.is_view or torch.Tag.inplace_view in operator.tags
+
+
+@cache
+def _writing_overload(operator: Any) -> Any:
+    """The form of an operator that takes ``out=``, or None."""
+
+    def inputs(form: Any) -> list[str]:
+        return [f"{own.type} {own.name}" for own in form._schema.arguments if not own.is_out]
+
+    packet = operator.overloadpacket
+    forms = (getattr(packet, name) for name in packet.overloads())
+    writers = (form for form in forms if any(own.is_out for own in form._schema.arguments))
+    return next((form for form in writers if inputs(form) == inputs(operator)), None)
