@@ -47,11 +47,13 @@ class Column:
         """Choose the encoding. With ``numeric``, coded categories count as their numbers."""
         coded = isinstance(values.dtype, pd.CategoricalDtype)
         tidy = tidy_values(name, values)
+        if types.is_float_dtype(tidy) and (numeric or not coded):
+            known = (numbers := tidy.to_numpy())[~np.isnan(numbers)]
+            if len(known) and ((known.min() < known) & (known < known.max())).any():
+                center, scale = float(known.mean()), float(known.std())
+                return cls(name, "continuous", (), center, scale, len(known) < len(numbers))
         present, has_gaps = tidy.dropna(), bool(tidy.isna().any())
         count = present.nunique()
-        if types.is_float_dtype(tidy) and (numeric or not coded) and count > 2:
-            center, scale = float(present.mean()), float(present.std(ddof=0))
-            return cls(name, "continuous", (), center, scale, has_gaps)
         if count > MAX_LEVELS:
             raise InputError(
                 f"Column {name!r} has {count:,} different labels, and the limit is {MAX_LEVELS}. "
@@ -134,7 +136,7 @@ class Column:
     def encode(self, values: pd.Series) -> Array:
         """The features of ``values``, of shape (rows, width)."""
         tidy = _labels(values) if self.has_labels else tidy_values(self.name, values)
-        gaps = tidy.isna().to_numpy()
+        gaps = pd.isna(tidy.to_numpy())
         if gaps.any() and not self.has_gaps:
             raise InputError(f"Column {self.name!r} has missing values, but had none in the fit.")
         if self.kind == "continuous":
@@ -161,6 +163,8 @@ def label(level: Level) -> str:
 
 def tidy_values(name: Hashable, values: pd.Series) -> pd.Series:
     """A copy of a column as float64 numbers or as text labels, with NaN for gaps."""
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
+        return _finite(name, values.to_numpy().astype(float))
     values = values.reset_index(drop=True)
     if isinstance(values.dtype, pd.ArrowDtype):
         values = values.array.__arrow_array__().to_pandas()
@@ -183,11 +187,14 @@ def tidy_values(name: Hashable, values: pd.Series) -> pd.Series:
         values = text_values(name, _as_text(values))
         if not types.is_numeric_dtype(values):
             return values
-    numbers = values.to_numpy(dtype="float64", na_value=np.nan, copy=True)
+    return _finite(name, values.to_numpy(dtype="float64", na_value=np.nan, copy=True))
+
+
+def _finite(name: Hashable, numbers: Array) -> pd.Series:
     if np.isinf(numbers).any():
         row = int(np.isinf(numbers).argmax()) + 1
         raise InputError(f"Column {name!r} has an infinite value, first in data row {row}.")
-    return pd.Series(numbers)
+    return pd.Series(numbers, copy=False)
 
 
 def group_labels(values: pd.Series) -> pd.Series:

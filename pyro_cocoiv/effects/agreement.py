@@ -9,7 +9,7 @@ from pyro_cocoiv.effects.setup import Setup
 from pyro_cocoiv.estimators.linear import two_stage_least_squares
 from pyro_cocoiv.estimators.problem import Estimate, Problem
 from pyro_cocoiv.regression.design import CHUNK_ROWS
-from pyro_cocoiv.regression.linalg import orthonormal, standardized
+from pyro_cocoiv.regression.linalg import orthonormal, ranks, standardized
 from pyro_cocoiv.roles.terms import Split
 
 _CONTRADICTED = 0.001
@@ -63,7 +63,7 @@ def modifiers(setup: Setup, split: Split) -> tuple[Hashable, ...]:
     for column in controls:
         values = study.d[:, study.schema.values([column])]
         if study.schema.covariates[column].kind == "continuous":
-            values = standardized(stats.rankdata(values, axis=0))
+            values = standardized(ranks(values[:, 0])[:, None])
         products = problem.partial(values * (problem.moved / design.root)[:, None])
         # Without its first stage, a product does not notice the error in β.
         products -= np.outer(weights, problem.x @ products)

@@ -12,12 +12,12 @@ from scipy import stats
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.estimators.problem import Problem
-from pyro_cocoiv.regression.absorbing import degrees_of_freedom
-from pyro_cocoiv.regression.linalg import Array, orthonormal, residual, standardized
+from pyro_cocoiv.regression.absorbing import degrees_of_freedom, recoded
+from pyro_cocoiv.regression.linalg import Array, orthonormal, residual, side_by_side, standardized
 from pyro_cocoiv.roles.admission import FEW_COLUMNS, NEW_VARIANCE, Admission
 from pyro_cocoiv.roles.regressors import Regressors
 from pyro_cocoiv.roles.selection import SCREENING_ROWS, gap_terms, pair_factors, smooth_terms
-from pyro_cocoiv.roles.terms import Linear, Polynomial, Powers, Split, Term, evaluate
+from pyro_cocoiv.roles.terms import Evaluator, Linear, Polynomial, Powers, Split, Term, evaluate
 
 _DEGREES = (2, 4)
 _FINER_DEGREES = (12, 24)
@@ -77,6 +77,7 @@ class ControlTerms:
             self._rows = study.design.thinned(SCREENING_ROWS)
             study = study.subset(self._rows)
         self.study, smooth = study, smooth_terms(study, linear)
+        self._values = Evaluator(study.d)
         continuous = {term.columns for term in smooth}
         bases = [term for term in linear if term.columns in continuous]
         self._squares, self._quartics = ([_powers(t, degree) for t in bases] for degree in _DEGREES)
@@ -90,13 +91,13 @@ class ControlTerms:
         study, z = self.study, standardized(instruments[self._rows])
         present = regressors.control_values(study.d)
         indices = self._indices(regressors, present, z)
-        targets = np.column_stack([z, study.x, study.y])
-        admission = _Eager(study, present, targets)
+        targets = side_by_side([z, study.x, study.y], study.rows)
+        admission = _Eager(study, self._values, present, targets)
         before = admission.novel(z).var(axis=0)
         terms = self._admit(admission, indices, frozenset())
         determining = self._determining(terms, z, before, admission.novel(z).var(axis=0))
         if determining:
-            admission = _Eager(study, present, targets)
+            admission = _Eager(study, self._values, present, targets)
             terms = self._admit(admission, indices, determining)
         terms += _refinements(admission, terms)
         if determining:
@@ -172,7 +173,7 @@ class ControlTerms:
             t for t in (*self._squares, *self._quartics) if t.columns & determining and spares(t)
         ]
         errors = problem.errors / study.design.root
-        return _Eager(study, np.hstack([present, z]), errors[:, None]).admit(powers)
+        return _Eager(study, self._values, np.hstack([present, z]), errors[:, None]).admit(powers)
 
 
 def _refinements(admission: Admission, terms: Sequence[Term]) -> list[Term]:
@@ -190,7 +191,8 @@ def _powers(term: Term, degree: int) -> Term:
 
 def _noise(z: Array, w: Array) -> Array:
     """Each column's variance among rows with nearly the same ``w``, but for one jump in it."""
-    bins = np.unique(stats.rankdata(w, "min") // _ROWS_PER_BIN, return_inverse=True)[1]
+    _, position, counts = np.unique(w, return_inverse=True, return_counts=True)
+    bins = recoded((np.cumsum(counts) - counts + 1) // _ROWS_PER_BIN)[position]
     means = np.column_stack([np.bincount(bins, own) / np.bincount(bins) for own in z.T])
     squares = np.column_stack([np.bincount(bins, own**2) for own in (z - means[bins]).T])
     jump = squares.max(axis=0) * (len(means) > len(z) / (2 * _ROWS_PER_BIN))

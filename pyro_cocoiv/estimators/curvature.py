@@ -12,11 +12,8 @@ import numpy as np
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.estimators.splines import Spline, fit_growth, place_knots
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import (
-    Array,
-    standardized,
-    whitener,
-)
+from pyro_cocoiv.regression.linalg import Array, combined, side_by_side, standardized, whitener
+from pyro_cocoiv.regression.span import Span
 
 _MIN_VALUES = 10
 _KNOT_COUNTS = (3, 5, 8, 12, 18, 27, 40)
@@ -60,7 +57,7 @@ def fit_curvature(x: Array, y: Array, terms: Array, design: SamplingDesign) -> C
     """Regress y on a spline in x and the covariates' terms. None if a line does as well by BIC."""
     if len(np.unique(x)) < _MIN_VALUES or len(x) < _KNOT_COUNTS[1] * _ROWS_PER_KNOT:
         return None
-    linear = np.column_stack([x, terms])
+    linear = side_by_side([x, terms], len(x))
     knots = [place_knots(x, count) for count in _KNOT_COUNTS if count * _ROWS_PER_KNOT <= len(x)]
     options = [(np.ones(len(x)), [Spline(own) for own in knots])]
     deviation = np.abs(y - np.median(y))
@@ -75,15 +72,16 @@ def fit_curvature(x: Array, y: Array, terms: Array, design: SamplingDesign) -> C
     for noise, splines in options:
         regression = _WeightedRegression(x, y, linear, design, noise)
         fits += [(regression.criterion(spline), regression, spline) for spline in splines]
-    (_, regression, spline), (_, other, other_spline) = sorted(fits, key=lambda fit: fit[0])[:2]
-    curvature = replace(regression.fit(spline), runner_up=other.fit(other_spline))
-    gain = regression.criterion(None) - regression.criterion(spline)
+    (best, regression, spline), (_, other, other_spline) = sorted(fits, key=lambda fit: fit[0])[:2]
+    curvature, gain = regression.fit(spline), regression.criterion(None) - best
     size = len(curvature.coefficients)
     # Dependent rows make the gain in fit look larger than it is.
     clustered, separate = design.sums(curvature.influence) ** 2, curvature.influence**2
     design_effect = max(1.0, float(np.mean(clustered.sum(axis=0) / separate.sum(axis=0))))
     design_effect *= np.mean(design.root**4)
-    return curvature if (gain + 2 * size) / design_effect > np.log(len(x)) * (size + 1) else None
+    if (gain + 2 * size) / design_effect > np.log(len(x)) * (size + 1):
+        return replace(curvature, runner_up=other.fit(other_spline))
+    return None
 
 
 def instruments_confirm(curvature: Curvature, problem: Problem) -> bool:
@@ -119,9 +117,9 @@ class _WeightedRegression:
         self, x: Array, y: Array, linear: Array, design: SamplingDesign, noise: Array
     ) -> None:
         self.x, self.y, self.noise = x, y, noise
-        self.design = design.reweighted(noise**-2)
-        self.adjusters = self.design.basis(linear)
-        self.target = self.design.partial(y, self.adjusters)
+        self.design = design if (noise == 1).all() else design.reweighted(noise**-2)
+        self.adjusters = Span(self.design, linear.__getitem__)
+        self.target = self.adjusters.partial(y)
 
     def criterion(self, spline: Spline | None) -> float:
         """AIC, with None for a straight line. BIC would oversmooth, and bias the band."""
@@ -144,11 +142,12 @@ class _WeightedRegression:
 
     def _rescaled(self, values: Array) -> Array:
         """The linear part of ``values``, plus the rest over ``noise``."""
-        rest = self.design.partial(values, self.adjusters) / self.design.root[:, None]
+        rest = self.adjusters.partial(values) / self.design.root[:, None]
         return values - rest * (1 - 1 / self.noise[:, None])
 
     def _whitened(self, spline: Spline) -> tuple[Array, Array]:
-        basis = self.design.partial(spline.basis(self.x), self.adjusters)
-        lengths = np.linalg.norm(basis, axis=0)
-        weights = whitener((basis / lengths).T @ (basis / lengths), 1e-12) / lengths[:, None]
-        return basis @ weights, weights
+        basis = self.adjusters.partial(np.asfortranarray(spline.basis(self.x)))
+        gram = basis.T @ basis
+        lengths = np.sqrt(np.diag(gram))
+        weights = whitener(gram / np.outer(lengths, lengths), 1e-12) / lengths[:, None]
+        return combined(basis, weights), weights

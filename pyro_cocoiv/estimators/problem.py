@@ -125,7 +125,7 @@ class Problem:
 
     def partial(self, values: Array) -> Array:
         """Any columns, treated as ``x`` and ``y`` are."""
-        return self.span.remove_from(self.design.within(values))
+        return self.span.partial(values)
 
     def regression(self, values: Array) -> tuple[Array, Array]:
         """The slopes and intercepts of some columns on the controls, in their own units."""

@@ -10,14 +10,15 @@ from scipy import sparse
 
 from pyro_cocoiv.regression.absorbing import Absorber, degrees_of_freedom, recoded
 from pyro_cocoiv.regression.drift import Drift
+from pyro_cocoiv.regression.grams import Grams
 from pyro_cocoiv.regression.linalg import (
     RANK_TOLERANCE,
     Array,
     Indices,
+    any_whitener,
     orthonormal,
     residual,
     standardized,
-    whitener,
 )
 
 CHUNK_ROWS = 50_000
@@ -89,6 +90,11 @@ class SamplingDesign:
     def absorber(self) -> Absorber | None:
         """What fits the fixed effects, if there are any."""
         return None if self.absorbed is None else Absorber(self.absorbed, self.root**2)
+
+    @cached_property
+    def grams(self) -> Grams:
+        """What gives the products of columns that have been through :meth:`within`."""
+        return Grams()
 
     def small_sample(self, dof: int) -> float:
         """The factor by which residuals with ``dof`` degrees of freedom understate a sandwich."""
@@ -172,7 +178,7 @@ class SamplingDesign:
     def score_statistic(self, scores: Array) -> tuple[float, int]:
         """The robust chi-squared statistic that ``scores`` have mean zero, and its rank."""
         gram = self.outer([(slice(None), scores)])
-        whitened = scores.sum(axis=0) @ whitener(gram, RANK_TOLERANCE * np.trace(gram))
+        whitened = scores.sum(axis=0) @ any_whitener(gram, RANK_TOLERANCE * np.trace(gram))
         return float(whitened @ whitened), len(whitened)
 
     def folds(self, count: int, seed: int) -> Indices:

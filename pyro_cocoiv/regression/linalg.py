@@ -13,7 +13,8 @@ Mask = NDArray[np.bool_]
 
 # A direction that keeps less than this share of its variance is rounding error.
 RANK_TOLERANCE = 1e-9
-_LARGE = 200
+# Past this many columns, arithmetic costs more than the calls do.
+LARGE = 200
 
 
 def side_by_side(blocks: Sequence[Array], rows: int) -> Array:
@@ -37,18 +38,22 @@ def products(first: Array, second: Array) -> Array:
 
 def whitener(gram: Array, floor: float = RANK_TOLERANCE) -> Array:
     """W with Wᵀ·gram·W = I, leaving out directions whose eigenvalue is below ``floor``."""
-    if (weights := _cholesky_whitener(gram, floor)) is not None:
+    if len(gram) > LARGE and (weights := _cholesky_whitener(gram, floor)) is not None:
         return weights
     return np.ascontiguousarray(principal_axes(gram, floor)[:, ::-1])
 
 
 def _cholesky_whitener(gram: Array, floor: float) -> Array | None:
-    """The fast way for a large ``gram``, if its inverse shows no eigenvalue below ``floor``."""
-    if len(gram) <= _LARGE:
-        return None
+    """The fast way, if the inverse of ``gram`` shows no eigenvalue below ``floor``."""
     factor, failed = lapack.dpotrf(gram)
     inverse = lapack.dtrtri(factor, overwrite_c=True)[0]
     return inverse if not failed and floor * np.vdot(inverse.T, inverse.T) < 1 else None
+
+
+def any_whitener(gram: Array, floor: float = RANK_TOLERANCE) -> Array:
+    """A quicker :func:`whitener`, for results that no rotation of its columns can change."""
+    weights = _cholesky_whitener(gram, floor) if len(gram) else None
+    return principal_axes(gram, floor) if weights is None else weights
 
 
 def principal_axes(gram: Array, floor: float = RANK_TOLERANCE) -> Array:
@@ -76,6 +81,12 @@ def standardized(matrix: Array) -> Array:
     return np.divide(centered, np.where(spread > 0, spread, 1.0), out=centered)
 
 
+def ranks(values: Array) -> Array:
+    """Ranks from 1, with ties sharing their mean. scipy's stable sort takes five times as long."""
+    _, position, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[position]
+
+
 def unusual_rows(values: Array) -> int:
     """How many rows differ from the median row."""
     return int((values != np.median(values, axis=0)).any(axis=1).sum())
@@ -84,7 +95,7 @@ def unusual_rows(values: Array) -> int:
 def new_directions(gram: Array, groups: Sequence[Indices]) -> list[Array]:
     """For each group of columns, orthonormal combinations that earlier groups do not span."""
     floor = 100 * RANK_TOLERANCE
-    if _cholesky_whitener(gram, floor) is not None:
+    if len(gram) > LARGE and _cholesky_whitener(gram, floor) is not None:
         return [np.eye(len(own)) for own in groups]
     # A Cholesky factor grown one group at a time; each row is a direction found so far.
     factor, rank, found = np.zeros_like(gram), 0, []

@@ -1,6 +1,5 @@
 """Regression on many columns of many rows, without ever copying the whole matrix."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from weakref import WeakValueDictionary
@@ -8,12 +7,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import Array, whitener
+from pyro_cocoiv.regression.linalg import Array, combined, whitener
 
 ChunkReader = Callable[[slice], Array]
 
 # An analysis meets the same controls many times. A span holds its design, so that id is not reused.
 _IN_USE: WeakValueDictionary[tuple[int, bytes], "Span"] = WeakValueDictionary()
+_KEY_ROWS = 32
 
 
 class Span:
@@ -27,9 +27,9 @@ class Span:
         Each raw column's standard deviation, or infinity for a constant.
     gram
         The mean products of the standardised columns.
-    weights
-        Takes the standardised columns to an orthonormal basis.
     """
+
+    _matrix: Array
 
     def __init__(self, design: SamplingDesign, read: ChunkReader) -> None:
         self.design, self._read, self._slices = design, read, design.chunks()
@@ -56,18 +56,16 @@ class Span:
             )
         if len(self._slices) == 1:
             self._whole = self._within(self._slices[0])
-        self.gram: Array = np.sum([chunk.T @ chunk for _, chunk in self.chunks()], 0) / design.rows
-        self.weights = whitener(self.gram)
+        products = design.grams(lambda: (chunk for _, chunk in self.chunks()), len(origin))
+        self.gram = products / design.rows
 
     @classmethod
     def of(cls, design: SamplingDesign, matrix: Array) -> "Span":
         """The span of a matrix in memory. One of the same columns is shared while it is in use."""
-        digest = hashlib.sha256()
-        for column in matrix.T:
-            digest.update(np.ascontiguousarray(column).data)
-        key = id(design), digest.digest()
-        if (span := _IN_USE.get(key)) is None:
+        key = id(design), matrix[:: len(matrix) // _KEY_ROWS + 1].tobytes()
+        if (span := _IN_USE.get(key)) is None or not np.array_equal(span._matrix, matrix):
             span = _IN_USE[key] = cls(design, matrix.__getitem__)
+            span._matrix = matrix
         return span
 
     @property
@@ -76,9 +74,9 @@ class Span:
         return self.weights.shape[1]
 
     @cached_property
-    def basis(self) -> Array:
-        """An orthonormal basis of the columns, which is as large as they are."""
-        return np.asfortranarray(self.combine(self.weights))
+    def weights(self) -> Array:
+        """Takes the standardised columns to an orthonormal basis."""
+        return whitener(self.gram)
 
     def chunks(self) -> Iterator[tuple[slice, Array]]:
         """The rows of each chunk, and its columns."""
@@ -101,8 +99,12 @@ class Span:
         """Subtract what these columns explain from ``values``, in place."""
         slopes = self.slopes(values)
         for rows, chunk in self.chunks():
-            values[rows] -= chunk @ slopes
+            values[rows] -= combined(chunk, slopes)
         return values
+
+    def partial(self, values: Array) -> Array:
+        """:meth:`SamplingDesign.within`, less what these columns explain."""
+        return self.remove_from(self.design.within(values))
 
     def _scaled(self, rows: slice) -> Array:
         chunk = self._read(rows) - self.center

@@ -1,7 +1,6 @@
 """Forward selection of terms, by robust score tests."""
 
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
 from scipy import special
@@ -9,6 +8,8 @@ from scipy import special
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.regression.linalg import (
     Array,
+    any_whitener,
+    combined,
     log,
     orthonormal,
     products,
@@ -17,7 +18,7 @@ from pyro_cocoiv.regression.linalg import (
     standardized,
 )
 from pyro_cocoiv.regression.span import Span
-from pyro_cocoiv.roles.terms import Split, Term, blocks_of, evaluate
+from pyro_cocoiv.roles.terms import Evaluator, Split, Term, evaluate
 
 FEW_COLUMNS = 12
 # A term that the others explain this well adds noise, not shape.
@@ -32,16 +33,20 @@ _BATCH = 16
 
 
 class Admission:
-    """Tests new terms against what the ``present`` columns leave of some ``targets``."""
+    """Tests new terms against what the ``present`` columns leave of some ``targets``.
 
-    def __init__(self, study: Study, present: Array, targets: Array) -> None:
-        self.study = study
-        self.basis = Span.of(study.design, present).basis
+    ``values`` evaluates terms on the study's rows.
+    """
+
+    def __init__(self, study: Study, values: Evaluator, present: Array, targets: Array) -> None:
+        self.study, self._values = study, values
+        self._present, self._added = Span.of(study.design, present), np.empty((study.rows, 0))
         self.errors = orthonormal(self.novel(standardized(targets)), 1e-14)
 
     def has_room(self, width: int) -> bool:
         """Whether the rows can bear this many more columns."""
-        return (1 + self.basis.shape[1] + width) * _ROWS_PER_FEATURE <= self.study.rows
+        used = 1 + self._present.rank + self._added.shape[1]
+        return (used + width) * _ROWS_PER_FEATURE <= self.study.rows
 
     def admit(self, candidates: Sequence[Term], tests: int | None = None) -> list[Term]:
         """Forward selection at a Bonferroni level, strongest first, as far as the rows allow.
@@ -52,22 +57,21 @@ class Admission:
         if not self.has_room(1):
             return []
         level = np.log(_FALSE_TERM_RATE / max(tests or len(candidates), 1))
-        log_p, rows, pending = [], self.study.rows, blocks_of(candidates, self.study.d)
-        # A wide basis is slow to read, so it is given many terms at once.
-        batch = max(_BATCH, self.basis.shape[1] // _BATCH)
-        while blocks := list(islice(pending, batch)):
-            edges = np.cumsum([block.shape[1] for block in blocks])[:-1]
-            novel = np.hsplit(self.novel(side_by_side(blocks, rows)), edges)
-            log_p += [self._log_p(orthonormal(block, NEW_VARIANCE)) for block in novel]
+        # A wide span is slow to read, so it is given many terms at once.
+        log_p, batch = [], max(_BATCH, self._present.rank // _BATCH)
+        for terms in (candidates[k : k + batch] for k in range(0, len(candidates), batch)):
+            edges = np.cumsum([term.transform.width for term in terms])[:-1]
+            novel = np.hsplit(self.novel(self._values.joined(terms)), edges)
+            log_p += [self._log_p(_distinct(block)) for block in novel]
         admitted: list[Term] = []
         for position in np.argsort(log_p, kind="stable"):
             if log_p[position] > level or len(admitted) == _MAX_TERMS:
                 break
             term = candidates[position]
-            block = orthonormal(self.novel(term.transform(self.study.d)), NEW_VARIANCE)
+            block = _distinct(self.novel(self._values(term.transform)))
             if self.has_room(block.shape[1]) and self._log_p(block) < level:
                 admitted.append(term)
-                self.basis = side_by_side([self.basis, block], rows)
+                self._added = side_by_side([self._added, block], len(block))
                 self.errors = orthonormal(residual(self.errors, block), 1e-14)
         return admitted
 
@@ -76,7 +80,7 @@ class Admission:
         if len(smooth) > _MANY_CURVES and self.has_room(1):
             # The errors are free of the basis already, and the polynomials are orthonormal.
             errors, d = self.errors.T * self.study.design.root, self.study.d
-            strength = [np.sum((errors @ block) ** 2) for block in blocks_of(smooth, d)]
+            strength = [np.sum((errors @ term.transform(d)) ** 2) for term in smooth]
             smooth = [smooth[j] for j in np.argsort(strength)[-_SHORTLIST:]]
         return frozenset().union(*(term.columns for term in smooth))
 
@@ -84,13 +88,12 @@ class Admission:
         """All products of a few factors; of many, those ranked highest by a cheap statistic."""
         if not self.has_room(1):
             return []
-        d = self.study.d
-        widths = np.array([term.transform(d[:1]).shape[1] for term in factors], dtype=int)
+        widths = np.array([term.transform.width for term in factors], dtype=int)
         sizes = np.triu(np.outer(widths, widths), 1)
         first, second = np.nonzero((sizes > 0) & (sizes <= _MAX_PAIR_WIDTH))
         if len(factors) > FEW_COLUMNS:
             # Single precision is enough for a ranking, and twice as fast.
-            joined = evaluate(factors, d).astype(np.float32)
+            joined = evaluate(factors, self.study.d).astype(np.float32)
             errors = (self.errors.T * self.study.design.root).astype(np.float32)
             squares = sum(((joined.T * error) @ joined) ** 2 for error in errors)
             starts = np.cumsum([0, *widths])[:-1]
@@ -103,7 +106,8 @@ class Admission:
 
     def novel(self, values: Array) -> Array:
         """What the columns so far leave of ``values``."""
-        return self.study.design.partial(values, self.basis)
+        left = self._present.partial(values)
+        return residual(left, self._added) if self._added.size else left
 
     def _log_p(self, novel: Array) -> float:
         if not novel.shape[1] or not self.errors.shape[1]:
@@ -115,3 +119,8 @@ class Admission:
         statistic, rank = self.study.design.score_statistic(scores)
         # The tail underflows for very strong terms; the statistic then keeps them in order.
         return max(float(log(special.chdtrc(max(rank, 1), statistic))), -statistic)
+
+
+def _distinct(novel: Array) -> Array:
+    """An orthonormal basis of the directions in which a term is new."""
+    return combined(novel, any_whitener(novel.T @ novel / len(novel), NEW_VARIANCE))

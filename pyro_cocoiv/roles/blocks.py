@@ -14,6 +14,7 @@ from pyro_cocoiv.regression.linalg import (
     Array,
     Indices,
     orthonormal,
+    ranks,
     side_by_side,
     standardized,
     unusual_rows,
@@ -31,8 +32,8 @@ _MIN_UNUSUAL_ROWS = 20
 class Dependence:
     """The Gaussian copula of the undeclared columns, given the declared controls.
 
-    ``correlation`` is between normal scores, and ``owner`` gives the column of each score. The
-    ``wide`` blocks each take one role.
+    ``correlation`` is between the normal scores of the columns that share a block, and ``owner``
+    gives the column of each score. The ``wide`` blocks each take one role.
     """
 
     correlation: Array
@@ -46,14 +47,12 @@ class Dependence:
         return cls(np.eye(count), np.arange(count), tuple((j,) for j in range(count)))
 
     def information(self, inside: Sequence[int], outside: Sequence[int]) -> float:
-        """The mutual information between two sets of columns, in nats."""
+        """The mutual information between two sets of columns of one block, in nats."""
         apart = self._log_determinant(inside) + self._log_determinant(outside)
         return 0.5 * (apart - self._log_determinant([*inside, *outside]))
 
     def _log_determinant(self, columns: Sequence[int]) -> float:
-        chosen = np.zeros(self.owner.max() + 1, dtype=bool)
-        chosen[list(columns)] = True
-        scores = np.flatnonzero(chosen[self.owner])
+        scores = np.flatnonzero(np.isin(self.owner, columns))
         return float(np.linalg.slogdet(self.correlation[scores][:, scores])[1])
 
 
@@ -75,10 +74,12 @@ def find_dependence(study: Study) -> Dependence:
     effective_rows = (study.rows - design.absorbed_dof + 1) / np.mean(design.root**4)
     groups = _split(_links(shapes, effective_rows), np.arange(len(free)))
     blocks = sorted(part for group in groups for part in _by_role(study, [free[j] for j in group]))
-    joined = side_by_side(scores, study.rows)
+    related = dict(zip(free, scores, strict=True))
+    related = {j: related[j] for block in blocks if len(block) > 1 for j in block}
+    joined = side_by_side(list(related.values()), study.rows)
     # A monotone transform of another column has the same scores; the ridge keeps that finite.
     correlation = joined.T @ joined / study.rows + 1e-6 * np.eye(joined.shape[1])
-    owner = np.repeat(free, [block.shape[1] for block in scores])
+    owner = np.repeat(list(related), [own.shape[1] for own in related.values()])
     blocks = [block for block in blocks if _varies_enough(study, block)]
     if not study.candidates:
         wide = tuple(frozenset(block) for block in blocks if len(block) > WIDE)
@@ -95,7 +96,7 @@ def normal_scores(study: Study, column: int) -> Array:
     """A column's standardised features, with a continuous one ranked and made Gaussian."""
     features = study.d[:, study.schema.features([column])]
     if study.schema.covariates[column].kind == "continuous":
-        features[:, 0] = special.ndtri(stats.rankdata(features[:, 0]) / (study.rows + 1))
+        features[:, 0] = special.ndtri(ranks(features[:, 0]) / (study.rows + 1))
     return standardized(features)
 
 

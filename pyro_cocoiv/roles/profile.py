@@ -29,7 +29,8 @@ def profile(study: Study) -> pd.DataFrame:
     bases = [whitener(span.gram[np.ix_(own, own)]) for own in places]
     chosen = sparse.eye_array(schema.width, format="csc")[:, np.concatenate(places)]
     mapping = chosen @ sparse.block_diag(bases)
-    inverse = np.linalg.inv(mapping.T @ span.gram @ mapping + _RIDGE * np.eye(mapping.shape[1]))
+    root = whitener(mapping.T @ span.gram @ mapping + _RIDGE * np.eye(mapping.shape[1]), 0.0)
+    inverse = root @ root.T
     groups = np.split(np.arange(len(inverse)), np.cumsum([own.shape[1] for own in bases])[:-1])
     unexplained = [np.linalg.inv(inverse[np.ix_(own, own)]) for own in groups]
     # By Frisch and Waugh, these combinations are orthonormal and free of the other columns.

@@ -17,7 +17,9 @@ from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import (
     Array,
     Indices,
+    combined,
     new_directions,
+    products,
     side_by_side,
     whitener,
 )
@@ -104,13 +106,13 @@ def reduced_form(study: Study, terms: Sequence[Term]) -> ReducedForm:
     """Regress the treatment and the outcome on the terms, of which the linear ones come first."""
     design, rows = study.design, study.rows
     span = Span(design, lambda own: evaluate(terms, study.d[own]))
-    widths = [term.transform(study.d[:1]).shape[1] for term in terms]
+    widths = [term.transform.width for term in terms]
     mapping, sizes = _distinct_directions(span, widths, terms, study.held_fixed)
     weights = whitener(mapping.T @ span.gram @ mapping)
     inverse, width = weights @ weights.T / rows, sum(sizes)
     targets = design.within(np.column_stack([study.x, study.y]))
-    products = np.sum([chunk.T @ targets[own] for own, chunk in span.chunks()], axis=0)
-    coefficients = inverse @ (mapping.T @ products)
+    moments = np.sum([chunk.T @ targets[own] for own, chunk in span.chunks()], axis=0)
+    coefficients = inverse @ (mapping.T @ moments)
     v, error = (targets - span.combine(mapping @ coefficients)).T
     slope = float(v @ error / (v @ v))
     error = error - slope * v
@@ -121,13 +123,13 @@ def reduced_form(study: Study, terms: Sequence[Term]) -> ReducedForm:
         exact = (study.schema.treatment, study.schema.outcome)[noise.argmin()]
         raise InputError(f"The other columns determine {exact.name!r} exactly, with no noise.")
 
-    errors = error / error.std(), v / v.std()
-    influences = ((own, chunk @ (mapping @ inverse)) for own, chunk in span.chunks())
-    scores = ((own, np.hstack([part * e[own, None] for e in errors])) for own, part in influences)
-    robust = design.outer(scores)
+    errors, to_influence = side_by_side([error / error.std(), v / v.std()], rows), mapping @ inverse
+    robust = design.outer(
+        (own, products(errors[own], combined(chunk, to_influence))) for own, chunk in span.chunks()
+    )
     if design.drift is not None:
         targets = np.column_stack([study.y - slope * study.x, study.x]) / [error.std(), v.std()]
-        robust += design.drifted(span.combine(mapping @ inverse), targets)
+        robust += design.drifted(span.combine(to_influence), targets)
     return ReducedForm(
         terms=tuple(terms),
         term=np.repeat(np.arange(len(terms)), sizes),

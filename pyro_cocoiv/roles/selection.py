@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.regression.linalg import side_by_side
 from pyro_cocoiv.roles.admission import FEW_COLUMNS, Admission
 from pyro_cocoiv.roles.blocks import Dependence
-from pyro_cocoiv.roles.terms import Linear, Polynomial, Term, evaluate
+from pyro_cocoiv.roles.terms import Evaluator, Linear, Polynomial, Term
 
 _COMPONENTS = 20
 SMOOTH_DEGREE = 6
@@ -27,7 +26,8 @@ def select_terms(study: Study, dependence: Dependence) -> list[Term]:
     # Principal components can hide one invalid column, so each also stands for selection.
     alone = [Term(b, linear_term(study, j).transform, False) for b in wide for j in b]
     probe = study.thinned(SCREENING_ROWS)
-    admission = Admission(probe, evaluate(terms, probe.d), np.column_stack([probe.x, probe.y]))
+    values, targets = Evaluator(probe.d), side_by_side([probe.x, probe.y], probe.rows)
+    admission = Admission(probe, values, values.joined(terms), targets)
     curved = admission.promising_columns(smooth)
     shortlist = [term for term in smooth if term.columns <= curved]
     terms += admission.admit([*shortlist, *alone], tests=len(smooth) + len(alone))

@@ -3,27 +3,22 @@
 A term is a transform, so that it can be evaluated on new rows.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
 from numpy.polynomial.polynomial import polyvander
 
 from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
-from pyro_cocoiv.regression.linalg import (
-    Array,
-    Indices,
-    combined,
-    principal_axes,
-    products,
-    side_by_side,
-)
+from pyro_cocoiv.regression.linalg import Array, Indices, combined, principal_axes, products
 
 # The positions of the covariates that are instruments.
 Split = frozenset[int]
 
 _RANK_POINTS = 512
+_KEPT_FEATURES = 16
 
 
 @dataclass(frozen=True)
@@ -44,6 +39,11 @@ class Linear:
         weights = principal_axes(scaled.T @ scaled / len(d))[:, :components]
         return cls(features, center, weights / spread[:, None])
 
+    @property
+    def width(self) -> int:
+        """The number of columns that it gives."""
+        return self.weights.shape[1]
+
     def __call__(self, d: Array) -> Array:
         return combined(d[:, self.features] - self.center, self.weights)
 
@@ -62,7 +62,7 @@ class Polynomial:
         """Record the feature's mid-ranks, scaled to [−1, 1]."""
         values, counts = np.unique(d[:, feature], return_counts=True)
         ranks = (2 * np.cumsum(counts) - counts) / len(d) - 1
-        kept = np.unique(np.linspace(0, len(values) - 1, _RANK_POINTS).round().astype(int))
+        kept = np.linspace(0, len(values) - 1, min(len(values), _RANK_POINTS)).round().astype(int)
         return cls(feature, values[kept], ranks[kept], min(degree, len(values) - 1))
 
     def pooled(self, d: Array) -> "Polynomial":
@@ -72,6 +72,11 @@ class Polynomial:
         )
         values = np.unique([pool.mean() for pool in pools])
         return replace(self, values=values, ranks=np.interp(values, self.values, self.ranks))
+
+    @property
+    def width(self) -> int:
+        """The number of columns that it gives."""
+        return self.degree
 
     def __call__(self, d: Array) -> Array:
         ranks = np.interp(d[:, self.feature], self.values, self.ranks)
@@ -86,6 +91,11 @@ class Powers:
     base: Linear
     degree: int
 
+    @property
+    def width(self) -> int:
+        """The number of columns that it gives."""
+        return self.degree - 1
+
     def __call__(self, d: Array) -> Array:
         return np.asarray(polyvander(self.base(d)[:, 0], self.degree)[:, 2:], np.float64)
 
@@ -96,6 +106,11 @@ class Product:
 
     first: "Transform"
     second: "Transform"
+
+    @property
+    def width(self) -> int:
+        """The number of columns that it gives."""
+        return self.first.width * self.second.width
 
     def __call__(self, d: Array) -> Array:
         return products(self.first(d), self.second(d))
@@ -147,21 +162,41 @@ class Term:
         return self.with_ranks(lambda part: Polynomial.fitted(d, part.feature, part.degree))
 
 
+class Evaluator:
+    """Evaluates transforms on some rows, and keeps the polynomials of the last few features."""
+
+    def __init__(self, d: Array) -> None:
+        self._d = d
+        # By the id of the knots, which all degrees share, and which the entry keeps alive.
+        self._polynomials: dict[int, tuple[Polynomial, Array]] = {}
+
+    def __call__(self, transform: Transform) -> Array:
+        """The transform's columns. They may be shared, and must not be changed."""
+        if isinstance(transform, Product):
+            return products(self(transform.first), self(transform.second))
+        if not isinstance(transform, Polynomial):
+            return transform(self._d)
+        key = id(transform.ranks)
+        if key not in self._polynomials or self._polynomials[key][0].degree < transform.degree:
+            if len(self._polynomials) > _KEPT_FEATURES:
+                del self._polynomials[next(iter(self._polynomials))]
+            self._polynomials[key] = transform, transform(self._d)
+        return self._polynomials[key][1][:, : transform.degree]
+
+    def joined(self, terms: Sequence[Term]) -> Array:
+        """The terms' columns side by side."""
+        edges = np.cumsum([0, *(term.transform.width for term in terms)])
+        result = np.empty((len(self._d), edges[-1]), order="F")
+        for term, (start, stop) in zip(terms, pairwise(edges), strict=True):
+            result[:, start:stop] = self(term.transform)
+        return result
+
+
 def evaluate(terms: Sequence[Term], d: Array) -> Array:
     """The terms' columns side by side."""
-    return side_by_side(list(blocks_of(terms, d)), len(d))
+    return Evaluator(d).joined(terms)
 
 
-def blocks_of(terms: Iterable[Term], d: Array) -> Iterator[Array]:
-    """Each term's columns in turn. A factor of several products is evaluated once."""
-    factors: dict[int, Array] = {}
-
-    def factor(transform: Transform) -> Array:
-        if id(transform) not in factors:
-            factors[id(transform)] = transform(d)
-        return factors[id(transform)]
-
-    for own in [term.transform for term in terms]:
-        yield (
-            products(factor(own.first), factor(own.second)) if isinstance(own, Product) else own(d)
-        )
+def width_of(terms: Sequence[Term]) -> int:
+    """The number of the terms' columns."""
+    return sum(term.transform.width for term in terms)
