@@ -245,6 +245,7 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
         numeric=arguments.numeric or (),
         sheet=arguments.sheet,
         encoding=arguments.encoding,
+        progress=sys.stderr.isatty(),
     )
     require_columns(frame, arguments.by)
     measured = [name for name in frame.columns if name not in (*groups, arguments.weights)]

@@ -20,6 +20,7 @@ from pyro_cocoiv.fit import Fit
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.outcomes.program import Outcome
+from pyro_cocoiv.progress import working
 from pyro_cocoiv.regression.design import LEVEL
 from pyro_cocoiv.reporting.summary import Account
 from pyro_cocoiv.storage import fits
@@ -33,9 +34,9 @@ _SAME_ANSWER = 0.25
 class LoadedFit(Fit):
     """A fit whose findings are those that were reported, and which may lack its rows."""
 
-    def __init__(self, saved: fits.Saved) -> None:
+    def __init__(self, saved: fits.Saved, progress: bool) -> None:
         self._parts, self._served, self.networks = saved, saved.served, saved.served.networks
-        self.progress = True
+        self.progress = progress
 
     @property
     def analysis(self) -> Analysis:
@@ -72,7 +73,8 @@ class LoadedFit(Fit):
         # Served as new rows, the fit's own would get values from networks that trained on them.
         if self._served.analysis is None and self._served.exporter and self._was_fitted_to(frame):
             try:
-                return LoadedFit(self._parts.with_rows(frame)).instruments(frame, draws)
+                whole = LoadedFit(self._parts.with_rows(frame), self.progress)
+                return whole.instruments(frame, draws)
             except InputError as error:
                 raise InputError(
                     "These are the fit's own rows. For their out-of-fold values, open it with "
@@ -113,6 +115,7 @@ def load(
     guide: type[Guide] | None = None,
     outcome_model: type[Outcome] | None = None,
     device: str = "cpu",
+    progress: bool = True,
 ) -> Fit:
     """Open a saved fit. Nothing is trained, and no code in the file is run.
 
@@ -122,21 +125,25 @@ def load(
         The table that was fitted, for a file that holds no rows. Any other table is refused.
     model, guide, outcome_model
         A custom class. One that is already imported is found by name.
+    progress
+        Whether a step of over a few seconds, here or in the fit's methods, is named on standard
+        error.
 
     Warns
     -----
     UserWarning
         If the fit has its rows, and today's rules give other findings than those reported.
     """
-    saved = fits.load(path, model, guide, outcome_model, device)
-    if frame is not None:
-        saved = saved.with_rows(frame)
-    if (analysis := saved.served.analysis) is not None:
-        today = todays_effect(analysis)
-        if _differ(saved.findings.effect, today):
-            saved = replace(saved, findings=replace(saved.findings, today=today))
-            warnings.warn(Account(saved.findings).revision, stacklevel=2)
-    return LoadedFit(saved)
+    with working("Opening the fit", progress):
+        saved = fits.load(path, model, guide, outcome_model, device)
+        if frame is not None:
+            saved = saved.with_rows(frame)
+        analysis = saved.served.analysis
+        today = None if analysis is None else todays_effect(analysis)
+    if today is not None and _differ(saved.findings.effect, today):
+        saved = replace(saved, findings=replace(saved.findings, today=today))
+        warnings.warn(Account(saved.findings).revision, stacklevel=2)
+    return LoadedFit(saved, progress)
 
 
 def _differ(reported: Effect, today: Effect) -> bool:

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from pyro_cocoiv import progress, screen
+from pyro_cocoiv import load, progress, read_table, screen
 
 
 @pytest.fixture
@@ -38,3 +38,14 @@ def test_the_switch_reaches_what_is_worked_out_later(every_task_is_long, mixed_t
     assert every_task_is_long == []
     screen(mixed_table, "x", "y").effect()
     assert every_task_is_long == ["Reading the columns", "Estimating"]
+
+
+@pytest.mark.parametrize("shown", [False, True])
+def test_reading_a_table_and_opening_a_fit_are_named(
+    every_task_is_long, shown, quick, mixed_table, tmp_path
+):
+    mixed_table.to_csv(tmp_path / "table.csv", index=False)
+    quick(epochs=1).fit(mixed_table, "x", "y").save(tmp_path / "fit", rows=True)
+    read_table(tmp_path / "table.csv", progress=shown)
+    load(tmp_path / "fit", progress=shown).effect("gmm")
+    assert every_task_is_long == ["Reading the file", "Opening the fit", "Estimating"] * shown

@@ -160,20 +160,17 @@ def _with_curves(
         return plain
     richer = replace(plain, instruments=(*plain.instruments, *curved))
 
-    def earns(regressors: Regressors) -> bool:
-        problem = regressors.problem(study)
+    def earns(problem: Problem) -> bool:
         simple = problem.with_instruments(plain.instrument_values(study.d))
         return not objection(
             *(own.with_instruments(pooled(own, seed)[0]) for own in (simple, problem))
         )
 
-    if not earns(richer):
+    if not earns(problem := richer.problem(study)):
         return plain
-    adjusted = candidates.adjust(
-        richer, np.hstack([summary, _few_columns(richer.problem(study), 1)])
-    )
+    adjusted = candidates.adjust(richer, np.hstack([summary, _few_columns(problem, 1)]))
     unchanged = len(adjusted.regressors.controls) == len(richer.controls)
-    if adjusted.determining or not (unchanged or earns(adjusted.regressors)):
+    if adjusted.determining or not (unchanged or earns(adjusted.regressors.problem(study))):
         return plain
     return adjusted.regressors
 

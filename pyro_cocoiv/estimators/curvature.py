@@ -124,13 +124,17 @@ class _WeightedRegression:
     def criterion(self, spline: Spline | None) -> float:
         """AIC, with None for a straight line. BIC would oversmooth, and bias the band."""
         rows = len(self.x)
-        basis = np.empty((rows, 0)) if spline is None else self._whitened(spline)[0]
-        errors = self.target - basis @ (basis.T @ self.target)
+        errors, size = self.target, 0
+        if spline is not None:
+            basis, weights = self._adjusted(spline)
+            errors = errors - basis @ (weights @ (weights.T @ (basis.T @ errors)))
+            size = weights.shape[1]
         deviance = rows * np.log(errors @ errors + 1e-300) + 2 * np.log(self.noise).sum()
-        return float(deviance + 2 * basis.shape[1])
+        return float(deviance + 2 * size)
 
     def fit(self, spline: Spline) -> Curvature:
-        basis, weights = self._whitened(spline)
+        basis, weights = self._adjusted(spline)
+        basis = combined(basis, weights)
         errors = self.target - basis @ (basis.T @ self.target)
         # A knot in the tail rests on a few rows, whose residuals are too small.
         leverage = (basis**2).sum(axis=1).clip(max=0.9)
@@ -145,9 +149,10 @@ class _WeightedRegression:
         rest = self.adjusters.partial(values) / self.design.root[:, None]
         return values - rest * (1 - 1 / self.noise[:, None])
 
-    def _whitened(self, spline: Spline) -> tuple[Array, Array]:
+    def _adjusted(self, spline: Spline) -> tuple[Array, Array]:
+        """What the linear part leaves of the spline's columns, and a whitener for them."""
         basis = self.adjusters.partial(np.asfortranarray(spline.basis(self.x)))
         gram = basis.T @ basis
         lengths = np.sqrt(np.diag(gram))
         weights = whitener(gram / np.outer(lengths, lengths), 1e-12) / lengths[:, None]
-        return combined(basis, weights), weights
+        return basis, weights

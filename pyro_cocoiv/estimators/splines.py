@@ -1,6 +1,7 @@
 """Spline bases for the nonlinear part of a response."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -42,7 +43,7 @@ class Spline:
         """The factor that every column is multiplied by."""
         return np.ones(len(x)) if self.growth is None else np.exp(CubicSpline(*self.growth)(x))
 
-    @property
+    @cached_property
     def _cardinal(self) -> CubicSpline:
         identity = np.eye(len(self.knots))
         return CubicSpline(self.knots, identity[:, 1:-1] if self.growth is None else identity)

@@ -10,15 +10,15 @@ from torch import Tensor
 _LOG_ROOT_PI = 0.5 * math.log(math.pi)
 
 
-class Normal(dist.Normal):
+class SharedNormal(dist.Normal):
     """Pyro's Normal. That one broadcasts its scale first, and takes the log of every copy."""
 
     def __init__(self, loc: Tensor, scale: Tensor, validate_args: bool | None = None) -> None:
         super().__init__(loc, scale, validate_args)
         self._given = loc, scale
 
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "Normal":
-        expanded = super().expand(batch_shape, self._get_checked_instance(Normal, _instance))
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "SharedNormal":
+        expanded = super().expand(batch_shape, self._get_checked_instance(SharedNormal, _instance))
         expanded._given = self._given
         return expanded
 

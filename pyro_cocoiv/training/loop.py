@@ -84,6 +84,7 @@ class Training:
                     checkpoint.save(self._state, last=self._finished())
                 bar.set_postfix(loss=f"{np.nanmean(self.records[-1]['loss']):.3f}", refresh=False)
                 bar.update()
+        self.stepper.close()
         self.weights.copy_(self.kept)
         self.ensemble.release()
         # A path that starts at zero shows only once it has been trained.
@@ -110,6 +111,7 @@ class Training:
                     stepper.step(batch, rate)
                 require_finite(stepper.mean_terms(), "pretraining")
                 bar.update()
+            stepper.close()
             self._initialize_priors()
 
     def _initialize_priors(self) -> None:

@@ -31,7 +31,7 @@ class FusedAdam:
     def step(self) -> None:
         """Move the weights along their gradient."""
         weights, (mean, square, step) = self._weights, self._state.values()
-        tensors = [weights], [weights.grad], [mean], [square], [], [step]
+        tensors: Any = [weights], [weights.grad], [mean], [square], [], [step]
         rate = self.param_groups[0]["lr"]
         self._update(*tensors, lr=rate, amsgrad=False, maximize=False, **self._options)
 
@@ -63,7 +63,7 @@ class Optimizer(PyroOptim):
 
     def set_learning_rate(self, rate: float) -> None:
         """Use this rate from the next step on."""
-        (group,) = self.inner.param_groups
+        group: Any = self.inner.param_groups[0]
         if isinstance(group["lr"], Tensor):
             group["lr"] = group["lr"].to(group["params"][0].device).fill_(rate)
         else:

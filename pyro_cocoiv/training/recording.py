@@ -12,25 +12,30 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 
 _ARITHMETIC = {getattr(torch.ops.aten, name): name for name in ("add", "sub", "mul", "div")}
 
 
-class Recording(Generic[Result]):
+class Recording(Generic[Output]):
     """``function``, for whatever the ``inputs`` hold later.
 
-    Its Python code runs only once. So it may not read a tensor's values, or depend on anything
-    else that changes. Every repeat writes to the same tensors, those of ``result`` among them.
+    Its Python code runs only once, so it may depend on nothing else that changes. Every repeat
+    writes to the same tensors, those of ``result`` among them. A function that turns a tensor into
+    a Python number, as torch's anomaly detection does, is simply run again.
     """
 
-    def __init__(self, function: Callable[[], Result], inputs: Iterable[Tensor]) -> None:
+    def __init__(self, function: Callable[[], Output], inputs: Iterable[Tensor]) -> None:
         with _Recorder() as recorder:
             self.result = function()
-        self._kernels = [call.bound() for call in _varying(recorder.calls, inputs)]
+        self._function = function if recorder.read_a_value else None
+        calls = () if recorder.read_a_value else _varying(recorder.calls, inputs)
+        self._kernels = [call.bound() for call in calls]
 
-    def repeat(self) -> Result:
+    def repeat(self) -> Output:
         """The result for the inputs as they are now, with new random numbers."""
+        if self._function is not None:
+            return self._function()
         with torch.inference_mode():
             for kernel in self._kernels:
                 kernel()
@@ -63,6 +68,7 @@ class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[_Call] = []
+        self.read_a_value = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -73,8 +79,7 @@ class _Recorder(TorchDispatchMode):
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = operator(*args, **(kwargs or {}))
-        if operator is torch.ops.aten._local_scalar_dense.default:
-            raise RuntimeError("A function that reads a tensor's value cannot be recorded.")
+        self.read_a_value |= torch.Tag.data_dependent_output in operator.tags
         if not _only_views(operator):
             results = result if isinstance(result, tuple) else (result,)
             self.calls.append(_Call(operator, _aliases(args), kwargs or {}, _aliases(results)))

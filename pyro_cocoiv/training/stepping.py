@@ -39,6 +39,9 @@ class Stepper:
         seen, self._seen = self._seen, []
         return dict(zip(self._latest, torch.stack(seen).mean(0), strict=True))
 
+    def close(self) -> None:
+        """Free what is kept between steps. SVI refers back to this, so it would linger."""
+
     def _advance(self, batch: Stacked) -> Losses:
         self.svi.step(batch)
         return self._latest
@@ -57,14 +60,17 @@ class Stepper:
 
 
 class RecordedStepper(Stepper):
-    """Records the loss and its gradient for each batch shape. It is for the stock programs.
+    """Records the loss and its gradient for each batch shape, and then repeats the kernels.
 
-    A subclass may keep state in Python, which a recording would freeze.
+    It is for the stock programs. A subclass may keep state in Python, which would be frozen.
     """
 
     def __init__(self, ensemble: Ensemble, optimizer: Optimizer, objective: Objective) -> None:
         super().__init__(ensemble, optimizer, objective)
-        self._recordings: dict[torch.Size, tuple[Recording[tuple[Losses, Any]], Stacked]] = {}
+        self._recordings: dict[torch.Size, tuple[Recording, Stacked]] = {}
+
+    def close(self) -> None:
+        self._recordings.clear()
 
     def _loss_and_grads(self, model: Model, guide: Guide, batch: Stacked) -> float:
         weights = self.ensemble.weights
@@ -73,16 +79,14 @@ class RecordedStepper(Stepper):
             inputs.overwrite(batch)
             pyro.param("weights", weights)
             self._latest, weights.grad = recording.repeat()
-            return 0.0
-        inputs = batch.copy()
-        recording = Recording(
-            partial(self._differentiate, model, guide, inputs), [weights, *inputs[:3]]
-        )
-        self._recordings[batch.d.shape] = recording, inputs
+        else:
+            inputs = batch.copy()
+            step = partial(self._differentiate, model, guide, inputs)
+            self._recordings[batch.d.shape] = Recording(step, [weights, *inputs[:3]]), inputs
         return 0.0
 
-    def _differentiate(self, model: Model, guide: Guide, batch: Stacked) -> tuple[Losses, Any]:
-        super()._loss_and_grads(model, guide, batch)
+    def _differentiate(self, *arguments: Any) -> tuple[Losses, Tensor | None]:
+        super()._loss_and_grads(*arguments)
         return self._latest, self.ensemble.weights.grad
 
 

@@ -19,6 +19,7 @@ from pyro_cocoiv.data.readers.streams import not_text
 from pyro_cocoiv.data.readers.workbooks import WORKBOOKS, read_workbook
 from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.progress import working
 
 _DAMAGE = OSError, EOFError, LookupError, ValueError, csv.Error
 _BAD_PACKING = zlib.error, lzma.LZMAError, zipfile.BadZipFile
@@ -32,6 +33,7 @@ def read_table(
     numeric: Sequence[str] = (),
     sheet: str | None = None,
     encoding: str = "utf-8",
+    progress: bool = True,
 ) -> pd.DataFrame:
     """Read text, a workbook, Parquet, Feather, Stata, SPSS, SAS or R, by the file's extension.
 
@@ -51,20 +53,23 @@ def read_table(
         A workbook's sheet or an .RData file's data frame, needed if several could be meant.
     encoding
         That of a text file.
+    progress
+        Whether a read that takes over a few seconds is named on standard error.
     """
     path = Path(path)
     suffix = path.suffix.lower()
     try:
-        if suffix in COLUMNAR:
-            frame = read_columnar(path)
-        elif suffix in labelled.STATISTICAL:
-            frame = labelled.interpreted(labelled.read_statistical(path, encoding), numeric)
-        elif suffix in labelled.R_FILES:
-            frame = labelled.interpreted(labelled.read_r(path, sheet), numeric)
-        elif suffix in WORKBOOKS:
-            frame = read_workbook(path, header, sheet)
-        else:
-            frame = read_delimited(path, encoding, header, categorical)
+        with working("Reading the file", progress):
+            if suffix in COLUMNAR:
+                frame = read_columnar(path)
+            elif suffix in labelled.STATISTICAL:
+                frame = labelled.interpreted(labelled.read_statistical(path, encoding), numeric)
+            elif suffix in labelled.R_FILES:
+                frame = labelled.interpreted(labelled.read_r(path, sheet), numeric)
+            elif suffix in WORKBOOKS:
+                frame = read_workbook(path, header, sheet)
+            else:
+                frame = read_delimited(path, encoding, header, categorical)
     except InputError:
         raise
     except UnicodeDecodeError as error:

@@ -1,0 +1,56 @@
+"""Each quick way of computing something, against the plain way."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from pyro_cocoiv.regression import design, grams
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import any_whitener, ranks, standardized
+from pyro_cocoiv.regression.span import Span
+from pyro_cocoiv.roles.terms import Evaluator, Linear, Polynomial, Powers, Term
+
+
+@pytest.mark.parametrize("chunk_rows", [250, 50_000])
+def test_a_wide_span_borrows_the_products_of_just_the_columns_that_it_shares(
+    chunk_rows, monkeypatch
+):
+    rng, worked_out, whole = np.random.default_rng(0), [], grams._gram
+    monkeypatch.setattr(design, "CHUNK_ROWS", chunk_rows)
+    monkeypatch.setattr(grams, "_gram", lambda chunks: worked_out.append(1) or whole(chunks))
+    sampling = SamplingDesign.of(600, [], rng.uniform(1, 3, 600), rng.integers(9, size=(600, 1)))
+    first, other = rng.normal(size=(2, 600, 260))
+    # Most of the first's columns, in another order and other units, and some nearly its own.
+    near = first[:, :5] + 1e-6 * other[:, :5]
+    second = np.hstack([other[:, :7], 3 * first[:, :20:-1] + 1, near, -first[:, :2]])
+    for matrix, count in ((first, 1), (second, 1), (other, 2)):
+        columns = sampling.within(standardized(matrix))
+        expected = columns.T @ columns / 600
+        np.testing.assert_allclose(Span.of(sampling, matrix).gram, expected, rtol=0, atol=1e-11)
+        assert len(worked_out) == count
+
+
+def test_ranks_are_scipys():
+    values = np.random.default_rng(0).normal(size=500).round(1)
+    np.testing.assert_array_equal(ranks(values), stats.rankdata(values))
+
+
+@pytest.mark.parametrize(("smallest", "rank"), [(1.0, 4), (2e-4, 4), (5e-5, 3), (0.0, 3)])
+def test_any_whitener_leaves_out_the_directions_below_its_floor(smallest, rank):
+    axes = stats.ortho_group.rvs(4, random_state=0)
+    gram = axes * [3, 2, 1, smallest] @ axes.T
+    weights = any_whitener(gram, 1e-4)
+    np.testing.assert_allclose(weights.T @ gram @ weights, np.eye(rank), atol=1e-9)
+
+
+def test_an_evaluator_gives_each_term_its_own_values_in_any_order():
+    rng = np.random.default_rng(0)
+    d = rng.normal(size=(200, 20))
+    curves = [Term(frozenset([j]), Polynomial.fitted(d, j, 6), False) for j in range(20)]
+    line = Linear.fitted(d, np.array([0]))
+    terms = [curve.of_degree(degree) for curve in curves for degree in (1, 6, 12)]
+    terms += [curves[0].pooled(d), curves[1] * curves[2].of_degree(3)]
+    terms += [Term(frozenset([0]), own, False) for own in (line, Powers(line, 4))]
+    terms = [terms[k] for k in rng.permutation(len(terms))]
+    expected = np.hstack([term.transform(d) for term in terms])
+    np.testing.assert_array_equal(Evaluator(d).joined(terms), expected)
