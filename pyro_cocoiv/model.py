@@ -12,7 +12,6 @@ from pyro_cocoiv.nn.heads import Head, OutcomeHead, mutual_information
 from pyro_cocoiv.nn.layers import Features, GaussianNetwork, Network, NoiseScale, join
 from pyro_cocoiv.nn.likelihood import Covariates, Layout, poisson
 from pyro_cocoiv.nn.mixture import GaussianMixture, IndependentMixtures
-from pyro_cocoiv.nn.normal import SharedNormal
 from pyro_cocoiv.nn.program import Program
 from pyro_cocoiv.nn.random_attributes import RandomAttributes
 from pyro_cocoiv.nn.spec import Spec
@@ -115,7 +114,7 @@ class Model(Program):
 
     def continuous_dist(self, loc: Tensor) -> dist.TorchDistribution:
         """The likelihood of the continuous columns, elementwise around the decoder's ``loc``."""
-        return SharedNormal(loc, self.decoder_scale())
+        return dist.Normal(loc, self.decoder_scale())
 
     def count_dist(self, log_mean: Tensor) -> dist.TorchDistribution:
         """The likelihood of the columns in ``counts=``, in their own units."""

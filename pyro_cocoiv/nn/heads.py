@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.nn.layers import Network, NoiseScale, join
-from pyro_cocoiv.nn.normal import SharedNormal
 from pyro_cocoiv.nn.spec import Spec
 
 _SCALE_FLOOR = 0.01
@@ -48,7 +47,7 @@ class Head(nn.Module):
         """The distribution that an output stands for."""
         if self.scale is None:
             return dist.Bernoulli(logits=output)
-        return SharedNormal(output, self.scale())
+        return dist.Normal(output, self.scale())
 
 
 class OutcomeHead(nn.Module):

@@ -7,8 +7,6 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
-from pyro_cocoiv.nn.normal import SharedNormal
-
 _MAX_FIT_ROWS = 5000
 
 
@@ -27,7 +25,7 @@ class GaussianMixture(nn.Module):
 
     def component(self, index: Tensor) -> dist.TorchDistribution:
         """The Gaussian of each component in ``index``."""
-        return SharedNormal(self.locs[index], self.log_scales[index].exp()).to_event(1)
+        return dist.Normal(self.locs[index], self.log_scales[index].exp()).to_event(1)
 
     def marginal(self) -> dist.TorchDistribution:
         """The mixture with its component summed out."""
