@@ -14,6 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 Output = TypeVar("Output")
 
+# A recording keeps every intermediate tensor. Past this size the kernels are the cost anyway.
+_MAX_BYTES = 2**29
 _ARITHMETIC = {getattr(torch.ops.aten, name): name for name in ("add", "sub", "mul", "div")}
 
 
@@ -22,15 +24,14 @@ class Recording(Generic[Output]):
 
     Its Python code runs only once, so it may depend on nothing else that changes. Every repeat
     writes to the same tensors, those of ``result`` among them. A function that turns a tensor into
-    a Python number, as torch's anomaly detection does, is simply run again.
+    a Python number, as torch's anomaly detection does, is simply run again. So is a very large one.
     """
 
     def __init__(self, function: Callable[[], Output], inputs: Iterable[Tensor]) -> None:
         with _Recorder() as recorder:
             self.result = function()
-        self._function = function if recorder.read_a_value else None
-        calls = () if recorder.read_a_value else _varying(recorder.calls, inputs)
-        self._kernels = [call.bound() for call in calls]
+        self._function = None if recorder.repeatable else function
+        self._kernels = [call.bound() for call in _varying(recorder.calls, inputs)]
 
     def repeat(self) -> Output:
         """The result for the inputs as they are now, with new random numbers."""
@@ -68,7 +69,7 @@ class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[_Call] = []
-        self.read_a_value = False
+        self.repeatable, self._bytes = True, 0
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -79,10 +80,12 @@ class _Recorder(TorchDispatchMode):
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = operator(*args, **(kwargs or {}))
-        self.read_a_value |= torch.Tag.data_dependent_output in operator.tags
-        if not _only_views(operator):
+        if torch.Tag.data_dependent_output in operator.tags or self._bytes > _MAX_BYTES:
+            self.repeatable, self.calls = False, []
+        if self.repeatable and not _only_views(operator):
             results = result if isinstance(result, tuple) else (result,)
             self.calls.append(_Call(operator, _aliases(args), kwargs or {}, _aliases(results)))
+            self._bytes += sum(own.nbytes for own in results if isinstance(own, Tensor))
         return result
 
 

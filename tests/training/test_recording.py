@@ -43,6 +43,15 @@ def test_a_function_that_branches_on_a_value_is_run_again():
     assert recording.repeat() == -3
 
 
+@pytest.mark.parametrize(("limit", "runs"), [(4000, 2), (40_000, 1)])
+def test_a_function_with_large_intermediates_is_run_again(limit, runs, monkeypatch):
+    monkeypatch.setattr("pyro_cocoiv.training.recording._MAX_BYTES", limit)
+    values, calls = torch.ones(1000), []
+    recording = Recording(lambda: calls.append(1) or (values + 1).square().sum(), [values])
+    values.fill_(2)
+    assert (recording.repeat(), len(calls)) == (9000, runs)
+
+
 @pytest.mark.parametrize("case", ["mixed columns", "binary", "paper", "latent"])
 def test_recorded_training_ends_exactly_where_traced_training_does(case, mixed_table, monkeypatch):
     binary = datasets.strong(600, treatment="binary").frame
