@@ -90,10 +90,13 @@ class Span:
             result[rows] = chunk @ coefficients
         return result
 
+    def moments(self, values: Array) -> Array:
+        """Each column's sum of products with ``values``, which have been through ``within``."""
+        return np.sum([chunk.T @ values[rows] for rows, chunk in self.chunks()], axis=0)
+
     def slopes(self, values: Array) -> Array:
-        """The least-squares coefficients of ``values``, which have been through ``within``."""
-        products = np.sum([chunk.T @ values[rows] for rows, chunk in self.chunks()], axis=0)
-        return self.weights @ (self.weights.T @ products) / self.design.rows
+        """The least-squares coefficients of such ``values``."""
+        return self.weights @ (self.weights.T @ self.moments(values)) / self.design.rows
 
     def remove_from(self, values: Array) -> Array:
         """Subtract what these columns explain from ``values``, in place."""

@@ -78,7 +78,7 @@ class Admission:
     def promising_columns(self, smooth: Sequence[Term]) -> Split:
         """The columns of a few ``smooth`` terms; of many, those that a cheap statistic favours."""
         if len(smooth) > _MANY_CURVES and self.has_room(1):
-            # The errors are free of the basis already, and the polynomials are orthonormal.
+            # The errors are free of the columns so far, and the polynomials are orthonormal.
             errors, d = self.errors.T * self.study.design.root, self.study.d
             strength = [np.sum((errors @ term.transform(d)) ** 2) for term in smooth]
             smooth = [smooth[j] for j in np.argsort(strength)[-_SHORTLIST:]]

@@ -37,8 +37,7 @@ def profile(study: Study) -> pd.DataFrame:
     novel = mapping @ inverse @ sparse.block_diag([*map(np.linalg.cholesky, unexplained)])
 
     targets = design.within(np.column_stack([study.x, study.y]))
-    products = np.sum([chunk.T @ targets[rows] for rows, chunk in span.chunks()], axis=0)
-    first_stage, reduced_form = (novel.T @ products).T
+    first_stage, reduced_form = (novel.T @ span.moments(targets)).T
     noise = span.remove_from(targets[:, 0].copy())
     scores = ((rows, chunk @ novel * noise[rows, None]) for rows, chunk in span.chunks())
     dof = study.rows - span.rank - design.absorbed_dof

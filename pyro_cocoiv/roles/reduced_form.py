@@ -111,8 +111,7 @@ def reduced_form(study: Study, terms: Sequence[Term]) -> ReducedForm:
     weights = whitener(mapping.T @ span.gram @ mapping)
     inverse, width = weights @ weights.T / rows, sum(sizes)
     targets = design.within(np.column_stack([study.x, study.y]))
-    moments = np.sum([chunk.T @ targets[own] for own, chunk in span.chunks()], axis=0)
-    coefficients = inverse @ (mapping.T @ moments)
+    coefficients = inverse @ (mapping.T @ span.moments(targets))
     v, error = (targets - span.combine(mapping @ coefficients)).T
     slope = float(v @ error / (v @ v))
     error = error - slope * v

@@ -8,7 +8,7 @@ import numpy as np
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side
-from pyro_cocoiv.roles.terms import Evaluator, Split, Term, evaluate, width_of
+from pyro_cocoiv.roles.terms import Split, Term, evaluate
 
 FEW_TERMS = 3
 _INDEX_FOLDS = 20
@@ -47,16 +47,18 @@ class Regressors:
 
     def problem(self, study: Study) -> Problem:
         """The estimation problem with the fixed terms alone."""
-        d, design, plain = study.d, study.design, len(self.linear_controls)
-        instruments = np.empty((study.rows, width_of(self.instruments)), order="F")
-        controls = np.empty((study.rows, plain + width_of(self.controls)), order="F")
-        # By chunks, so that there is no temporary of the full size.
-        for rows in design.chunks():
-            values = Evaluator(d[rows])
-            instruments[rows] = values.joined(self.instruments)
-            controls[rows, :plain] = d[rows, self.linear_controls]
-            controls[rows, plain:] = values.joined(self.controls)
-        return Problem(study.y, study.x, instruments, controls, design)
+        instruments, controls = (
+            by_chunks(values, study) for values in (self.instrument_values, self.control_values)
+        )
+        return Problem(study.y, study.x, instruments, controls, study.design)
+
+
+def by_chunks(function: Callable[[Array], Array], study: Study) -> Array:
+    """``function(d)``, for a function of each row, with no temporary of its full size."""
+    result = np.empty((study.rows, function(study.d[:1]).shape[1]), order="F")
+    for rows in study.design.chunks():
+        result[rows] = function(study.d[rows])
+    return result
 
 
 def pooled(problem: Problem, seed: int, few: int = FEW_TERMS) -> tuple[Array, Array]:

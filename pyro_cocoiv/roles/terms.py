@@ -195,8 +195,3 @@ class Evaluator:
 def evaluate(terms: Sequence[Term], d: Array) -> Array:
     """The terms' columns side by side."""
     return Evaluator(d).joined(terms)
-
-
-def width_of(terms: Sequence[Term]) -> int:
-    """The number of the terms' columns."""
-    return sum(term.transform.width for term in terms)

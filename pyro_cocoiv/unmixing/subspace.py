@@ -86,6 +86,6 @@ def _factors(correlation: Array, study: Study) -> tuple[Array, Array] | None:
 
 def _moves_treatment(noise: Array, study: Study, controls: Span) -> bool:
     """A column's own cause looks like its noise, but for this."""
-    x = controls.remove_from(study.design.within(study.x))
+    x = controls.partial(study.x)
     statistic, rank = study.design.score_statistic(noise * x[:, None])
     return bool(stats.chi2.sf(statistic, rank) < _NOISE_MOVES_TREATMENT)
