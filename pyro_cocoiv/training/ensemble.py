@@ -7,7 +7,6 @@ row of one matrix, and one traced run under ``vmap`` serves all the copies.
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import torch
 from pyro import poutine
@@ -45,16 +44,6 @@ class Pair(nn.Module):
         values = values_of(poutine.trace(self.guide.forward).get_trace(d))
         self.model.random_attributes.pin(values)
         return values["z"], values["c"]
-
-    def draws(self, d: Tensor, count: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Several of :meth:`draw`. The stock guide's encoders need run only once for them all."""
-        if type(self.guide) is not Guide or "shared" in dict(self.guide.named_children()):
-            yield from (self.draw(d) for _ in range(count))
-            return
-        sites: Any = poutine.trace(self.guide.forward).get_trace(d).nodes
-        yield sites["z"]["value"], sites["c"]["value"]
-        for _ in range(count - 1):
-            yield sites["z"]["fn"].rsample(), sites["c"]["fn"].rsample()
 
 
 class Ensemble:

@@ -110,7 +110,8 @@ def predictions(networks: Networks, number: int, d: Array, reference: Array) -> 
         for rows in chunks(len(d)):
             chunk = networks.tensor(d[rows])
             total: dict[str, Tensor] = defaultdict(partial(chunk.new_zeros, len(chunk)))
-            for z, c in pair.draws(chunk, draws):
+            for _ in range(draws):
+                z, c = pair.draw(chunk)
                 with pair.model.z_head.remembering():
                     total["z_prediction"] += from_z(z).mean
                     joint = from_zc(z, c).mean
