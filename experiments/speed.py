@@ -19,12 +19,12 @@ from experiments.runner import RESULTS, write_table
 from pyro_cocoiv import CoCoIV, Guide, Model, Spec, datasets, screen
 from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.settings import PAPER
-from pyro_cocoiv.training.batches import Stacked
-from pyro_cocoiv.training.elbo import negative_elbo
-from pyro_cocoiv.training.ensemble import Ensemble, Pair
+from pyro_cocoiv.training.batches import Batch
+from pyro_cocoiv.training.elbo import SiteELBO
+from pyro_cocoiv.training.ensemble import Ensemble, EnsembleELBO
 from pyro_cocoiv.training.isolation import isolated
-from pyro_cocoiv.training.optimizers import Optimizer
-from pyro_cocoiv.training.stepping import RecordedStepper, Stepper
+from pyro_cocoiv.training.optimizers import EnsembleOptimizer, FusedAdam
+from pyro_cocoiv.training.stepping import Stepper
 
 _TRAINING_ROWS = 3500
 _REPLICATIONS = 20
@@ -124,16 +124,15 @@ def step_seconds(frame: pd.DataFrame, device: str, repeats: int) -> pd.Series:
     with isolated(0, torch.device(device)):
         plain = plain_torch.PlainCoCoIV(d.shape[1]).to(device)
         adam = torch.optim.Adam(plain.parameters(), weight_decay=PAPER.weight_decay, fused=True)
-        ensemble = Ensemble([Pair(Model(spec), Guide(spec)).to(device)])
-        optimizer = Optimizer.of(ensemble.weights, PAPER.weight_decay, spec.recipe, graphed=False)
-        batch = Stacked(d[None], x[None], y[None], len(d))
-        traced, recorded = (
-            own(ensemble, optimizer, negative_elbo) for own in (Stepper, RecordedStepper)
-        )
+        model, guide = (Ensemble([program(spec).to(device)]) for program in (Model, Guide))
+        weights = [model.weights, guide.weights]
+        fused = FusedAdam(spec.recipe.optimizer, weights, PAPER.weight_decay, graphed=False)
+        optimizer = EnsembleOptimizer(fused, weights, spec.recipe.max_gradient_norm)
+        stepper = Stepper(model, guide, optimizer, EnsembleELBO(SiteELBO(), len(d), False))
+        batch = Batch(d[None], x[None], y[None], len(d))
         tasks: dict[str, Task] = {
             "plain PyTorch step": lambda: plain_torch.descend(adam, plain(d, x, y)),
-            "Pyro step": lambda: traced.step(batch, PAPER.learning_rate),
-            "Pyro step, recorded": lambda: recorded.step(batch, PAPER.learning_rate),
+            "Pyro step": lambda: stepper.step(batch, PAPER.learning_rate),
         }
         return median_seconds(tasks, repeats)
 

@@ -68,9 +68,9 @@ class Guide(Program):
 
     def sample_globals(self) -> None:
         """Run :meth:`global_guide`, if the model needs one."""
-        if "shared" in self._modules:
+        if (shared := dict(self.named_children()).get("shared")) is not None:
             # Calling it would put its weights in Pyro's store, where all folds would share them.
-            self.get_submodule("shared").forward()
+            shared.forward()
 
     def sample_row_latents(self, d: Tensor) -> None:
         """The sites inside the row plate. Extend it to add one."""

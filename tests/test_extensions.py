@@ -1,5 +1,6 @@
 """Extensions to the model and the guide work, or fail loudly."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -7,14 +8,12 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from pyro.infer import RenyiELBO, Trace_ELBO, TraceEnum_ELBO, TraceMeanField_ELBO
+from pyro.infer import RenyiELBO, TraceMeanField_ELBO
 from pyro.infer.autoguide import AutoMultivariateNormal
 from pyro.nn import PyroModule, PyroSample
 from scipy import stats
 
-from pyro_cocoiv import Guide, InputError, Model, compare, load, plots
-from pyro_cocoiv.training.choices import Choices
-from pyro_cocoiv.training.elbo import Batch, negative_elbo
+from pyro_cocoiv import CoCoIV, Guide, InputError, Model, compare, datasets, load, plots
 
 
 class Blind(Guide):
@@ -48,11 +47,11 @@ class LeakyPrior(Model):
 
 
 @pytest.mark.parametrize(
-    "own", [{"guide": LeakyGuide}, {"guide": LaterLeakyGuide}, {"model": LeakyPrior}]
+    "classes", [{"guide": LeakyGuide}, {"guide": LaterLeakyGuide}, {"model": LeakyPrior}]
 )
-def test_a_control_in_z_is_refused(quick, mixed_table, own):
+def test_a_control_in_z_is_refused(quick, mixed_table, classes):
     with pytest.raises(InputError, match=r"In \w*Leaky\w+, z changes when the controls"):
-        quick(**own).fit(mixed_table, "x", "y", instruments="offer")
+        quick(**classes).fit(mixed_table, "x", "y", instruments="offer")
 
 
 class PoissonHead(Model):
@@ -150,17 +149,62 @@ def test_shared_latents_are_inferred_exported_once_and_saved(quick, mixed_table,
     assert np.isfinite(fit.check(draws=3)["upper"]).all()
 
 
-@pytest.mark.parametrize("elbo", [Trace_ELBO(), TraceEnum_ELBO(max_plate_nesting=1)])
-def test_any_elbo_sums_the_component_out(strong_fit, own_state, elbo):
-    pair, study = strong_fit.networks.pairs[0], strong_fit.study
-    batch = Batch(
-        *(strong_fit.networks.tensor(own[:50]) for own in (study.d, study.x, study.y)), 900
-    )
-    losses = []
-    for objective in (negative_elbo, Choices(elbo).objective(negative_elbo)):
-        torch.manual_seed(0)
-        losses.append(sum(pair(objective, batch).values()).item())
-    assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+class SameModel(Model):
+    def forward(self, *arguments):
+        super().forward(*arguments)
+
+
+class SameGuide(Guide):
+    pass
+
+
+@pytest.mark.parametrize("case", ["mixed columns", "binary", "paper", "latent"])
+def test_subclasses_that_change_nothing_give_the_same_bits(case, mixed_table):
+    binary = datasets.strong(600, treatment="binary").frame
+    binary["visits"] = binary.index % 7
+    build, frame, columns = {
+        "mixed columns": (CoCoIV, mixed_table, {}),
+        "binary": (CoCoIV, binary, {"counts": ["visits"]}),
+        "paper": (partial(CoCoIV.paper, hidden=8, batch_size=256), binary, {}),
+        "latent": (partial(CoCoIV, split="latent"), datasets.mixed(2000).frame, {}),
+    }[case]
+    build = partial(build, epochs=2, pretrain_epochs=2, progress=False, device="cpu")
+    stock = build().fit(frame, "x", "y", **columns)
+    subclassed = build(model=SameModel, guide=SameGuide).fit(frame, "x", "y", **columns)
+    assert stock.history.equals(subclassed.history)
+    assert stock.instruments(frame).equals(subclassed.instruments(frame))
+    for programs in zip(
+        (*stock.models, *stock.guides), (*subclassed.models, *subclassed.guides), strict=True
+    ):
+        torch.testing.assert_close(*(program.state_dict() for program in programs), rtol=0, atol=0)
+
+
+def test_a_subclass_may_keep_state_in_python(quick, mixed_table):
+    calls = []
+
+    class Annealed(Model):
+        def information(self, z, c):
+            calls.append(1)
+            return super().information(z, c) / len(calls)
+
+    quick(model=Annealed, epochs=2, epoch_steps=20).fit(mixed_table, "x", "y")
+    assert len(calls) > 40
+
+
+@pytest.mark.parametrize("seeds", [[0], [0, 1]], ids=["looped", "vmapped"])
+def test_a_guide_may_have_nothing_to_train(seeds):
+    class Frozen(Guide):
+        def __init__(self, spec):
+            super().__init__(spec)
+            for parameter in self.requires_grad_(False).parameters():
+                parameter.fill_(0.1)
+
+        def pretraining(self):
+            return nullcontext()
+
+    estimator = CoCoIV.paper(guide=Frozen, hidden=8, pretrain_epochs=1, epochs=2, progress=False)
+    for fit in estimator.replicate(datasets.paper(200).frame, "x", "y", seeds=seeds):
+        assert all((parameter == 0.1).all() for parameter in fit.guides[0].parameters())
 
 
 @pytest.mark.parametrize(
@@ -174,7 +218,7 @@ def test_any_elbo_sums_the_component_out(strong_fit, own_state, elbo):
 )
 def test_each_choice_changes_the_training_and_still_learns(quick, mixed_table, choice):
     usual, chosen = (
-        quick(**own).fit(mixed_table, "x", "y", instruments="offer") for own in ({}, choice)
+        quick(**given).fit(mixed_table, "x", "y", instruments="offer") for given in ({}, choice)
     )
     loss = chosen.history["loss"].groupby("epoch").mean()
     assert loss.iloc[-1] < loss.iloc[0]
@@ -198,7 +242,7 @@ def test_the_history_plot_marks_each_folds_chosen_epoch(strong_fit):
     marks = [
         line.get_xdata()[0] for line in plots.history(strong_fit).lines if line.get_marker() == "^"
     ]
-    assert marks == [own.idxmin()[1] for _, own in strong_fit.history["held_out"].groupby("fold")]
+    assert marks == [loss.idxmin()[1] for _, loss in strong_fit.history["held_out"].groupby("fold")]
 
 
 def test_noise_for_z_ranks_last_by_many_standard_errors(quick, strong):

@@ -14,7 +14,7 @@ from pyro_cocoiv import Guide, Model, Settings, Spec, datasets
 from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.nn.heads import mutual_information
 from pyro_cocoiv.settings import PAPER
-from pyro_cocoiv.training.elbo import Batch, negative_elbo
+from pyro_cocoiv.training.elbo import SiteELBO
 
 pytestmark = pytest.mark.usefixtures("own_state")
 
@@ -86,27 +86,13 @@ def test_loss_and_gradient_equal_the_papers_formula(treatment, binary_outcome):
     expected = paper_loss(model, guide, *data, torch.randn(64, 3), torch.randn(64, 2))
     expected_gradient = gradient(expected, model, guide)
 
-    ours = lambda: sum(negative_elbo(model, guide, Batch(*data, 5000)).values())  # noqa: E731
-    stock = lambda: stock_loss(model, guide, *data, 5000) / 5000  # noqa: E731
-    for compute in (ours, stock):
+    for elbo in (SiteELBO(), TraceEnum_ELBO(max_plate_nesting=1)):
         torch.manual_seed(1)
-        loss = compute()
+        loss = elbo.differentiable_loss(model, guide, *data, 5000) / 5000
         torch.testing.assert_close(loss, expected)
         torch.testing.assert_close(
             gradient(loss, model, guide), expected_gradient, atol=1e-4, rtol=1e-3
         )
-
-
-def test_default_loss_equals_stock_elbo_on_mixed_columns(mixed_table):
-    model, guide, data = build(mixed_table, Settings())
-    torch.manual_seed(1)
-    ours = sum(negative_elbo(model, guide, Batch(*data)).values())
-    torch.manual_seed(1)
-    stock = stock_loss(model, guide, *data) / 64
-    torch.testing.assert_close(ours, stock)
-    torch.testing.assert_close(
-        gradient(ours, model, guide), gradient(stock, model, guide), atol=1e-3, rtol=1e-3
-    )
 
 
 @pytest.mark.parametrize(("rows", "total"), [(32, None), (32, 10**6), (200, 200), (200, 5000)])
@@ -150,7 +136,7 @@ def test_outcome_term_never_reads_the_observed_treatment():
     terms = []
     for treatment in (x, -x):
         torch.manual_seed(1)
-        terms.append(negative_elbo(model, guide, Batch(d, treatment, y)))
+        terms.append(SiteELBO().terms(model, guide, d, treatment, y))
     assert terms[0]["outcome_from_zc"] == terms[1]["outcome_from_zc"]
     assert terms[0]["treatment_from_z"] != terms[1]["treatment_from_z"]
 

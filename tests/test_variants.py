@@ -18,7 +18,7 @@ from models.standard_normal import StandardNormalModel
 from models.student_t import StudentT
 from pyro_cocoiv import Guide, InputError, Model, Settings, Spec, datasets, load
 from pyro_cocoiv.data.study import prepare
-from pyro_cocoiv.training.elbo import sample_sites
+from pyro_cocoiv.training.sites import sample_sites
 
 ROOT = Path(__file__).parent.parent
 FILES = [p for folder in ("models", "guides") for p in sorted((ROOT / folder).glob("[!_]*.py"))]

@@ -15,7 +15,7 @@ from experiments.runner import Record
 from pyro_cocoiv import Fit, InputError, TrainingError
 from pyro_cocoiv.estimators.registry import CURVES
 from pyro_cocoiv.regression.linalg import Array
-from pyro_cocoiv.training.elbo import AtMeans
+from pyro_cocoiv.training.sites import AtMeans
 
 INFORMATION_PAIRS = ("Z vs C", "Z vs D1", "Z vs D2", "C vs D2", "C vs D1")
 

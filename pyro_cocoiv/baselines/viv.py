@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pyro_cocoiv.baselines.neural import NeuralBaseline, Perceptron, RivalNetworks, descend
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.nn.likelihood import Covariates, Layout
-from pyro_cocoiv.training.elbo import values_of
+from pyro_cocoiv.training.sites import values_of
 
 # What each latent's encoder reads.
 _READS = {"z": "x", "c": "dxy", "a": "dy", "u": "xy"}

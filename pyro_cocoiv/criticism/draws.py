@@ -13,8 +13,7 @@ from torch import Tensor
 
 from pyro_cocoiv.criticism.observed import Part
 from pyro_cocoiv.model import Model
-from pyro_cocoiv.training.elbo import sample_sites, values_of
-from pyro_cocoiv.training.sites import in_rows
+from pyro_cocoiv.training.sites import in_rows, sample_sites, values_of
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, Indices
+from pyro_cocoiv.training.batches import Batch
 from pyro_cocoiv.training.crossfit import Networks, fixed_effects
-from pyro_cocoiv.training.elbo import Batch
-from pyro_cocoiv.training.ensemble import Pair
+from pyro_cocoiv.training.pair import Pair
 
 _REFERENCE_ROWS = 512
 _CHUNK = 2048

@@ -12,9 +12,9 @@ from torch import Tensor
 from pyro_cocoiv.criticism.export import log_jacobians
 from pyro_cocoiv.criticism.observed import Observed, Part
 from pyro_cocoiv.regression.linalg import Array
-from pyro_cocoiv.training.elbo import AtMeans, log_ratios, sample_sites, traces
+from pyro_cocoiv.training.elbo import log_ratios, traces
 from pyro_cocoiv.training.isolation import isolated
-from pyro_cocoiv.training.sites import in_rows
+from pyro_cocoiv.training.sites import AtMeans, in_rows, sample_sites
 
 _PARETO_ROWS = 200
 
@@ -36,7 +36,7 @@ def held_out_scores(observed: Observed, draws: int) -> pd.Series:
             weights[..., part.positions] = np.hstack(each).reshape(2, draws, -1)
     as_trained, proper = torch.from_numpy(weights + log_jacobians(observed)["d"])
     with torch.device("cpu"):
-        shapes = [pareto_k(own) for own in as_trained.T[:: max(1, rows // _PARETO_ROWS)]]
+        shapes = [pareto_k(row) for row in as_trained.T[:: max(1, rows // _PARETO_ROWS)]]
     return pd.Series(
         {
             "elbo": float(as_trained.mean()),
@@ -58,7 +58,6 @@ def treatment_scores(observed: Observed, draws: int) -> Array:
         for part in observed.parts():
             pair, each = part.pair, []
             for d, x, *_ in (run.batch for run in part.repeated(draws)):
-                assert x is not None
                 each.append(pair.model.treatment_from_z_dist(pair.draw(d)[0]).log_prob(x))
             total = torch.cat(each).view(draws, -1).logsumexp(0)
             scores[part.positions] = total.cpu().numpy() - math.log(draws)
@@ -100,7 +99,7 @@ def _log_weights(part: Part) -> tuple[Tensor, dict[str, float]]:
     for d. The second uses the paper's p(z), the mean of p(z | d′) over training rows, and is.
     """
     model, rows = part.pair.model, len(part.positions)
-    model_trace, guide_trace = traces(model, part.pair.guide, part.batch)
+    model_trace, guide_trace = traces(model.forward, part.pair.guide.forward, *part.batch)
     sites = dict(sample_sites(model_trace))
     ratio, factors = torch.zeros_like(part.batch.d[:, 0]), {}
     for name, log_ratio, _ in log_ratios(model_trace, guide_trace):

@@ -91,7 +91,7 @@ class Covariates(dist.TorchDistribution):
             self.count = count(typical + output[..., layout.counts].clamp(-10, 10))
         super().__init__(output.shape[:-1], output.shape[-1:])
 
-    def expand(self, batch_shape: torch.Size, _instance: object = None) -> "Covariates":  # type: ignore[override]
+    def expand(self, batch_shape: torch.Size) -> "Covariates":  # type: ignore[override]
         return Covariates(self.layout, self.output.expand(*batch_shape, -1), *self._families)
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -63,7 +63,7 @@ class IndependentMixtures(nn.Module):
 
     def forward(self) -> dist.TorchDistribution:
         logits, locs, log_scales = (
-            torch.stack([own.get_parameter(name).flatten() for own in self.coordinates])
+            torch.stack([mixture.get_parameter(name).flatten() for mixture in self.coordinates])
             for name in ("logits", "locs", "log_scales")
         )
         components = dist.Normal(locs, log_scales.exp())
@@ -71,5 +71,5 @@ class IndependentMixtures(nn.Module):
 
     def fit(self, points: Tensor) -> None:
         """:meth:`GaussianMixture.fit` for each column of ``points``."""
-        for mixture, own in zip(self.coordinates, points.split(1, dim=-1), strict=True):
-            mixture.fit(own)
+        for mixture, column in zip(self.coordinates, points.split(1, dim=-1), strict=True):
+            mixture.fit(column)

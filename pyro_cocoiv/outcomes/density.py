@@ -15,9 +15,8 @@ from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.outcomes.observations import Observations
 from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.regression.linalg import Array
-from pyro_cocoiv.training.elbo import sample_sites
 from pyro_cocoiv.training.isolation import isolated
-from pyro_cocoiv.training.sites import in_rows
+from pyro_cocoiv.training.sites import in_rows, sample_sites
 
 _PRIOR_DRAWS = 200
 

@@ -18,8 +18,8 @@ from pyro_cocoiv.outcomes.observations import Observations, on_host
 from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array
-from pyro_cocoiv.training.elbo import sample_sites
 from pyro_cocoiv.training.ensemble import VMAP_REFUSAL
+from pyro_cocoiv.training.sites import sample_sites
 
 Sites = dict[str, Tensor]
 

@@ -16,8 +16,8 @@ from pyro_cocoiv.storage import keys
 from pyro_cocoiv.storage.classes import named_class
 from pyro_cocoiv.training.crossfit import Networks
 from pyro_cocoiv.training.devices import resolve_device
-from pyro_cocoiv.training.ensemble import Pair
 from pyro_cocoiv.training.isolation import isolated
+from pyro_cocoiv.training.pair import Pair
 
 
 def dump(networks: Networks) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from pyro_cocoiv.files import archive
 from pyro_cocoiv.files.writing import FilePath
 
 SECONDS_BETWEEN_SAVES = 5.0
-_VERSION = 4
+_VERSION = 5
 
 
 class Checkpoint:
@@ -29,7 +29,10 @@ class Checkpoint:
         self._saved_at = -np.inf
 
     def restore(self) -> dict[str, Any] | None:
-        """The saved state, with the random generators set back to it. None if there is none."""
+        """The saved state, with the random generators set back to it. None if there is none.
+
+        Raises ``InputError`` if it is from another release, fit or kind of device.
+        """
         if not self.path.exists():
             return None
         with archive.opened(self.path, "checkpoint", _VERSION) as (version, stored):

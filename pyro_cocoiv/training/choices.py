@@ -6,17 +6,14 @@ from functools import partial
 from typing import Any
 
 import pandas as pd
-import pyro
-import pyro.distributions as dist
 import torch
 from pyro.infer import ELBO, TraceEnum_ELBO
 from pyro.optim import PyroOptim
 from torch import Tensor
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.guide import Guide
-from pyro_cocoiv.model import Model
-from pyro_cocoiv.training.elbo import Batch, Enumerate, Losses, Objective
+from pyro_cocoiv.training.elbo import SiteELBO, WrappedELBO
+from pyro_cocoiv.training.sites import in_rows
 
 # It is given the epoch and that epoch's terms by fold, and returns True to stop.
 Callback = Callable[[int, pd.DataFrame], bool | None]
@@ -52,67 +49,25 @@ class Choices:
         """What a checkpoint must share with its run. Nothing, for the defaults."""
         if (self.elbo, self.particles, self.optimizer) == (None, 1, None):
             return []
-        stepper = self.optimizer and self.build_optimizer(torch.zeros(1, requires_grad=True), 1.0)
-        return [type(self.elbo), getattr(self.elbo, "num_particles", 1), self.particles, stepper]
+        weights = [torch.zeros(1, requires_grad=True)]
+        optimizer = self.optimizer and self.build_optimizer(weights, 1.0)
+        return [type(self.elbo), getattr(self.elbo, "num_particles", 1), self.particles, optimizer]
 
-    def objective(self, usual: Objective) -> Objective:
-        """The loss: the user's ELBO or the ``usual`` one, averaged over the particles."""
-        single = usual if self.elbo is None else partial(_by_elbo, self.elbo)
+    def build_elbo(self, model_sites: dict[str, Any], guide_sites: dict[str, Any]) -> SiteELBO:
+        """The user's ELBO; or else the one by site where it is exact, and Pyro's where not."""
+        if self.elbo is not None:
+            return WrappedELBO(self.elbo, self.particles)
+        enumerated = [site for site in model_sites.values() if site["infer"].get("enumerate")]
+        reparameterised = all(site["fn"].has_rsample for site in guide_sites.values())
+        if reparameterised and all(map(in_rows, enumerated)):
+            return SiteELBO(self.particles)
+        general = TraceEnum_ELBO(max_plate_nesting=1, strict_enumeration_warning=False)
+        return WrappedELBO(general, self.particles)
 
-        def averaged(model: Model, guide: Guide, batch: Batch) -> Losses:
-            each = [single(model, guide, batch) for _ in range(self.particles)]
-            return {name: torch.stack([own[name] for own in each]).mean(0) for name in each[0]}
-
-        return averaged if self.particles > 1 else single
-
-    def build_optimizer(self, weights: Tensor, rate: float) -> torch.optim.Optimizer:
-        """The user's optimiser, at its own peak rate if it has one."""
-        given: Any = self.optimizer
-        if isinstance(given, PyroOptim):
-            wrapped: Any = given
-            given = partial(wrapped.pt_optim_constructor, **wrapped.pt_optim_args)
-        return given([weights], **{"lr": rate, **getattr(given, "keywords", {})})
-
-
-def _by_elbo(elbo: Any, model: Model, guide: Guide, batch: Batch) -> Losses:
-    def summed_out(*arguments: Any) -> None:
-        with _SumOut() as discrete:
-            model.forward(*arguments)
-        if discrete.parts:
-            joint = sum(discrete.parts, torch.zeros(()))
-            total = joint.logsumexp(tuple(range(joint.dim() - 1))).sum()
-            pyro.factor("summed_out", discrete.scale * total)
-
-    story = model.forward if isinstance(elbo, TraceEnum_ELBO) else summed_out
-    estimate = elbo.differentiable_loss if torch.is_grad_enabled() else elbo.loss
-    loss = torch.as_tensor(estimate(story, guide.forward, *batch), device=batch.d.device)
-    return {"elbo": loss / (batch.total or len(batch.d))}
-
-
-class _SumOut(Enumerate):
-    """Hide the enumerated sites and what depends on them, and keep their log densities.
-
-    An ELBO that does not enumerate would draw those sites from their priors, and only warn.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.parts: list[Tensor] = []
-        self.scale: Any = 1.0
-        self._hidden: dict[str, dist.TorchDistribution] = {}
-
-    def _pyro_sample(self, msg: Any) -> None:
-        given = msg["fn"]
-        if msg["value"] is None and msg["infer"].get("enumerate"):
-            super()._pyro_sample(msg)
-            msg["stop"] = msg["done"] = True
-            self._hidden[msg["name"]], self.scale = given, msg["scale"]
-        elif len(getattr(given, "batch_shape", ())) > 1:
-            msg["fn"] = dist.ImproperUniform(
-                given.support, given.batch_shape[-1:], given.event_shape
-            )
-            self._hidden[msg["name"]] = given
-
-    def _pyro_post_sample(self, msg: Any) -> None:
-        if msg["name"] in self._hidden:
-            self.parts.append(self._hidden[msg["name"]].log_prob(msg["value"]))
+    def build_optimizer(self, weights: list[Tensor], rate: float) -> torch.optim.Optimizer:
+        """The user's optimiser, whose learning rate is ``rate`` unless it names one."""
+        constructor: Any = self.optimizer
+        if isinstance(constructor, PyroOptim):
+            wrapper: Any = constructor
+            constructor = partial(wrapper.pt_optim_constructor, **wrapper.pt_optim_args)
+        return constructor(weights, **{"lr": rate, **getattr(constructor, "keywords", {})})

@@ -17,12 +17,12 @@ from pyro_cocoiv.model import Model
 from pyro_cocoiv.nn.spec import Spec
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, Indices
-from pyro_cocoiv.training.batches import Rows
+from pyro_cocoiv.training.batches import Batches, Rows
 from pyro_cocoiv.training.checkpoint import Checkpoint
 from pyro_cocoiv.training.choices import Choices
-from pyro_cocoiv.training.ensemble import Pair
 from pyro_cocoiv.training.isolation import isolated
 from pyro_cocoiv.training.loop import Training
+from pyro_cocoiv.training.pair import Pair
 
 _MAX_STOPPING_ROWS = 2000
 
@@ -91,7 +91,11 @@ class Run:
 
 
 def learn(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> list[Networks]:
-    """Train every fold of every seed as one batch."""
+    """Train every fold of every seed as one ensemble, and return the networks of each seed.
+
+    Raises ``InputError`` if there are more folds than rows or clusters, or if the model or guide
+    is invalid, and ``TrainingError`` if the loss overflows.
+    """
     if not spec.z_dim or not spec.recipe.trains(study.rows, study.design.units):
         return [Networks.untrained(spec, study.rows, seed) for seed in seeds]
     count = spec.recipe.folds(spec.settings)
@@ -105,17 +109,13 @@ def learn(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> list[Netw
     data = [as_tensor(values, run.device) for values in (study.d, *_targets(study, seen))]
     with isolated(seeds[0], run.device), torch.enable_grad():
         pairs = [Pair(run.model(spec), run.guide(spec)).to(run.device) for _ in seen]
-        training = Training(pairs, data, rows, run.cuda_graph, run.choices)
-        history = training.run(run.progress, _checkpoint(study, spec, run, seeds))
+        training = Training(pairs, Batches(data, rows, spec), run.cuda_graph, run.choices)
+        histories = training.run(run.progress, _checkpoint(study, spec, run, seeds))
     networks = []
     for position, (seed, fold) in enumerate(zip(seeds, folds, strict=True)):
-        own = range(position * count, (position + 1) * count)
-        own_history = pd.concat(
-            [history[number] for number in own], keys=range(count), names=["fold"]
-        )
-        networks.append(
-            Networks(spec, pairs[own.start : own.stop], fold, own_history, seed, run.device.type)
-        )
+        folds_of_seed = slice(position * count, (position + 1) * count)
+        history = pd.concat(histories[folds_of_seed], keys=range(count), names=["fold"])
+        networks.append(Networks(spec, pairs[folds_of_seed], fold, history, seed, run.device.type))
     return networks
 
 

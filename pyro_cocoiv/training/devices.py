@@ -42,10 +42,10 @@ def _has_kernels(card: int) -> bool:
     if not built:
         return _runs(card)
     for kind, major, minor, exact in built:
-        own = int(major), int(minor)
+        target = int(major), int(minor)
         # Machine code runs on later cards of its own generation, and PTX on all later ones.
-        later = own <= capability and (kind == "compute" or own[0] == capability[0])
-        if own == capability or (later and not exact):
+        later = target <= capability and (kind == "compute" or target[0] == capability[0])
+        if target == capability or (later and not exact):
             return True
     return False
 

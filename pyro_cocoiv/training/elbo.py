@@ -1,98 +1,109 @@
-"""The loss, term by term.
+"""Losses for SVI that report a term for each site, and that can run under ``vmap``."""
 
-Its total equals ``TraceEnum_ELBO`` per row, in value and in gradient. It is written out because
-the history needs each term, and because it can run under ``vmap``.
-"""
-
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 from pyro import poutine
 from pyro.distributions.util import scale_and_mask
-from pyro.infer import TraceEnum_ELBO
-from pyro.poutine.messenger import Messenger
+from pyro.infer import ELBO, TraceEnum_ELBO
 from pyro.poutine.trace_struct import Trace
-from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from pyro_cocoiv.guide import Guide
-from pyro_cocoiv.model import Model
+from pyro_cocoiv.training.sites import AtMeans, Enumerate, log_marginal, sample_sites, summed_out
 
-Losses = dict[str, Tensor]
-
-
-class Batch(NamedTuple):
-    """The arguments of a model and its guide."""
-
-    d: Tensor
-    treatment: Tensor | None = None
-    outcome: Tensor | None = None
-    total: int | None = None
+Terms = dict[str, Tensor]
 
 
-Objective = Callable[[Model, Guide, Batch], Losses]
+class SiteELBO(ELBO):
+    """The negative ELBO, as a sum over sites s::
+
+        loss = Σₛ scaleₛ · (log qₛ − log pₛ)
+
+    So a latent's term estimates its KL divergence, and an observation's or a factor's is minus
+    its log density. Enumerated sites are summed out. The loss and its gradient are those of
+    ``TraceEnum_ELBO`` if the guide is reparameterised, every plate is at ``dim=-1``, and the
+    enumerated sites share one plate.
+    """
+
+    def terms(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> Terms:
+        """The loss by site, averaged over ``num_particles`` draws from the guide."""
+        particles = [self._particle(model, guide, args, kwargs) for _ in range(self.num_particles)]
+        if len(particles) == 1:
+            return particles[0]
+        return {name: terms.mean(0) for name, terms in stack_terms(particles).items()}
+
+    def differentiable_loss(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """The sum of the :meth:`terms`."""
+        return torch.stack(list(self.terms(model, guide, *args, **kwargs).values())).sum()
+
+    @torch.no_grad()
+    def loss(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> float:
+        """The loss, for ``SVI.evaluate_loss``."""
+        return self.differentiable_loss(model, guide, *args, **kwargs).item()
+
+    def loss_and_grads(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> float:
+        """The loss, with its gradient added to the parameters', for ``SVI.step``."""
+        loss = self.differentiable_loss(model, guide, *args, **kwargs)
+        loss.backward()
+        return loss.item()
+
+    def _particle(self, model: Any, guide: Any, args: Any, kwargs: Any) -> Terms:
+        ratios = log_ratios(*self._get_trace(model, guide, args, kwargs))
+        return {name: ratio.sum() * -scale for name, ratio, scale in ratios}
+
+    def _get_trace(self, model: Any, guide: Any, args: Any, kwargs: Any) -> tuple[Trace, Trace]:
+        return traces(model, guide, *args, **kwargs)
 
 
-class AtMeans(Messenger):
-    """Replace each latent draw by its mean, where the distribution knows it."""
+class ReconstructionLoss(SiteELBO):
+    """−log p(d | the guide's means), which pretrains a model and its guide as an autoencoder."""
 
-    def _pyro_sample(self, msg: Any) -> None:
-        if msg["value"] is None and not site_is_subsample(msg):
-            try:
-                msg["value"] = msg["fn"].mean
-            except NotImplementedError:
-                return
+    def _particle(self, model: Any, guide: Any, args: Any, kwargs: Any) -> Terms:
+        model_trace, _ = self._get_trace(model, AtMeans()(guide), args, kwargs)
+        site: Any = model_trace.nodes["d"]
+        return {"d": _log_prob(site).sum() * -site["scale"]}
 
 
-class Enumerate(Messenger):
-    """Give each enumerated site its own axis, as ``poutine.enum`` does outside ``vmap``."""
+class WrappedELBO(SiteELBO):
+    """Any Pyro ELBO that has a ``differentiable_loss``, as one term named ``elbo``."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.axes = 1
+    def __init__(self, elbo: Any, num_particles: int = 1) -> None:
+        super().__init__(num_particles)
+        self.elbo = elbo
 
-    def _pyro_sample(self, msg: Any) -> None:
-        if msg["value"] is None and msg["infer"].get("enumerate"):
-            support = msg["fn"].enumerate_support(expand=False)
-            msg["value"] = support.reshape(-1, *[1] * self.axes, *msg["fn"].event_shape)
-            self.axes += 1
-
-
-def traces(model: Model, guide: Guide, batch: Batch) -> tuple[Trace, Trace]:
-    """Draw from the guide, and replay the model on the draw with its discrete sites enumerated."""
-    guide_trace = poutine.trace(guide.forward).get_trace(*batch)
-    return _replay(model, guide_trace, batch), guide_trace
+    def _particle(self, model: Any, guide: Any, args: Any, kwargs: Any) -> Terms:
+        if not isinstance(self.elbo, TraceEnum_ELBO):
+            # The others would draw an enumerated site from its prior, and only warn.
+            model = summed_out(model)
+        estimate = self.elbo.differentiable_loss if torch.is_grad_enabled() else self.elbo.loss
+        device = next((arg.device for arg in args if isinstance(arg, Tensor)), None)
+        return {"elbo": torch.as_tensor(estimate(model, guide, *args, **kwargs), device=device)}
 
 
-def sample_sites(trace: Trace) -> Iterator[tuple[str, Any]]:
-    """A trace's sample sites and factors, without its plates."""
-    for name, site in trace.nodes.items():
-        if site["type"] == "sample" and not site_is_subsample(site):
-            yield name, site
-
-
-def values_of(trace: Trace) -> dict[str, Tensor]:
-    """The value at each of a trace's sample sites."""
-    return {name: site["value"] for name, site in sample_sites(trace)}
+def traces(model: Any, guide: Any, *args: Any, **kwargs: Any) -> tuple[Trace, Trace]:
+    """The model's and the guide's traces at one draw from the guide, with sites enumerated."""
+    guide_trace = poutine.trace(guide).get_trace(*args, **kwargs)
+    replayed = Enumerate()(poutine.replay(model, guide_trace))
+    return poutine.trace(replayed).get_trace(*args, **kwargs), guide_trace
 
 
 def log_ratios(model_trace: Trace, guide_trace: Trace) -> Iterator[tuple[str, Tensor, Any]]:
-    """Unscaled log p − log q by site, each with the site's scale.
+    """Each site's name, its unscaled log p − log q by member of its plate, and its scale.
 
-    Sites that depend on an enumerated one are summed over it together, and share one name.
+    Sites that depend on an enumerated one are summed over it together, under their names joined
+    by "+".
     """
-    ratios: Losses = {}
-    enumerated: Losses = {}
+    ratios: Terms = {}
+    enumerated: Terms = {}
     scales, sites = {}, dict(sample_sites(model_trace))
     for name, site in sites.items():
         log_prob, scales[name] = _log_prob(site), site["scale"]
         (enumerated if log_prob.dim() > 1 else ratios)[name] = log_prob
-    tied = [name for name in enumerated if "enumerate" not in sites[name]["infer"]]
-    label = "+".join(tied or enumerated)
+    dependent = [name for name in enumerated if "enumerate" not in sites[name]["infer"]]
+    label = "+".join(dependent or enumerated)
     if enumerated:
-        joint = sum(enumerated.values(), torch.zeros(()))
-        ratios[label] = joint.logsumexp(tuple(range(joint.dim() - 1)))
+        ratios[label] = log_marginal(list(enumerated.values()))
         scales[label] = scales[next(iter(enumerated))]
     for name, site in sample_sites(guide_trace):
         key = label if name in enumerated else name
@@ -102,37 +113,9 @@ def log_ratios(model_trace: Trace, guide_trace: Trace) -> Iterator[tuple[str, Te
         yield name, ratio, scales[name]
 
 
-def negative_elbo(model: Model, guide: Guide, batch: Batch) -> Losses:
-    """The loss per row, by site, factors included. A latent's term is its KL divergence."""
-    total = batch.total or len(batch.d)
-    ratios = log_ratios(*traces(model, guide, batch))
-    return {name: ratio.sum() * (-scale / total) for name, ratio, scale in ratios}
-
-
-def stock_elbo(model: Model, guide: Guide, batch: Batch) -> Losses:
-    """The same objective by Pyro's own estimator, for guides that cannot be reparameterised."""
-    elbo = TraceEnum_ELBO(max_plate_nesting=1, strict_enumeration_warning=False)
-    estimate = elbo.differentiable_loss if torch.is_grad_enabled() else elbo.loss
-    loss = torch.as_tensor(estimate(model.forward, guide.forward, *batch), device=batch.d.device)
-    return {"elbo": loss / (batch.total or len(batch.d))}
-
-
-def reconstruction(model: Model, guide: Guide, batch: Batch) -> Losses:
-    """The pretraining loss: a plain autoencoder through the guide's means."""
-    with AtMeans():
-        guide_trace = poutine.trace(guide.forward).get_trace(batch.d)
-    if type(model).forward is Model.forward and type(model).sample_globals is Model.sample_globals:
-        # The stock story reaches d through d_dist alone, so the priors need not be run.
-        latents = values_of(guide_trace)
-        model.random_attributes.pin(latents)
-        decoded = poutine.condition(model.d_dist, latents)(latents["z"], latents["c"])
-        return {"d": -decoded.log_prob(batch.d).mean()}
-    return {"d": -_log_prob(_replay(model, guide_trace, Batch(batch.d)).nodes["d"]).mean()}
-
-
-def _replay(model: Model, guide_trace: Trace, batch: Batch) -> Trace:
-    replayed = Enumerate()(poutine.replay(model.forward, guide_trace))
-    return poutine.trace(replayed).get_trace(*batch)
+def stack_terms(runs: list[Terms]) -> Terms:
+    """Each term of several runs, stacked on a new leading axis."""
+    return {name: torch.stack([terms[name] for terms in runs]) for name in runs[0]}
 
 
 def _log_prob(site: Any) -> Tensor:

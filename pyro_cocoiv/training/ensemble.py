@@ -1,143 +1,150 @@
-"""Several copies of one model and guide, trained side by side by a single SVI.
+"""Train several copies of a model and its guide side by side, in one SVI.
 
 The networks are so small that Python's overhead dominates a step. So each copy's weights are a
 row of one matrix, and one traced run under ``vmap`` serves all the copies.
 """
 
+import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import chain
+from typing import Any
 
+import pyro
 import torch
 from pyro import poutine
 from torch import Tensor, nn
 
-from pyro_cocoiv.guide import Guide
-from pyro_cocoiv.model import Model
-from pyro_cocoiv.training.batches import Stacked
-from pyro_cocoiv.training.elbo import Batch, Losses, Objective, values_of
-from pyro_cocoiv.training.sites import serve_globals
+from pyro_cocoiv.training.elbo import SiteELBO, Terms, stack_terms
 
 # vmap refuses branches on data, running statistics and NumPy, with no error type of its own.
 VMAP_REFUSAL = re.compile(r"vmap|functorch|batch(ing rule|ed ?tensor)|have storage", re.IGNORECASE)
 
 
-class Pair(nn.Module):
-    """A model and its guide."""
+class Ensemble(nn.Module):
+    """Copies of one program, whose trainable parameters become views of ``weights``.
 
-    def __init__(self, model: Model, guide: Guide) -> None:
+    ``weights`` has shape (copies, parameters). Gradients are shared in the same way, so they
+    reach ``weights.grad`` whether the copies run under ``vmap`` or one by one.
+    """
+
+    def __init__(self, programs: Iterable[nn.Module]) -> None:
         super().__init__()
-        self.model, self.guide = model, guide
-        if type(model) is not Model:
-            serve_globals(model, guide)
+        self.copies = nn.ModuleList(programs)
+        positions = {value: k for k, value in enumerate(_trainable(self.copies[0]))}
+        self._shapes = [value.shape for value in positions]
+        self._sizes = [value.numel() for value in positions]
+        # A parameter that several modules hold has a name in each.
+        self._positions = {
+            name: positions[value]
+            for prefix, module in self.copies[0].named_modules(prefix="copies.0")
+            for name, value in module.named_parameters(prefix, False, remove_duplicate=False)
+            if value.requires_grad
+        }
+        device = next(chain(self.parameters(), self.buffers())).device
+        self.weights = torch.empty(len(self.copies), sum(self._sizes), device=device)
+        self._gradient = torch.zeros_like(self.weights)
+        for program, *rows in zip(self.copies, self.weights, self._gradient, strict=True):
+            for value, view, grad in zip(_trainable(program), *map(self._split, rows), strict=True):
+                value.data, value.grad = view.copy_(value.detach()), grad
+        self.weights.requires_grad_()
 
-    @property
-    def stock(self) -> bool:
-        """Whether neither is a subclass."""
-        return type(self.model) is Model and type(self.guide) is Guide
+    def forward(self, function: Callable[[Any], Terms]) -> Terms:
+        return function(self.copies[0].forward)
 
-    def forward(self, objective: Objective, batch: Batch) -> Losses:
-        return objective(self.model, self.guide, batch)
+    def call_with(self, weights: Tensor, function: Callable[[Any], Terms]) -> Terms:
+        """``function(program)``, where the program is the first copy with this row of weights."""
+        views = self._split(weights)
+        named = {name: views[position] for name, position in self._positions.items()}
+        # Left to find tied weights itself, torch would walk every module at every step.
+        return torch.func.functional_call(self, named, function, tie_weights=False)
 
-    def draw(self, d: Tensor) -> tuple[Tensor, Tensor]:
-        """One posterior draw of (z, c) for each row."""
-        values = values_of(poutine.trace(self.guide.forward).get_trace(d))
-        self.model.random_attributes.pin(values)
-        return values["z"], values["c"]
-
-
-class Ensemble:
-    """The weights of some pairs as one matrix (pairs, weights), which the pairs view."""
-
-    def __init__(self, pairs: Sequence[Pair]) -> None:
-        self.pairs = pairs
-        self.weights = self._flattened().requires_grad_()
-        self._attach()
-        self._shapes = {name: value.shape for name, value in _trainable(pairs[0]).items()}
-        self._sizes = [shape.numel() for shape in self._shapes.values()]
-        self._parameters = [value for pair in pairs for value in _trainable(pair).values()]
-        self._aliases = _aliases(pairs[0])
-        self.vectorized = False
-
-    def try_vectorizing(self, objective: Objective, batch: Stacked) -> None:
-        """Use ``vmap`` if the pairs differ in their weights alone and the model allows it."""
-        first, *others = (_fixed(pair) for pair in self.pairs)
-        self.vectorized = bool(others) and all(
-            torch.equal(*tensors) for fixed in others for tensors in zip(first, fixed, strict=True)
+    def differ_only_in_weights(self) -> bool:
+        """Whether the copies have equal buffers and frozen parameters."""
+        first, *others = (
+            [*program.buffers(), *(p for p in program.parameters() if not p.requires_grad)]
+            for program in self.copies
         )
-        try:
-            if self.vectorized:
-                self.losses(objective, batch)
-        except RuntimeError as error:
-            if not VMAP_REFUSAL.search(str(error)):
-                raise
-            self.vectorized = False
+        return all(all(map(torch.equal, first, other)) for other in others)
 
-    @contextmanager
-    def pretraining(self) -> Iterator["Ensemble"]:
-        """The same pairs in their pretraining form, which may have other weights."""
-        with ExitStack() as stack:
-            for pair in self.pairs:
-                stack.enter_context(pair.guide.pretraining())
-            reshaped = Ensemble(self.pairs)
-            reshaped.vectorized = self.vectorized
-            yield reshaped
-        self.weights.detach().copy_(self._flattened())
-        self._attach()
-
-    def losses(self, objective: Objective, batch: Stacked) -> Losses:
-        """Each pair's loss terms."""
-        if not self.vectorized:
-            each = [pair(objective, batch.of_pair(k)) for k, pair in enumerate(self.pairs)]
-            return {name: torch.stack([terms[name] for terms in each]) for name in each[0]}
-
-        def one(weights: Tensor, d: Tensor, x: Tensor, y: Tensor) -> Losses:
-            pieces = zip(self._shapes.items(), weights.split(self._sizes), strict=True)
-            named = {name: piece.view(shape) for (name, shape), piece in pieces}
-            arguments = objective, Batch(d, x, y, batch.total)
-            named |= {alias: named[name] for alias, name in self._aliases.items()}
-            # Left to find tied weights itself, torch would walk every module at every step.
-            return torch.func.functional_call(self.pairs[0], named, arguments, tie_weights=False)
-
-        # The pairs share their noise. They see different rows, so that costs nothing.
-        return torch.vmap(one, randomness="same")(self.weights, *batch[:3])
-
-    def differentiate(self, loss: Tensor) -> None:
-        """Set the gradient of ``weights``."""
-        if self.vectorized:
-            (self.weights.grad,) = torch.autograd.grad(loss, self.weights)
-            return
-        parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        self.weights.grad = torch.cat([part.flatten() for part in parts]).view_as(self.weights)
+    def reset_gradient(self) -> None:
+        """Zero the gradient in place, so that the copies go on sharing it."""
+        self.weights.grad = self._gradient.zero_()
 
     def release(self) -> None:
-        """Give each pair its own copy of its weights."""
-        for parameter in (p for pair in self.pairs for p in pair.parameters()):
-            parameter.data = parameter.data.clone()
+        """Give each copy's parameters their own memory again."""
+        for parameter in self.parameters():
+            parameter.data, parameter.grad = parameter.data.clone(), None
 
-    def _flattened(self) -> Tensor:
-        rows = [nn.utils.parameters_to_vector(_trainable(pair).values()) for pair in self.pairs]
-        return torch.stack(rows).detach()
-
-    def _attach(self) -> None:
-        for row, pair in zip(self.weights.detach(), self.pairs, strict=True):
-            nn.utils.vector_to_parameters(row, _trainable(pair).values())
+    def _split(self, row: Tensor) -> list[Tensor]:
+        pieces = row.split_with_sizes(self._sizes) if self._sizes else ()
+        return [piece.view(shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
 
 
-def _trainable(pair: Pair) -> dict[str, nn.Parameter]:
-    return {name: value for name, value in pair.named_parameters() if value.requires_grad}
+class EnsembleELBO(SiteELBO):
+    """Σₖ elbo(model k, guide k) / ``rows``, for a model and a guide that are :class:`Ensemble`.
+
+    Tensor arguments have a leading axis with an entry for each copy, and so has each of the
+    :meth:`terms`. The copies run under ``vmap`` if ``vectorize`` is set, or else one by one.
+    """
+
+    def __init__(self, elbo: SiteELBO, rows: int, vectorize: bool) -> None:
+        super().__init__()
+        self.elbo, self.rows, self.vectorize = elbo, rows, vectorize
+        self.latest_terms: Terms = {}
+
+    def terms(self, model: Ensemble, guide: Ensemble, *args: Any, **kwargs: Any) -> Terms:
+        """Each copy's loss per row, by site."""
+
+        def of_programs(args: Iterable[Any], model: Any, guide: Any) -> Terms:
+            with poutine.scale(scale=1 / self.rows):
+                return self.elbo.terms(model, guide, *args, **kwargs)
+
+        def of_weights(model_weights: Tensor, guide_weights: Tensor, *args: Any) -> Terms:
+            return model.call_with(
+                model_weights,
+                lambda program: guide.call_with(guide_weights, partial(of_programs, args, program)),
+            )
+
+        if self.vectorize:
+            axes = (0, 0, *(0 if isinstance(arg, Tensor) else None for arg in args))
+            # The copies share their noise. They see different rows, so that costs nothing.
+            mapped = torch.vmap(of_weights, axes, randomness="same")
+            return mapped(model.weights, guide.weights, *args)
+        runs = []
+        for k, programs in enumerate(zip(model.copies, guide.copies, strict=True)):
+            copy_args = [arg[k] if isinstance(arg, Tensor) else arg for arg in args]
+            runs.append(of_programs(copy_args, *(program.forward for program in programs)))
+        return stack_terms(runs)
+
+    def loss_and_grads(self, model: Ensemble, guide: Ensemble, *args: Any, **kwargs: Any) -> float:
+        """Set both gradients and ``latest_terms``, and return NaN in place of the loss.
+
+        A Python number would make the host wait for the device at every step.
+        """
+        for name, ensemble in (("model", model), ("guide", guide)):
+            pyro.param(name, ensemble.weights)
+            ensemble.reset_gradient()
+        terms = self.terms(model, guide, *args, **kwargs)
+        torch.stack(list(terms.values())).sum().backward()
+        self.latest_terms = {name: term.detach() for name, term in terms.items()}
+        return math.nan
 
 
-def _aliases(pair: Pair) -> dict[str, str]:
-    """The other names of weights that several modules share, each with the first name."""
-    first = {value: name for name, value in _trainable(pair).items()}
-    return {
-        name: first[value]
-        for prefix, module in pair.named_modules()
-        for name, value in module.named_parameters(prefix, recurse=False, remove_duplicate=False)
-        if first.get(value, name) != name
-    }
+def can_vectorize(elbo: SiteELBO, model: Ensemble, guide: Ensemble, *args: Any) -> bool:
+    """Whether there are several copies, and a trial shows that ``vmap`` can run them as one."""
+    alike = model.differ_only_in_weights() and guide.differ_only_in_weights()
+    if len(model.copies) == 1 or not alike:
+        return False
+    try:
+        EnsembleELBO(elbo, rows=1, vectorize=True).terms(model, guide, *args)
+    except RuntimeError as error:
+        if not VMAP_REFUSAL.search(str(error)):
+            raise
+        return False
+    return True
 
 
-def _fixed(pair: Pair) -> list[Tensor]:
-    return [*pair.buffers(), *(value for value in pair.parameters() if not value.requires_grad)]
+def _trainable(program: nn.Module) -> list[nn.Parameter]:
+    return [value for value in program.parameters() if value.requires_grad]

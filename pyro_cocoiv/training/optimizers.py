@@ -1,4 +1,4 @@
-"""One optimiser for all the weights of an ensemble."""
+"""One optimiser for the weight matrices of a model and its guide."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,73 +7,73 @@ import torch
 from pyro.optim import PyroOptim
 from torch import Tensor
 
-from pyro_cocoiv.nn.recipes import Recipe
-
 
 class FusedAdam:
-    """The state for torch's functional Adam or AdamW, on one tensor.
+    """Holds the state for ``update``, which is torch's public function ``adam`` or ``adamw``.
 
-    torch's optimiser classes import its compiler, which takes longer than a whole small fit.
+    torch's optimiser classes import its compiler, which takes as long as a whole small fit.
     """
 
     def __init__(
-        self, update: Callable[..., None], weights: Tensor, weight_decay: float, graphed: bool
+        self, update: Callable[..., None], weights: list[Tensor], weight_decay: float, graphed: bool
     ) -> None:
         self._update, self._weights = update, weights
         # A captured step reads its learning rate from the device.
-        self.param_groups = [{"params": [weights], "lr": weights.new_zeros(()) if graphed else 0.0}]
+        self.param_groups = [{"lr": weights[0].new_zeros(()) if graphed else 0.0}]
         self._options = {"weight_decay": weight_decay, "capturable": graphed, "fused": True}
         self._options |= {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
-        self._state = {name: torch.zeros_like(weights) for name in ("mean", "square")}
-        self._state["step"] = weights.new_zeros((), dtype=torch.float32)
+        self._state = {name: list(map(torch.zeros_like, weights)) for name in ("means", "squares")}
+        self._state["steps"] = [matrix.new_zeros((), dtype=torch.float32) for matrix in weights]
 
     @torch.no_grad()
     def step(self) -> None:
         """Move the weights along their gradient."""
-        weights, (mean, square, step) = self._weights, self._state.values()
-        tensors: Any = [weights], [weights.grad], [mean], [square], [], [step]
+        means, squares, steps = self._state.values()
+        tensors = self._weights, [matrix.grad for matrix in self._weights], means, squares
         rate = self.param_groups[0]["lr"]
-        self._update(*tensors, lr=rate, amsgrad=False, maximize=False, **self._options)
+        self._update(*tensors, [], steps, lr=rate, amsgrad=False, maximize=False, **self._options)
 
-    def zero_grad(self) -> None:
-        """Drop the gradient."""
-        self._weights.grad = None
-
-    def state_dict(self) -> dict[str, Tensor]:
+    def state_dict(self) -> dict[str, list[Tensor]]:
         """The moments, and the number of steps."""
         return self._state
 
-    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+    def load_state_dict(self, state: dict[str, list[Tensor]]) -> None:
         """Go on from a :meth:`state_dict`."""
-        for name, own in self._state.items():
-            own.copy_(state[name])
+        for name, tensors in self._state.items():
+            for tensor, saved in zip(tensors, state[name], strict=True):
+                tensor.copy_(saved)
 
 
-class Optimizer(PyroOptim):
-    """What SVI calls. Pyro's own makes one optimiser for every tensor."""
+class EnsembleOptimizer(PyroOptim):
+    """Clips each copy's gradient to ``max_norm``, and then steps ``inner``.
 
-    def __init__(self, inner: torch.optim.Optimizer | FusedAdam, max_norm: float | None) -> None:
-        self.inner, self.max_norm = inner, max_norm
+    ``weights`` are the matrices (copies, parameters) that ``inner`` moves. Pyro's optimisers would
+    clip a whole matrix, so that one fold's rows would change another fold's step.
+    """
 
-    @classmethod
-    def of(cls, weights: Tensor, weight_decay: float, recipe: Recipe, graphed: bool) -> "Optimizer":
-        """The recipe's own."""
-        inner = FusedAdam(recipe.optimizer, weights, weight_decay, graphed)
-        return cls(inner, recipe.max_gradient_norm)
+    def __init__(
+        self,
+        inner: torch.optim.Optimizer | FusedAdam,
+        weights: list[Tensor],
+        max_norm: float | None,
+    ) -> None:
+        self.inner, self.weights, self.max_norm = inner, weights, max_norm
 
     def set_learning_rate(self, rate: float) -> None:
         """Use this rate from the next step on."""
         group: Any = self.inner.param_groups[0]
         if isinstance(group["lr"], Tensor):
-            group["lr"] = group["lr"].to(group["params"][0].device).fill_(rate)
+            group["lr"] = group["lr"].to(self.weights[0].device).fill_(rate)
         else:
             group["lr"] = rate
 
     def __call__(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        for weights in params if self.max_norm else ():
-            # Row by row, so that one fold's gradient never changes another's step.
-            norms = weights.grad.norm(dim=1, keepdim=True)
-            weights.grad.mul_((self.max_norm / norms).clamp(max=1.0))
+        if self.max_norm:
+            gradients: list[Any] = [matrix.grad for matrix in self.weights]
+            norms = torch.cat(gradients, dim=1).norm(dim=1, keepdim=True)
+            shrinkage = (self.max_norm / norms).clamp(max=1.0)
+            for gradient in gradients:
+                gradient.mul_(shrinkage)
         self.inner.step()
-        # Cheaper than the zeros that SVI would otherwise fill it with.
-        self.inner.zero_grad()
+        for matrix in params:
+            matrix.grad = None  # Or SVI would allocate zeros for it.

@@ -18,8 +18,8 @@ from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
 from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.training.crossfit import Networks
-from pyro_cocoiv.training.elbo import AtMeans
 from pyro_cocoiv.training.isolation import isolated
+from pyro_cocoiv.training.sites import AtMeans
 
 _CHUNK = 8192
 _REFERENCE_ROWS = 4096

@@ -1,18 +1,27 @@
-"""Check that a guide fits its model, and choose the loss that suits them."""
+"""Read the sample sites of a trace, and steer the values that they take."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyro
+import pyro.distributions as dist
 import torch
-from pyro import poutine
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.trace_struct import Trace
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
 
-from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.guide import Guide
-from pyro_cocoiv.model import Model
-from pyro_cocoiv.training.elbo import Batch, Objective, negative_elbo, sample_sites, stock_elbo
+
+def sample_sites(trace: Trace) -> Iterator[tuple[str, Any]]:
+    """A trace's sample sites and factors, without its plates."""
+    for name, site in trace.nodes.items():
+        if site["type"] == "sample" and not site_is_subsample(site):
+            yield name, site
+
+
+def values_of(trace: Trace) -> dict[str, Tensor]:
+    """The value at each of a trace's sample sites."""
+    return {name: site["value"] for name, site in sample_sites(trace)}
 
 
 def in_rows(site: Any) -> bool:
@@ -20,82 +29,68 @@ def in_rows(site: Any) -> bool:
     return any(frame.name == "rows" for frame in site["cond_indep_stack"])
 
 
-def serve_globals(model: Model, guide: Guide) -> None:
-    """Give the guide an AutoGuide for the shared sites that it lacks, if there are any."""
-    # Any rows will do, since a shared site's shape cannot depend on them.
-    batch = Batch(torch.zeros(2, model.spec.features), torch.zeros(2), torch.zeros(2))
-    with torch.random.fork_rng([]), pyro.get_param_store().scope(), _evaluating(model, guide):
-        with torch.no_grad():
-            in_model, in_guide = (
-                dict(sample_sites(poutine.trace(own.forward).get_trace(*batch)))
-                for own in (model, guide)
-            )
-        lacking = [
-            name
-            for name, site in in_model.items()
-            if not (
-                site["is_observed"]
-                or in_rows(site)
-                or name in in_guide
-                or site["fn"].support.is_discrete
-            )
-        ]
-        if lacking:
-            plates = [
-                frame.name for name in lacking for frame in in_model[name]["cond_indep_stack"]
-            ]
-            story = poutine.block(partial(model.forward, *batch), expose=[*lacking, *plates])
-            guide.add_module("shared", guide.global_guide(story))
-            guide.sample_globals()  # An AutoGuide makes its weights when it first runs.
+def log_marginal(log_probs: list[Tensor]) -> Tensor:
+    """log Σₖ Πᵢ pᵢ(k) for each row, from log densities of shape (enumerated axes..., rows)."""
+    joint = sum(log_probs, torch.zeros(()))
+    return joint.logsumexp(tuple(range(joint.dim() - 1)))
 
 
-@contextmanager
-def _evaluating(*programs: torch.nn.Module) -> Iterator[None]:
-    """So that made-up rows leave no trace in running statistics."""
-    for program in programs:
-        program.eval()
-    yield
-    for program in programs:
-        program.train()
+class AtMeans(Messenger):
+    """Replace each latent draw by its mean, where the distribution knows it."""
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if msg["value"] is None and not site_is_subsample(msg):
+            try:
+                msg["value"] = msg["fn"].mean
+            except NotImplementedError:
+                return
 
 
-def choose_objective(model: Model, guide: Guide, batch: Batch) -> Objective:
-    """The term-by-term loss where it is exact, and Pyro's general estimator otherwise."""
-    traces = [poutine.trace(program.forward).get_trace(*batch) for program in (model, guide)]
-    for name in (name for trace in traces for name in trace.param_nodes):
-        raise InputError(
-            f"The parameter {name!r} comes from pyro.param, so all folds would share it. "
-            "Make it a torch.nn.Parameter of the model or guide."
-        )
-    in_model, in_guide = (dict(sample_sites(trace)) for trace in traces)
-    latent = {name: site for name, site in in_model.items() if not site["is_observed"]}
-    owner = f"{type(guide).__name__} does not match {type(model).__name__}"
-    for name, site in latent.items():
-        if name not in in_guide and not site["infer"].get("enumerate"):
-            raise InputError(f"{owner}: the guide has no site {name!r}.")
-    for name, site in in_guide.items():
-        if name not in latent:
-            if site["infer"].get("is_auxiliary"):
-                continue
-            raise InputError(f"{owner}: the model has no latent site {name!r}.")
-        shapes = [(s["fn"].batch_shape, s["fn"].event_shape) for s in (latent[name], site)]
-        if shapes[0] != shapes[1]:
-            wanted, found = (f"batch {tuple(b)} and event {tuple(e)}" for b, e in shapes)
-            raise InputError(
-                f"{owner}: site {name!r} has shapes {wanted} in the model, "
-                f"but {found} in the guide."
-            )
-    for name, site in in_model.items():
-        shape = tuple(site["fn"].log_prob(site["value"]).shape)
-        sizes = [frame.size for frame in site["cond_indep_stack"]]
-        if shape not in ((), (1,), (len(batch.d),), tuple(sizes[:1])) or len(sizes) > 1:
-            raise InputError(
-                f"Site {name!r} has a log density of shape {shape}. It needs one value for each "
-                "row, for each member of a plate at dim=-1 outside the rows', or one in all; use "
-                ".to_event() or sum over the other axes."
-            )
-    global_discrete = any(
-        site["infer"].get("enumerate") and not in_rows(site) for site in latent.values()
-    )
-    pathwise = all(site["fn"].has_rsample for site in in_guide.values())
-    return negative_elbo if pathwise and not global_discrete else stock_elbo
+class Enumerate(Messenger):
+    """Give each enumerated site its own axis, as ``poutine.enum`` does outside ``vmap``."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.axes = 1
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if msg["value"] is None and msg["infer"].get("enumerate"):
+            support = msg["fn"].enumerate_support(expand=False)
+            msg["value"] = support.reshape(-1, *[1] * self.axes, *msg["fn"].event_shape)
+            self.axes += 1
+
+
+def summed_out(model: Callable[..., object]) -> Callable[..., None]:
+    """The same joint density, with one factor in place of the enumerated sites' densities."""
+
+    def marginal_model(*args: Any, **kwargs: Any) -> None:
+        with _HideEnumerated() as hidden:
+            model(*args, **kwargs)
+        if hidden.log_probs:
+            pyro.factor("summed_out", hidden.scale * log_marginal(hidden.log_probs).sum())
+
+    return marginal_model
+
+
+class _HideEnumerated(Enumerate):
+    """Hide the enumerated sites, flatten those that depend on them, and keep their densities."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log_probs: list[Tensor] = []
+        self.scale: Any = 1.0
+        self._hidden: dict[str, dist.TorchDistribution] = {}
+
+    def _pyro_sample(self, msg: Any) -> None:
+        fn = msg["fn"]
+        if msg["value"] is None and msg["infer"].get("enumerate"):
+            super()._pyro_sample(msg)
+            msg["stop"] = msg["done"] = True
+            self._hidden[msg["name"]], self.scale = fn, msg["scale"]
+        elif len(getattr(fn, "batch_shape", ())) > 1:
+            msg["fn"] = dist.ImproperUniform(fn.support, fn.batch_shape[-1:], fn.event_shape)
+            self._hidden[msg["name"]] = fn
+
+    def _pyro_post_sample(self, msg: Any) -> None:
+        if msg["name"] in self._hidden:
+            self.log_probs.append(self._hidden[msg["name"]].log_prob(msg["value"]))

@@ -1,4 +1,4 @@
-"""Refuse a model or guide that would train, and give a wrong answer."""
+"""Refuse a model or guide that cannot train, or that would give a wrong answer."""
 
 from typing import Any
 
@@ -8,29 +8,80 @@ from torch import Tensor
 
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.nn.likelihood import Covariates
-from pyro_cocoiv.training.elbo import Batch, Enumerate, values_of
-from pyro_cocoiv.training.ensemble import Pair
+from pyro_cocoiv.training.batches import Batch
 from pyro_cocoiv.training.isolation import isolated
+from pyro_cocoiv.training.pair import Pair
+from pyro_cocoiv.training.sites import Enumerate, sample_sites, values_of
+
+
+def matched_sites(pair: Pair, batch: Batch) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The sample sites of the model and of the guide, by name.
+
+    Raises an ``InputError`` that names the site if the two disagree on a latent or its shape, if
+    a log density has a stray axis, or if either calls ``pyro.param``.
+    """
+    model, guide = pair.model, pair.guide
+    traces = [poutine.trace(program.forward).get_trace(*batch) for program in (model, guide)]
+    for name in (name for trace in traces for name in trace.param_nodes):
+        raise InputError(
+            f"The parameter {name!r} comes from pyro.param, so all folds would share it. "
+            "Make it a torch.nn.Parameter of the model or guide."
+        )
+    in_model, in_guide = (dict(sample_sites(trace)) for trace in traces)
+    latent = {name: site for name, site in in_model.items() if not site["is_observed"]}
+    owner = f"{type(guide).__name__} does not match {type(model).__name__}"
+    for name, site in latent.items():
+        if name not in in_guide and not site["infer"].get("enumerate"):
+            raise InputError(f"{owner}: the guide has no site {name!r}.")
+    for name, site in in_guide.items():
+        if name not in latent:
+            if site["infer"].get("is_auxiliary"):
+                continue
+            raise InputError(f"{owner}: the model has no latent site {name!r}.")
+        shapes = [(s["fn"].batch_shape, s["fn"].event_shape) for s in (latent[name], site)]
+        if shapes[0] != shapes[1]:
+            expected, actual = (f"batch {tuple(b)} and event {tuple(e)}" for b, e in shapes)
+            raise InputError(
+                f"{owner}: site {name!r} has shapes {expected} in the model, "
+                f"but {actual} in the guide."
+            )
+    for name, site in in_model.items():
+        shape = tuple(site["fn"].log_prob(site["value"]).shape)
+        sizes = [frame.size for frame in site["cond_indep_stack"]]
+        if shape not in ((), (1,), (len(batch.d),), tuple(sizes[:1])) or len(sizes) > 1:
+            raise InputError(
+                f"Site {name!r} has a log density of shape {shape}. It needs one value for each "
+                "row, for each member of a plate at dim=-1 outside the rows', or one in all; use "
+                ".to_event() or sum over the other axes."
+            )
+    return in_model, in_guide
 
 
 @torch.no_grad()
-def require_no_leak(pair: Pair, batch: Batch) -> None:
+def require_valid(pair: Pair, batch: Batch) -> None:
+    """Raise ``InputError`` if a likelihood cannot give its data, or if z reads what it may not."""
+    training, spec = pair.training, pair.model.spec
+    _require_supports(pair.eval(), batch)
+    if len(spec.z_features) < spec.features:
+        _require_no_leak(pair, batch)
+    pair.train(training)
+
+
+def _require_no_leak(pair: Pair, batch: Batch) -> None:
     """Give each row another's controls, treatment and outcome. Z must not notice."""
     model, guide, spec = pair.model, pair.guide, pair.model.spec
-    assert batch.treatment is not None
-    assert batch.outcome is not None
     # A learned map reads every column, and is tested for independence instead.
     d = batch.d.roll(1, 0) if spec.unmixing is None else batch.d.clone()
     d[:, spec.z_features] = batch.d[:, spec.z_features]
     batches = batch, Batch(d, batch.treatment.roll(1), batch.outcome.roll(1), batch.total)
     drawn, priors = [], []
-    for own in batches:
+    for arguments in batches:
         with isolated(0, d.device):
-            drawn.append(values_of(poutine.trace(guide.forward).get_trace(*own)))
+            drawn.append(values_of(poutine.trace(guide.forward).get_trace(*arguments)))
             story = Enumerate()(poutine.condition(model.forward, drawn[-1]))
-            prior: Any = poutine.trace(story).get_trace(*own).nodes["z"]["fn"]
+            prior: Any = poutine.trace(story).get_trace(*arguments).nodes["z"]["fn"]
             priors.append(prior.log_prob(drawn[0]["z"]))
-    for program, (before, after) in ((guide, [own["z"] for own in drawn]), (model, priors)):
+    for program, (before, after) in ((guide, [draw["z"] for draw in drawn]), (model, priors)):
         if not torch.allclose(before, after, rtol=1e-4, atol=1e-6, equal_nan=True):
             raise InputError(
                 f"In {type(program).__name__}, z changes when the controls, the treatment or the "
@@ -39,11 +90,9 @@ def require_no_leak(pair: Pair, batch: Batch) -> None:
             )
 
 
-@torch.no_grad()
-def require_supports(pair: Pair, batch: Batch) -> None:
+def _require_supports(pair: Pair, batch: Batch) -> None:
     """Each likelihood must allow the values that it will be given."""
     model, schema = pair.model, pair.model.spec.schema
-    assert batch.treatment is not None
     with isolated(0, batch.d.device):
         drawn = values_of(poutine.trace(pair.guide.forward).get_trace(*batch))
         z, c = drawn["z"], drawn["c"]
@@ -73,9 +122,7 @@ def require_supports(pair: Pair, batch: Batch) -> None:
     _require_support(model, decoded, covariates, "the covariates", advice)
 
 
-def _require_support(
-    model: Any, likelihood: Any, values: Tensor | None, of: str, advice: str
-) -> None:
+def _require_support(model: Any, likelihood: Any, values: Tensor, of: str, advice: str) -> None:
     try:
         allowed = bool(likelihood.support.check(values).all())
     except (NotImplementedError, AttributeError):

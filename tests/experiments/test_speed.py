@@ -7,7 +7,7 @@ from experiments.plain_torch import PlainCoCoIV
 from pyro_cocoiv import Guide, Model, Spec, datasets
 from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.settings import PAPER
-from pyro_cocoiv.training.elbo import Batch, negative_elbo
+from pyro_cocoiv.training.elbo import SiteELBO
 
 
 @pytest.mark.usefixtures("own_state")
@@ -24,7 +24,7 @@ def test_the_yardstick_has_the_same_networks_and_loss():
         plain.locs.copy_(model.mixture.locs)
     data = [torch.tensor(values).float() for values in (study.d, study.x, study.y)]
     torch.manual_seed(1)
-    expected = sum(negative_elbo(model, guide, Batch(*data)).values())
+    expected = SiteELBO().differentiable_loss(model, guide, *data) / len(study.d)
     torch.manual_seed(1)
     constants = (6 + 5 * 3) * 0.5 * math.log(math.pi)
     torch.testing.assert_close(plain(*data) + constants, expected)

@@ -62,8 +62,8 @@ def test_a_cpu_fit_ignores_another_default_device(quick, mixed_table):
 def test_a_checkpoint_from_another_device_says_so(quick, mixed_table, tmp_path):
     path, estimator = tmp_path / "state", quick(epochs=1)
     estimator.fit(mixed_table, "x", "y", checkpoint=path)
-    with archive.opened(path, "checkpoint", 4) as (_, stored):
+    with archive.opened(path, "checkpoint", 5) as (_, stored):
         content = archive.as_tensors(stored)
-    archive.write(path, "checkpoint", 4, {**content, "device": "cuda"})
+    archive.write(path, "checkpoint", 5, {**content, "device": "cuda"})
     with pytest.raises(InputError, match="written on the device 'cuda'"):
         estimator.fit(mixed_table, "x", "y", checkpoint=path)

@@ -5,7 +5,6 @@ import pandas as pd
 import pyro
 import pytest
 import torch
-from torch._C._functorch import is_batchedtensor
 
 from pyro_cocoiv import CoCoIV, Guide, InputError, Model, Settings, Spec, TrainingError, datasets
 from pyro_cocoiv.data.study import prepare
@@ -13,8 +12,6 @@ from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.settings import PAPER
 from pyro_cocoiv.training.crossfit import Run, learn
 from pyro_cocoiv.training.devices import resolve_device
-from pyro_cocoiv.training.elbo import Batch, negative_elbo
-from pyro_cocoiv.training.ensemble import Ensemble, Pair
 from pyro_cocoiv.training.sampling import out_of_fold_predictions
 
 SHORT = Settings(epochs=3, epoch_steps=5, draws=2)
@@ -33,16 +30,18 @@ def weights(module):
 def test_no_rows_z_comes_from_a_network_trained_on_it(strong, number):
     study = prepare(strong.frame, "x", "y")
     first = networks_for(study)
-    own = first.fold == number
-    flipped = replace(study, x=np.where(own, -study.x, study.x), y=np.where(own, 0.0, study.y))
+    in_fold = first.fold == number
+    flipped = replace(
+        study, x=np.where(in_fold, -study.x, study.x), y=np.where(in_fold, 0.0, study.y)
+    )
     second = networks_for(flipped)
     before, after = (
         np.hstack([*vars(out_of_fold_predictions(n, study.d)).values()]) for n in (first, second)
     )
-    np.testing.assert_array_equal(before[own], after[own])
-    assert np.abs(before[~own] - after[~own]).max() > 0.01
+    np.testing.assert_array_equal(before[in_fold], after[in_fold])
+    assert np.abs(before[~in_fold] - after[~in_fold]).max() > 0.01
 
-    moved = networks_for(replace(study, d=np.where(own[:, None], -study.d, study.d)))
+    moved = networks_for(replace(study, d=np.where(in_fold[:, None], -study.d, study.d)))
     assert torch.equal(weights(moved.pairs[number]), weights(first.pairs[number]))
 
 
@@ -53,53 +52,30 @@ def test_clusters_stay_whole():
     assert set(fold) == {0, 1, 2}
 
 
-@pytest.mark.usefixtures("own_state")
-def test_batched_folds_match_separate_runs(mixed_table):
-    study = prepare(mixed_table, "x", "y")
-    spec = Spec.split(study.schema, SHORT, frozenset([0]))
-    pairs = [Pair(Model(spec), Guide(spec)) for _ in range(2)]
-    data = [torch.tensor(v).float().unflatten(0, (2, -1)) for v in (study.d, study.x, study.y)]
-    ensemble, batch = Ensemble(pairs), Batch(*data, 1000)
-    ensemble.try_vectorizing(negative_elbo, batch)
-    assert ensemble.vectorized
-    torch.manual_seed(3)
-    together = sum(ensemble.losses(negative_elbo, batch).values())
-    together.sum().backward()
-    for number, pair in enumerate(pairs):
-        torch.manual_seed(3)
-        elbo = pyro.infer.TraceEnum_ELBO(max_plate_nesting=1)
-        alone = elbo.differentiable_loss(
-            pair.model.forward, pair.guide.forward, *(v[number] for v in data), 1000
-        )
-        expected = torch.cat(
-            [g.flatten() for g in torch.autograd.grad(alone / 1000, list(pair.parameters()))]
-        )
-        torch.testing.assert_close(together[number], alone / 1000)
-        torch.testing.assert_close(ensemble.weights.grad[number], expected, atol=1e-3, rtol=1e-3)
-
-
 @pytest.mark.parametrize(
-    ("step", "trains"),
-    [
-        (lambda z: float(z.sum()), True),
-        (lambda z: z.detach().numpy(), True),
-        (lambda z: z[z > 0], True),
-        (lambda z: torch.empty(2**60 * is_batchedtensor(z)), False),
-    ],
-    ids=["item", "numpy", "mask", "out of memory"],
+    "step",
+    [lambda z: float(z.sum()), lambda z: z.numpy(), lambda z: z[z > 0]],
+    ids=["item", "numpy", "mask"],
 )
-def test_only_a_refusal_by_vmap_falls_back_to_a_loop(quick, mixed_table, step, trains):
+def test_a_refusal_by_vmap_falls_back_to_a_loop(quick, mixed_table, step):
     class Awkward(Model):
         def information(self, z, c):
             step(z.detach())
             return super().information(z, c)
 
-    estimator = quick(model=Awkward, epochs=1)
-    if trains:
-        assert len(estimator.fit(mixed_table, "x", "y").history) == 3
-    else:
-        with pytest.raises(RuntimeError, match="allocate"):
-            estimator.fit(mixed_table, "x", "y")
+    assert len(quick(model=Awkward, epochs=1).fit(mixed_table, "x", "y").history) == 3
+
+
+def test_another_error_under_vmap_is_raised(quick, mixed_table):
+    class Greedy(Model):
+        def information(self, z, c):
+            # Under vmap, plain tensors stand in for the parameters.
+            if not isinstance(self.mixture.locs, torch.nn.Parameter):
+                raise RuntimeError("cannot allocate memory")
+            return super().information(z, c)
+
+    with pytest.raises(RuntimeError, match="allocate"):
+        quick(model=Greedy, epochs=1).fit(mixed_table, "x", "y")
 
 
 def test_a_fit_repeats_from_its_seed_and_a_second_leaves_it_alone(quick, mixed_table):
@@ -115,15 +91,15 @@ def test_a_fit_repeats_from_its_seed_and_a_second_leaves_it_alone(quick, mixed_t
 @pytest.mark.usefixtures("own_state")
 def test_the_users_pyro_state_is_neither_read_nor_changed(quick, mixed_table):
     expected = quick().fit(mixed_table, "x", "y").effect()
-    mine = pyro.param("weights", torch.ones(2))
+    mine = pyro.param("model", torch.ones(2))
     torch.distributions.Distribution.set_default_validate_args(False)
     try:
         with torch.no_grad():
             assert quick().fit(mixed_table, "x", "y").effect() == expected
-        assert not torch.distributions.Distribution._validate_args
+        torch.distributions.Normal(0.0, -1.0)  # Validation would refuse this.
     finally:
         torch.distributions.Distribution.set_default_validate_args(True)
-    assert pyro.param("weights") is mine
+    assert pyro.param("model") is mine
 
 
 def test_history_has_a_column_for_each_term(strong_fit):
