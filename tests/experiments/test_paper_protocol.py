@@ -56,12 +56,15 @@ def test_the_kernel_estimator_is_singh_et_als_matrix_formula(rows):
         (np.linalg.solve(kz[one] + penalty * np.eye(60), kz[two].T) for penalty in penalties),
         key=lambda g: np.trace(g.T @ kx[one] @ g - 2 * kx[two] @ g),
     )
-    w = kx[one] @ gamma
+    # The paper's α = (WWᵀ + mξK)⁻¹Wy, with W = KΓ, is Γ(ΓᵀKΓ + mξI)⁻¹y. Its own form inverts a
+    # matrix as singular as K, so its value depends on the processor's rounding.
+    gram = gamma.T @ kx[one] @ gamma
     alpha = min(
-        (np.linalg.pinv(w @ w.T + penalty * kx[one]) @ w @ rows.y[two] for penalty in penalties),
+        (gamma @ np.linalg.solve(gram + own * np.eye(60), rows.y[two]) for own in penalties),
         key=lambda a: np.linalg.norm(rows.y[one] - kx[one] @ a),
     )
-    np.testing.assert_allclose(ESTIMATORS["kernel_iv"](rows)(rows.x), kx @ alpha, atol=0.01)
+    found = ESTIMATORS["kernel_iv"](rows)(rows.x)
+    np.testing.assert_allclose(found, kx @ alpha, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize(
