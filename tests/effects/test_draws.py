@@ -2,14 +2,41 @@
 
 import arviz
 import numpy as np
+import pandas as pd
 import pytest
+from linearmodels.iv import IV2SLS
+from scipy import stats
 
 from experiments.declared.designs import DESIGNS
 from pyro_cocoiv import InputError, Priors, datasets, load, plots, screen
 
 
-def ends(answer, count=1000):
-    return np.quantile(answer.analysis.effect_draws(count).effect, [0.025, 0.975])
+def draws(answer):
+    return answer.analysis.effect_draws(1000).effect
+
+
+def ends(answer):
+    return np.quantile(draws(answer), [0.025, 0.975])
+
+
+def linear_table(slopes, direct=0.0, rows=2000):
+    """The instruments are z0, z1 and so on, and the effect is 3.
+
+    The noise in x is orthogonal to them, so that the slopes set their strength in every draw.
+    """
+    rng = np.random.default_rng(0)
+    z, noise = rng.normal(size=(rows, len(slopes))), rng.normal(size=rows)
+    noise -= z @ np.linalg.lstsq(z, noise, rcond=None)[0]
+    x = z @ slopes + noise
+    y = rng.normal(3 * x + direct * z[:, 0] + 0.5 * noise)
+    return pd.DataFrame(z).add_prefix("z").assign(x=x, y=y)
+
+
+def by_linearmodels(frame, instruments):
+    """The 2SLS estimate and its standard error, with every other column as a control."""
+    controls = frame.drop(columns=["x", "y", *instruments]).assign(one=1)
+    fitted = IV2SLS(frame["y"], controls, frame["x"], frame[instruments]).fit(debiased=True)
+    return fitted.params["x"], fitted.std_errors["x"]
 
 
 def test_arviz_has_the_effect_and_the_roles(strong_fit):
@@ -20,20 +47,48 @@ def test_arviz_has_the_effect_and_the_roles(strong_fit):
     np.testing.assert_allclose(shares, strong_fit.roles["instrument_probability"], atol=0.1)
 
 
-@pytest.mark.parametrize("case", ["inferred", "declared", "weak", "contradicted", "prior"])
-def test_they_agree_with_a_bounded_interval(strong, case):
-    rivals = datasets.rivals(2000, seed=212)
-    card = datasets.load_card().rename(columns={"educ": "x", "lwage": "y"})
-    frame, arguments = {
-        "inferred": (strong.frame, {}),
-        "declared": (strong.frame, {"instruments": strong.instruments}),
-        "weak": (card, {"instruments": "nearc4"}),
-        "contradicted": (rivals.frame, {"instruments": [*rivals.instruments, rivals.controls[0]]}),
-        "prior": (strong.frame, {"priors": Priors(effect=(2.9, 0.03))}),
-    }[case]
-    answer = screen(frame, "x", "y", **arguments)
-    interval = answer.effect().interval
-    assert ends(answer) == pytest.approx(interval, abs=0.02 * np.ptp(interval))
+def test_a_strong_instrument_gives_the_normal_of_2sls():
+    frame = linear_table([1.0])
+    found = draws(screen(frame, "x", "y", instruments="z0"))
+    assert stats.kstest(found, stats.norm(*by_linearmodels(frame, ["z0"])).cdf).statistic < 0.01
+
+
+def test_with_a_prior_they_are_the_normal_normal_posterior():
+    frame = linear_table([1.0])
+    data, error = by_linearmodels(frame, ["z0"])
+    mean, sd = data - 2 * error, 2 * error
+    answer = screen(frame, "x", "y", instruments="z0", priors=Priors(effect=(mean, sd)))
+    variance = 1 / (error**-2 + sd**-2)
+    posterior = stats.norm(variance * (data / error**2 + mean / sd**2), np.sqrt(variance))
+    assert stats.kstest(draws(answer), posterior.cdf).statistic < 0.04
+
+
+def test_with_a_weak_instrument_they_end_where_the_reduced_form_starts_to_reject():
+    frame = linear_table([0.08])
+    answer = screen(frame, "x", "y", instruments="z0")
+    assert answer.effect().weak
+    regressors = frame[["z0"]].assign(one=1)
+    statistics = [
+        IV2SLS(frame["y"] - end * frame["x"], regressors, None, None).fit().tstats["z0"]
+        for end in ends(answer)
+    ]
+    assert statistics == pytest.approx([1.96, -1.96], abs=0.05)
+
+
+def test_instruments_that_contradict_each_other_each_get_a_mode():
+    frame = linear_table([1.0, 1.0], direct=1.0)
+    found = draws(screen(frame, "x", "y", instruments=["z0", "z1"]))
+    for name in ("z0", "z1"):
+        alone, _ = by_linearmodels(frame, [name])
+        assert np.mean(np.abs(found - alone) < 0.2) > 0.25
+
+
+def test_inferred_roles_centre_on_2sls_with_the_true_instruments_and_claim_no_more():
+    frame = linear_table([0.5, 0.6, 0.7, 0.8, 0.9, 1.0])
+    found = draws(screen(frame, "x", "y"))
+    known, error = by_linearmodels(frame, list(frame.filter(like="z")))
+    assert np.median(found) == pytest.approx(known, abs=error)
+    assert 0.9 * error < stats.iqr(found, scale="normal") < 2 * error
 
 
 def test_they_carry_the_doubt_that_leaves_an_interval_unbounded():
