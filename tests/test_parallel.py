@@ -30,7 +30,8 @@ def test_a_cluster_gives_the_serial_results(quick, mixed_table, scheduler):
     grid = partial(compare, mixed_table, "x", "y", seeds=[0, 1], estimator=quick())
     serial, remote = (t.drop(columns="seconds") for t in (grid(jobs=1), grid(scheduler=scheduler)))
     assert serial["failure"].isna().all()
-    pd.testing.assert_frame_equal(remote, serial, check_exact=True)
+    # Dask's workers have one BLAS thread, and this process may round with more.
+    pd.testing.assert_frame_equal(remote, serial, rtol=1e-4)
 
 
 @pytest.mark.slow

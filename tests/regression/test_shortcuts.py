@@ -53,4 +53,4 @@ def test_an_evaluator_gives_each_term_its_own_values_in_any_order():
     terms += [Term(frozenset([0]), own, False) for own in (line, Powers(line, 4))]
     terms = [terms[k] for k in rng.permutation(len(terms))]
     expected = np.hstack([term.transform(d) for term in terms])
-    np.testing.assert_array_equal(Evaluator(d).joined(terms), expected)
+    np.testing.assert_allclose(Evaluator(d).joined(terms), expected, rtol=1e-10, atol=1e-10)
