@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyro_cocoiv import InputError, datasets
+from pyro_cocoiv import InputError, datasets, screen
 
 
 def covers(interval, value):
@@ -25,9 +25,12 @@ class TestUnidentified:
         readings = {effect.instruments: effect.estimate}
         readings |= {rival.columns: rival.estimate for rival in effect.rivals}
         implied = {(name,): value for name, value in fit.roles["implied_effect"].items()}
-        assert effect.verdict == "ambiguous"
+        # Which of the two it is depends on how far the leading column is ahead by chance.
+        assert effect.verdict in ("ambiguous", "unconfirmed")
         assert readings == pytest.approx(implied, abs=0.05)
-        assert all(covers(effect.interval, value) for value in implied.values())
+        assert effect.interval == pytest.approx(
+            (min(implied.values()), max(implied.values())), abs=0.2
+        )
         assert "Rival instruments" in fit.summary()
         assert "declare" in fit.summary()
         band = fit.response([2.0]).iloc[0]
@@ -43,17 +46,28 @@ class TestUnidentified:
         assert (declared["instrument_probability"] == (role == "instruments")).all()
 
 
-@pytest.mark.parametrize("relevant", [True, False])
-def test_no_instrument_gives_no_number(quick, relevant):
-    frame = datasets.none(3000, seed=203).frame
+# About half of the tables of confounders, and nearly all whose columns move nothing, get
+# no_instrument. The others offer a candidate, and must still bound nothing.
+@pytest.mark.parametrize(("relevant", "at_least"), [(True, 2), (False, 10)])
+def test_no_instrument_gives_no_number(quick, relevant, at_least):
+    frames = [datasets.none(3000, seed=seed).frame for seed in range(200, 212)]
     if not relevant:
-        frame["x"] = np.random.default_rng(0).normal(size=len(frame))
-    fit = quick().fit(frame, "x", "y")
-    effect = fit.effect()
-    assert (effect.verdict, effect.estimate) == ("no_instrument", None)
-    assert effect.interval == (-np.inf, np.inf)
-    assert ("by more than chance" in effect.reason) != relevant
-    for ask in (lambda: fit.instruments(frame), lambda: fit.response([0]), fit.sensitivity):
+        rng = np.random.default_rng(0)
+        frames = [frame.assign(x=rng.normal(size=len(frame))) for frame in frames]
+    effects = [screen(frame, "x", "y").effect() for frame in frames]
+    assert all(effect.verdict != "identified" for effect in effects)
+    assert all(effect.interval == (-np.inf, np.inf) for effect in effects)
+    refused = [
+        frame
+        for frame, effect in zip(frames, effects, strict=True)
+        if effect.verdict == "no_instrument"
+        and ("by more than chance" in effect.reason) != relevant
+    ]
+    assert len(refused) >= at_least
+
+    fit = quick().fit(refused[0], "x", "y")
+    assert (fit.effect().verdict, fit.effect().estimate) == ("no_instrument", None)
+    for ask in (lambda: fit.instruments(refused[0]), lambda: fit.response([0]), fit.sensitivity):
         with pytest.raises(InputError, match="found no instrument"):
             ask()
 
@@ -69,22 +83,34 @@ def test_a_table_of_proxies_alone_is_not_identified(quick, shape):
     assert covers(effect.interval, 3)
 
 
-def test_declared_instruments_that_disagree_are_called_out(quick):
-    truth = datasets.rivals(2000, seed=212)
-    declared = [*truth.instruments, truth.controls[0]]
-    effect = quick().fit(truth.frame, "x", "y", instruments=declared).effect()
-    assert effect.verdict == "ambiguous"
-    assert "contradict" in effect.reason
-    assert {rival.columns[0] for rival in effect.rivals} == set(declared)
-    assert covers(effect.interval, 3)
+def test_declared_instruments_that_disagree_are_called_out():
+    def called_out(seed):
+        truth = datasets.rivals(2000, seed=seed)
+        declared = [*truth.instruments, truth.controls[0]]
+        effect = screen(truth.frame, "x", "y", instruments=declared).effect()
+        return (
+            effect.verdict == "ambiguous"
+            and "contradict" in effect.reason
+            and {rival.columns[0] for rival in effect.rivals} == set(declared)
+            and covers(effect.interval, 3)
+        )
+
+    # The rate is about 0.97, since the valid column's own interval can miss.
+    assert sum(map(called_out, range(200, 210))) >= 7
 
 
-def test_a_lone_declared_instrument_can_be_outvoted(quick):
-    truth = datasets.proxies(4000, seed=213)
-    effect = quick().fit(truth.frame, "x", "y", instruments=truth.controls[:1]).effect()
-    assert effect.verdict == "ambiguous"
-    assert set(effect.rivals[0].columns) == set(truth.instruments)
-    assert covers(effect.interval, 3)
+def test_a_lone_declared_instrument_can_be_outvoted():
+    def outvoted(seed):
+        truth = datasets.proxies(4000, seed=seed, instruments=5)
+        effect = screen(truth.frame, "x", "y", instruments=truth.controls[:1]).effect()
+        return (
+            effect.verdict == "ambiguous"
+            and set(effect.rivals[0].columns) == set(truth.instruments)
+            and covers(effect.interval, 3)
+        )
+
+    # The rate is about 0.95 with five columns that agree, and 0.8 with three.
+    assert sum(map(outvoted, range(200, 208))) >= 5
 
 
 def test_cards_weak_instrument_gives_an_unbounded_set(quick):

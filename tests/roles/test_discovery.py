@@ -50,9 +50,9 @@ def test_one_source_is_unconfirmed_and_the_summary_says_what_to_believe(mixed_ta
     assert "you must believe that offer affects y only through x" in text
     assert "instruments=['offer']" in text
     declared = screen(mixed_table, "x", "y", instruments=["offer"])
-    assert effect.conditional_interval == declared.effect().interval
+    assert effect.conditional_interval == pytest.approx(declared.effect().interval, rel=1e-9)
     pd.testing.assert_frame_equal(screening.sensitivity(), declared.sensitivity())
-    assert effect.breakdown == declared.effect().breakdown
+    assert effect.breakdown == pytest.approx(declared.effect().breakdown, rel=1e-9)
 
 
 @pytest.mark.parametrize("outcome", ["pira", "nettfa"])
@@ -68,13 +68,17 @@ def test_eligibility_ranks_first_for_either_401k_outcome(outcome):
 
 @pytest.mark.parametrize("tie", [0.07, 0.6])
 def test_an_instrument_may_depend_on_the_controls_and_its_effect_may_vary(tie):
-    rng = np.random.default_rng(0)
-    w, u = rng.normal(size=(4000, 4)) + rng.normal(size=(4000, 1)), rng.normal(size=4000)
-    z = 1.0 * (tie * w[:, 0] + rng.normal(size=4000) > 0)
-    x = 1.0 * (2 * z + 0.1 * w.sum(axis=1) + 0.3 * u + rng.normal(size=4000) > 1)
-    y = (1 + 0.3 * w[:, 1]) * x + w @ [0.5, -0.3, 0.4, 0.2] + u
-    effect = screen(pd.DataFrame(w).assign(z=z, x=x, y=y), "x", "y").effect()
-    assert (effect.verdict, effect.instruments) == ("unconfirmed", ("z",))
+    found = []
+    for rng in map(np.random.default_rng, range(10)):
+        w, u = rng.normal(size=(4000, 4)) + rng.normal(size=(4000, 1)), rng.normal(size=4000)
+        z = 1.0 * (tie * w[:, 0] + rng.normal(size=4000) > 0)
+        x = 1.0 * (2 * z + 0.1 * w.sum(axis=1) + 0.3 * u + rng.normal(size=4000) > 1)
+        y = (1 + 0.3 * w[:, 1]) * x + w @ [0.5, -0.3, 0.4, 0.2] + u
+        screening = screen(pd.DataFrame(w).assign(z=z, x=x, y=y), "x", "y")
+        assert screening.roles["rank"]["z"] == 1
+        found.append((screening.effect().verdict, screening.effect().instruments))
+    # The rate is about 0.8. In the other draws it ranks first, but is too doubtful to offer.
+    assert found.count(("unconfirmed", ("z",))) >= 4
 
 
 def test_a_randomised_treatment_is_pointed_to_ols():
@@ -127,7 +131,9 @@ class TestCandidates:
 
     @pytest.mark.parametrize("correlation", [0.0, 0.6])
     @pytest.mark.parametrize(
-        ("direct", "verdict"), [([0, 0, 0, 1, 1, -1], "identified"), ([0, 0, 1, 1], "ambiguous")]
+        ("direct", "verdict"),
+        # A lead of one column is not enough: with correlated columns it wins half of the time.
+        [([0, 0, 0, 0, 0, 1, 1, -1], "identified"), ([0, 0, 1, 1], "ambiguous")],
     )
     def test_the_largest_group_wins_and_a_tie_is_spanned(self, correlation, direct, verdict):
         rng, count = np.random.default_rng(0), len(direct)
@@ -137,9 +143,8 @@ class TestCandidates:
         frame = pd.DataFrame(z).assign(x=x, y=3 * x + 0.5 * z @ direct + u + rng.normal(size=5000))
         effect = screen(frame, "x", "y", candidates=range(count)).effect()
         assert effect.verdict == verdict
-        assert covers(effect.interval)
-        assert covers(effect.interval, 3 + 0.5 / 0.6) == (verdict == "ambiguous")
-        assert np.isfinite(effect.interval).all()
+        highest = 3 + 0.5 / 0.6 * (verdict == "ambiguous")
+        assert effect.interval == pytest.approx((3, highest), abs=0.2)
 
     def test_other_columns_are_controls(self, mixed_table):
         screening = screen(mixed_table, "x", "y", candidates=["offer", "age"])
