@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from ivmodels.tests import inverse_anderson_rubin_test
 from linearmodels.iv import IV2SLS, IVGMMCUE
+from scipy import stats
 
 from pyro_cocoiv import datasets
 from pyro_cocoiv.estimators.bootstrap import WildBootstrap
@@ -116,30 +117,34 @@ def few_clusters(seed, count):
     return Problem(y, x, z[:, None], w[:, None], SamplingDesign(len(z), clusters))
 
 
-def test_the_wild_set_ends_where_a_bootstrap_written_out_starts_to_reject():
-    problem = few_clusters(2, 10)
+def written_out_bootstrap_rejects(problem, effect):
+    """At 5% over every pattern of signs, and only if the chi-squared test would at 10%."""
     clusters = problem.design.clusters
-    controls = np.column_stack([np.ones(len(clusters)), problem.controls])
+    controls, members = np.c_[np.ones(len(clusters)), problem.controls], np.eye(10)[clusters]
 
     def left(values):
         return values - controls @ np.linalg.lstsq(controls, values, rcond=None)[0]
 
-    def p_value(effect):
-        errors, statistics = left(problem.outcome - effect * problem.treatment), []
-        for signs in product((1, -1), repeat=10):
-            drawn = left(np.take(signs, clusters) * errors)
-            scores = np.bincount(clusters, left(problem.instruments[:, 0]) * drawn)
-            statistics.append(scores.sum() ** 2 / (scores @ scores))
-        return np.mean(np.array(statistics) >= statistics[0] - 1e-9)
+    errors = left(problem.outcome - effect * problem.treatment)
+    signs = np.transpose(list(product((1, -1), repeat=10)))
+    scores = members.T @ (left(problem.instruments) * left(signs[clusters] * errors[:, None]))
+    statistics = scores.sum(axis=0) ** 2 / (scores**2).sum(axis=0)
+    p_value = np.mean(statistics >= statistics[0] - 1e-9)
+    return p_value <= 0.05 and stats.chi2.sf(statistics[0], 1) < 0.1
 
+
+def test_the_wild_set_ends_where_a_bootstrap_written_out_starts_to_reject():
     ends = [
-        (end, step)
+        (problem, end, step)
+        for problem in (few_clusters(seed, 10) for seed in range(20))
         for own in WildBootstrap(problem).anderson_rubin_set()
         for end, step in zip(own, (-1e-4, 1e-4), strict=True)
+        if np.isfinite(end)
     ]
-    assert np.isfinite(ends).all()
-    for end, outward in ends:
-        assert p_value(end + outward) <= 0.05 < p_value(end - outward)
+    assert len(ends) >= 6
+    for problem, end, outward in ends:
+        assert written_out_bootstrap_rejects(problem, end + outward)
+        assert not written_out_bootstrap_rejects(problem, end - outward)
 
 
 @pytest.mark.parametrize("count", [8, 20])
