@@ -6,7 +6,6 @@ import pytest
 from linearmodels.iv import IV2SLS
 from scipy import stats
 
-from experiments.declared.designs import DESIGNS
 from pyro_cocoiv import InputError, Priors, datasets, screen
 
 
@@ -138,9 +137,12 @@ class TestLevel:
 
     @pytest.mark.parametrize("method", ["Wald", "Anderson-Rubin", "wild bootstrap"])
     def test_the_p_value_is_where_the_interval_reaches_zero(self, method):
-        frame = DESIGNS["clusters/12"](np.random.default_rng(203)).frame
-        if method == "Anderson-Rubin":
-            frame = frame.assign(z=np.random.default_rng(1).normal(frame["z"], 8))
+        # The noise is orthogonal to z, so the strength, and with it the method, is not by chance.
+        rng, group = np.random.default_rng(0), np.arange(600) % 12
+        z, u = rng.normal(size=(2, 600))
+        u -= np.polyval(np.polyfit(z, u, 1), z)
+        x = u + (0.14 if method == "Anderson-Rubin" else 1) * z
+        frame = pd.DataFrame({"x": x, "y": rng.normal(x + u), "z": z, "g": group})
         cluster = {"cluster": "g"} if method == "wild bootstrap" else {}
 
         def ask(shift):
@@ -152,8 +154,9 @@ class TestLevel:
         assert ask(ask(0).interval[0]).p_value == pytest.approx(0.2, abs=0.002)
 
     @pytest.mark.parametrize("priors", [Priors(), Priors(effect=(0, 5))], ids=repr)
-    def test_inferred_roles_keep_their_verdict_and_their_intervals_nest(self, strong, priors):
-        answer = screen(strong.frame, "x", "y", priors=priors)
+    def test_inferred_roles_keep_their_verdict_and_their_intervals_nest(self, priors):
+        frame = datasets.proxies(2000, seed=201, instruments=8).frame
+        answer = screen(frame, "x", "y", priors=priors)
         effects = [answer.effect(level=own) for own in (0.5, 0.9, 0.95, 0.99)]
         assert {(own.verdict, own.estimate) for own in effects} == {
             ("identified", effects[2].estimate)

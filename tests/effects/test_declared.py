@@ -36,12 +36,16 @@ class TestTheLinearModel:
         )
         row = answer.comparisons.loc["2SLS, linear terms"]
         assert tuple(row) == pytest.approx((effect.estimate, *effect.interval))
-        assert answer.findings.rows == len(mixed_table)
+
+    def test_the_default_keeps_the_gaps_of_a_control_that_is_tied_to_nothing(self, mixed_table):
+        copies = [mixed_table.assign(age=age) for age in (20, 30, 50, np.nan)]
+        frame = pd.concat(copies, ignore_index=True)
+        assert screen(frame, "x", "y", instruments="offer").findings.rows == len(frame)
 
     def test_f_is_the_effective_f_of_the_declared_columns(self):
         rng = np.random.default_rng(0)
-        z = rng.normal(size=(2000, 6)) @ rng.normal(size=(6, 6))
-        frame = confounded(rng, 0.1 * z[:, 0] + rng.normal(0, np.abs(z[:, 1])), 0.0).join(
+        z = rng.normal(size=(2000, 6)) @ (np.eye(6) + 0.1 * np.tri(6))
+        frame = confounded(rng, 0.35 * z[:, 0] + rng.normal(0, np.abs(z[:, 1])), 0.0).join(
             pd.DataFrame(z)
         )
         first = IV2SLS(
@@ -131,12 +135,15 @@ class TestAdditions:
         assert not covers(answer.effect(using="linear"), 1)
 
     def test_a_curve_in_the_instrument_is_used_only_where_it_buys_precision(self):
-        flat, curved = (
-            screen(**draw(d).question) for d in ("convex_controls", "convex_controls/curved")
-        )
+        flat = screen(**draw("convex_controls").question)
         assert "instrument" not in set(flat.findings.additions["kind"])
-        assert curved.effect().std_error < 0.85 * curved.effect(using="linear").std_error
-        assert covers(curved.effect(), 1)
+        ratios = []
+        for seed in range(200, 205):
+            curved = screen(**draw("convex_controls/curved", seed).question)
+            effect = curved.effect()
+            assert abs(effect.estimate - 1) < 3.5 * effect.std_error
+            ratios.append(effect.std_error / curved.effect(using="linear").std_error)
+        assert np.mean(ratios) < 0.85
 
     def test_units_column_order_and_row_labels_do_not_matter(self):
         frame = draw("uneven_compliance/stratified").frame

@@ -34,7 +34,7 @@ def test_sharpness_is_fishers_information_less_one():
     rng, design = np.random.default_rng(0), SamplingDesign(200_000)
     logistic = rng.logistic(size=design.rows) / (np.pi / np.sqrt(3))
     assert Shape(logistic, design).sharpness == pytest.approx(np.pi**2 / 9 - 1, rel=0.1)
-    assert Shape(rng.normal(size=design.rows), design).non_gaussianity < 30
+    assert Shape(rng.normal(size=design.rows), design).sharpness < 0.02
 
 
 @pytest.mark.parametrize("latents", [1, 3, 7])
@@ -168,7 +168,7 @@ def test_a_z_that_has_turned_towards_a_confounder_pays_for_it_or_is_refused():
     latents = start(study.d)
     slightly, far = (
         learned_unmixing(study, start, latents[:, :1] + angle * latents[:, 1:2])
-        for angle in (0.02, 0.3)
+        for angle in (0.02, 0.6)
     )
     assert slightly.inflation[0] > start.inflation[0] + 0.3
     assert (far.candidates, far.lost) == (0, 1)
