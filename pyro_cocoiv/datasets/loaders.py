@@ -1,8 +1,11 @@
 """Public data sets."""
 
 import gzip
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +17,6 @@ from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import Array
 
-_UNSIGNED_BYTES = b"\x00\x00\x08"
 _POLICE_COLUMNS = (
     *("S", "llarrest_tot_white", "Z", "xid", "styr", "P2", "Male_Pct", "Female_HH_Pct", "Poverty"),
     *("Unemployment_Rate", "Median_HH_Income", "NH_White_Pct", "NH_Black_Pct", "Hispanic_Pct"),
@@ -70,27 +72,29 @@ def load_mnist(
     """Images in [0, 1], of shape (count, 28, 28), and their labels.
 
     ``folder`` holds a pair of IDX files, gzipped or not, or is a torchvision root. With
-    ``download``, torchvision fetches the test set if it is not there.
+    ``download``, torchvision fetches the test set if it is not there. Raises ``InputError`` if
+    the files are missing or damaged.
     """
+    from torchvision.datasets import mnist
+
     pattern = "*images?idx3-ubyte*"
     if download and not any(Path(folder).rglob(pattern)):
-        from torchvision.datasets import MNIST
-
-        MNIST(str(folder), train=False, download=True)
+        mnist.MNIST(str(folder), train=False, download=True)
     images = min(Path(folder).rglob(pattern), default=None)
     if images is None:
         raise InputError(f"{folder} holds no IDX files. Pass download=True to fetch them.")
     labels = images.with_name(images.name.replace("images", "labels").replace("idx3", "idx1"))
-    return _read_idx(images) / 255, _read_idx(labels).astype(int)
+    # The MNIST class wants all four files, uncompressed; people often have two.
+    return _read_idx(images, mnist.read_image_file) / 255, _read_idx(labels, mnist.read_label_file)
 
 
-def _read_idx(path: Path) -> NDArray[np.uint8]:
-    # torchvision's reader wants all four MNIST files, uncompressed; people often have two.
+def _read_idx(path: Path, reader: Callable[[str], Any]) -> NDArray[np.integer]:
     try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        if not content.startswith(_UNSIGNED_BYTES):
-            raise ValueError("it does not start like one")
-        shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
-        return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
-    except (OSError, EOFError, ValueError) as error:
-        raise InputError(f"Cannot read {path} as an IDX file: {error}") from error
+        if path.suffix != ".gz":
+            return reader(str(path)).numpy()
+        with TemporaryDirectory() as folder:
+            (plain := Path(folder, path.stem)).write_bytes(gzip.decompress(path.read_bytes()))
+            return reader(str(plain)).numpy()
+    except Exception as error:  # torchvision has no one error for a bad file, and often asserts.
+        reason = str(error) or "its header is not that of one"
+        raise InputError(f"Cannot read {path} as an IDX file: {reason}") from error
