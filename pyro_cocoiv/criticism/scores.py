@@ -21,7 +21,11 @@ _PARETO_ROWS = 200
 
 @torch.no_grad()
 def held_out_scores(observed: Observed, draws: int) -> pd.Series:
-    """The ELBO, the importance-weighted likelihood and each factor per row, and Pareto k."""
+    """Mean scores per row, from weights w = p(d, latents) / q(latents | d) at ``draws`` draws.
+
+    ``elbo`` is the mean of log w, and ``log_likelihood`` is the log of the mean of w, both in the
+    user's units. Each factor has its loss, and ``pareto_k`` is a median over rows.
+    """
     networks, rows = observed.networks, len(observed.d)
     weights = np.empty((2, draws, rows))
     factors: dict[str, float] = defaultdict(float)
@@ -65,7 +69,12 @@ def treatment_scores(observed: Observed, draws: int) -> Array:
 
 
 def pareto_k(log_weights: Tensor) -> float:
-    """The tail shape of importance weights. Above 0.7, the guide is far from the posterior."""
+    """The shape k of a generalised Pareto, fitted to the largest of n importance weights.
+
+    ``log_weights`` has shape (n,), and the tail is its top min(n / 5, 3√n). Above 0.7, the guide
+    is far from the posterior. This is ArviZ's k, except where that is +∞: for 20 draws or fewer,
+    and for equal weights.
+    """
     size = math.ceil(min(len(log_weights) / 5, 3 * math.sqrt(len(log_weights))))
     largest = (log_weights - log_weights.max()).topk(size + 1).values.exp()
     excess = (largest[:-1] - largest[-1]).clamp(min=1e-300)

@@ -15,7 +15,7 @@ class Program(nn.Module):
     """A module that tells Pyro about its parameters whenever it is called.
 
     Parameters stay ordinary ``nn.Parameter`` objects, so a fit owns its weights and Pyro's
-    global store is only a view of them.
+    global store is only a view of them. Call ``forward`` to run it without touching the store.
     """
 
     prefix: str

@@ -61,6 +61,7 @@ class Recipe:
     # f(x | z, c) adds to p(x | z), which then also learns with c's share taken out.
     nested_heads: bool = True
     deeper_pretraining: bool = False
+    # One of torch's functional optimisers, with the signature of ``adam``.
     optimizer: Callable[..., None] = adamw
     max_gradient_norm: float | None = 10.0
     # Both are shares of ``learning_rate``. The schedule takes a fractional epoch, and their count.
