@@ -1,0 +1,9 @@
+"""Saved fits of formats 1 to 5, as the content of format 6.
+
+The keys, rules and numbers here are those of past releases, and must not follow the package's. So
+nothing here imports its statistics.
+"""
+
+from pyro_cocoiv.storage.legacy.formats import convert
+
+__all__ = ["convert"]
