@@ -13,6 +13,7 @@ from experiments.runner import Record, argument_parser, run_grid, write_table
 from experiments.scoring import accuracy_table, errors, score
 from pyro_cocoiv import CoCoIV, Fit
 from pyro_cocoiv.datasets import Simulation
+from pyro_cocoiv.findings.curves import response_table
 
 _USUAL_DESIGNS = ("paper", "paper/binary", "paper/nonlinear", "strong")
 _SLOW_DESIGNS = ("mnist", "weak_snps")
@@ -42,7 +43,7 @@ def curve_errors(fit: Fit, truth: Simulation) -> Record:
     # An unconfirmed answer has an unbounded band, so the band is the one given its instruments.
     effect = fit.effect()
     given = replace(effect, interval=effect.conditional_interval or effect.interval)
-    curve, target = fit.analysis.band(x, "2sls", given), truth.response(x)
+    curve, target = response_table(fit.estimation, given, x), truth.response(x)
     error = np.abs(curve["estimate"].to_numpy() - target)
     # The band is for E[y(x)], which includes the covariates' mean contribution.
     level = target + (truth.frame["y"].to_numpy() - target).mean()

@@ -4,15 +4,15 @@ The bound is 2SLS with the simulator's own first-stage signal, against the fixed
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from experiments.designs import FIRST_SEED
 from experiments.runner import Record, argument_parser, run_grid, write_table
 from pyro_cocoiv import datasets
 from pyro_cocoiv.data.study import prepare
-from pyro_cocoiv.estimators.linear import two_stage_least_squares
+from pyro_cocoiv.moments.linear import two_stage_least_squares
+from pyro_cocoiv.moments.pooling import fixed_moments, pooled
 from pyro_cocoiv.roles.blocks import find_dependence
-from pyro_cocoiv.roles.regressors import Regressors, pooled
+from pyro_cocoiv.roles.regressors import Regressors
 from pyro_cocoiv.roles.selection import select_terms
 
 
@@ -23,10 +23,10 @@ def best_ratio(seed: int) -> Record:
     study = prepare(truth.frame, "x", "y")
     split = frozenset(map(study.schema.names.index, truth.instruments))
     terms = select_terms(study, find_dependence(study))
-    problem = Regressors.of(study, terms, split).problem(study)
+    moments = fixed_moments(study, Regressors.of(study, terms, split))
     ideal, fixed = (
-        two_stage_least_squares(replace(problem, instruments=instruments)).std_error
-        for instruments in (truth.signal[:, None], pooled(problem, seed)[0])
+        two_stage_least_squares(moments.with_instruments(instruments)).std_error
+        for instruments in (truth.signal[:, None], pooled(moments, seed)[0])
     )
     return {"ratio": ideal / fixed}
 

@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
-from pyro_cocoiv.files.writing import write_atomically
-from pyro_cocoiv.parallel import run_jobs
+from pyro_cocoiv.support.parallel import run_jobs
+from pyro_cocoiv.support.writing import write_atomically
 
 RESULTS = Path(__file__).parent / "results"
 RUNS = Path(__file__).parent / "runs"

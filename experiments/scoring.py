@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from experiments.runner import Record
-from pyro_cocoiv.answer import Answer
+from pyro_cocoiv.api.answer import Answer
 from pyro_cocoiv.datasets import Simulation
-from pyro_cocoiv.estimators.linear import least_squares
-from pyro_cocoiv.estimators.problem import Problem
-from pyro_cocoiv.estimators.response import Response
+from pyro_cocoiv.moments.linear import least_squares, two_stage_least_squares
+from pyro_cocoiv.moments.moments import Moments
+from pyro_cocoiv.moments.pooling import fixed_moments
+from pyro_cocoiv.moments.response import Response, straighten
 from pyro_cocoiv.roles.regressors import Regressors
 
 
@@ -52,19 +53,20 @@ def accuracy_table(scores: pd.DataFrame, by: Sequence[str] = ("design",)) -> pd.
 
 
 def _yardsticks(answer: Answer, truth: Simulation) -> Record:
-    study, found = answer.study, answer.analysis.found
-    assert found is not None
-    naive = Problem(study.y, study.x, study.d, study.d[:, :0], study.design)
+    study, roles = answer.study, answer.estimation.roles
+    naive = Moments.of(study.y, study.x, study.d, study.d[:, :0], study.design)
     unit = study.schema.effect_unit
     record = {
         "ols_error": abs(least_squares(naive).value * unit - truth.effect),
-        "all_columns_error": abs(Response(naive, None).slope.value * unit - truth.effect),
+        "all_columns_error": abs(two_stage_least_squares(naive).value * unit - truth.effect),
         **dict.fromkeys(["oracle_error", "oracle_length", "oracle_covered"], np.nan),
     }
     names = study.schema.names
     if split := frozenset(j for j, name in enumerate(names) if name in truth.instruments):
-        problem = Regressors.of(study, found.terms, split).problem(study)
-        oracle = Response(problem, found.curvature).average_derivative()
-        low, high = (end * unit for end in oracle.interval)
+        moments = fixed_moments(study, Regressors.of(study, roles.terms, split))
+        oracle = Response(
+            straighten(moments, roles.curvature), roles.curvature
+        ).average_derivative()
+        low, high = (end * unit for end in oracle.interval())
         record |= errors("oracle_", oracle.value * unit, (low, high), truth.effect)
     return record

@@ -126,7 +126,7 @@ def step_seconds(frame: pd.DataFrame, device: str, repeats: int) -> pd.Series:
         adam = torch.optim.Adam(plain.parameters(), weight_decay=PAPER.weight_decay, fused=True)
         model, guide = (Ensemble([program(spec).to(device)]) for program in (Model, Guide))
         weights = [model.weights, guide.weights]
-        fused = FusedAdam(spec.recipe.optimizer, weights, PAPER.weight_decay, graphed=False)
+        fused = FusedAdam(spec.recipe.decoupled_decay, weights, PAPER.weight_decay, graphed=False)
         optimizer = EnsembleOptimizer(fused, weights, spec.recipe.max_gradient_norm)
         stepper = Stepper(model, guide, optimizer, EnsembleELBO(SiteELBO(), len(d), False))
         batch = Batch(d[None], x[None], y[None], len(d))

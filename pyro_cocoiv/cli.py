@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import pyro_cocoiv
 from pyro_cocoiv.errors import InputError, TrainingError
-from pyro_cocoiv.files.writing import require_writable
+from pyro_cocoiv.support.writing import require_writable
 
 if TYPE_CHECKING:
-    from pyro_cocoiv.answer import Answer
+    from pyro_cocoiv.api.answer import Answer
 
 _FAMILIES = ("normal", "binary", "count", "censored")
 _LISTS = {
@@ -175,8 +175,8 @@ def _pair(text: str) -> tuple[str, float]:
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
     """Refuse outputs that cannot be written, or that would overwrite the input or each other."""
-    from pyro_cocoiv.appendix.groups import require_bins
-    from pyro_cocoiv.estimators.intervals import require_level
+    from pyro_cocoiv.findings.tables.groups import require_bins
+    from pyro_cocoiv.regression.intervals import require_level
     from pyro_cocoiv.reporting.formats import require_format
 
     require_level(arguments.level)

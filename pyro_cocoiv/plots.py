@@ -1,16 +1,19 @@
 """Plots of a fit. Each draws on ``ax`` or on a new figure, and returns the axes."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pyro_cocoiv.answer import Answer
-from pyro_cocoiv.appendix.conditional import ConditionalEffect
+from pyro_cocoiv.api.answer import Answer
+from pyro_cocoiv.api.fit import Fit
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.fit import Fit
+from pyro_cocoiv.findings.curves import central_grid
+from pyro_cocoiv.findings.draws import effect_draws
+from pyro_cocoiv.findings.tables.conditional import ConditionalEffect
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.reporting import figures, latent_figure
 
@@ -40,14 +43,17 @@ def effect(fit: Answer, ax: Axes | None = None) -> Axes:
 
 def response(fit: Answer, ax: Axes | None = None) -> Axes:
     """The response curve and its band."""
-    return figures.response(fit.findings, ax)
+    findings = fit.findings
+    if findings.response is None and findings.effect.estimate is not None:
+        findings = replace(findings, response=fit.response(central_grid(fit.study)))
+    return figures.response(findings, ax)
 
 
 def density(fit: Answer, ax: Axes | None = None) -> Axes:
     """The density of the effect's draws."""
     if fit.effect().estimate is None:
         raise fit.effect().missing()
-    return figures.density(fit.findings, fit.analysis.effect_draws(_DRAWS).effect, ax)
+    return figures.density(fit.findings, effect_draws(fit.estimation, _DRAWS).effect, ax)
 
 
 def effect_by(fit: Answer, column: Hashable, ax: Axes | None = None, **options: Any) -> Axes:
@@ -82,8 +88,8 @@ def latents(fit: Fit, ax: Axes | None = None, *, fold: int = 0, site: str = "c")
     if fold not in range(len(fit.models)):
         raise InputError(f"fold must be from 0 to {len(fit.models) - 1}, not {fold!r}.")
     posterior = fit.to_arviz(draws=1, stage="networks", max_rows=1500 * len(fit.models)).posterior
-    own = posterior["fold"].to_numpy() == fold
-    values, component = (posterior[name].to_numpy()[0, 0, own] for name in (site, "component"))
+    in_fold = posterior["fold"].to_numpy() == fold
+    values, component = (posterior[name].to_numpy()[0, 0, in_fold] for name in (site, "component"))
     centered = values - values.mean(axis=0)
     axes = centered @ np.linalg.svd(centered, full_matrices=False)[2].T
     points = np.column_stack([axes, np.zeros(len(axes))])[:, :2]

@@ -1,3 +1,3 @@
 """The version of this package, which saved fits record."""
 
-RELEASE = "0.5.0"
+RELEASE = "0.6.0"

@@ -91,7 +91,9 @@ def test_weights_reach_the_roles_and_the_networks(quick):
     frame["w"] = np.where(wanted, 1, 1e-4) * (frame.index >= 10)
     fit = quick().fit(frame, "x", "y", weights="w")
     assert (fit.effect().instruments, fit.study.rows_dropped) == (("a",), 10)
-    assert np.corrcoef(fit.analysis.learned.instruments["z_prediction"], a[10:])[0, 1] > 0.9
+    assert (
+        np.corrcoef(fit.estimation.representation.instruments["z_prediction"], a[10:])[0, 1] > 0.9
+    )
 
 
 @pytest.mark.slow

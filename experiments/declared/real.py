@@ -11,7 +11,7 @@ from linearmodels.iv import IV2SLS
 from experiments.runner import Record
 from experiments.studies import Case, catalogue
 from pyro_cocoiv import CoCoIV
-from pyro_cocoiv.effects.effect import Effect
+from pyro_cocoiv.findings.effect import Effect
 
 
 def questions(data: Path | None) -> dict[str, Case]:

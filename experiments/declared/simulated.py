@@ -9,10 +9,10 @@ from experiments.declared.designs import DESIGNS
 from experiments.designs import simulate
 from experiments.runner import Record
 from pyro_cocoiv import CoCoIV, screen
-from pyro_cocoiv.answer import Answer
-from pyro_cocoiv.effects.effect import Effect
+from pyro_cocoiv.api.answer import Answer
 from pyro_cocoiv.estimators import NAMES
 from pyro_cocoiv.estimators.registry import CURVES
+from pyro_cocoiv.findings.effect import Effect
 
 _GRID = np.linspace(0.01, 0.99, 15)
 

@@ -14,8 +14,9 @@ from experiments.declared.real import questions
 from experiments.outcomes.designs import FAMILIES, INSTRUMENTS, simulate
 from experiments.runner import Record
 from pyro_cocoiv import outcomes, screen
-from pyro_cocoiv.outcomes.analysis import Modelled
+from pyro_cocoiv.findings.headline import effect_of
 from pyro_cocoiv.outcomes.density import in_double
+from pyro_cocoiv.outcomes.fitting import with_posterior
 from pyro_cocoiv.outcomes.posterior import OutcomeDraws
 from pyro_cocoiv.regression.design import SamplingDesign
 
@@ -25,12 +26,14 @@ RANKS = 100
 def coverage(family: str, treatment: str, seed: int) -> Record:
     """The outcome model and the default on one draw."""
     truth = simulate(family, treatment, seed)
-    base: Any = screen(truth.frame, "x", "y", instruments=INSTRUMENTS, seed=seed).analysis
-    record = {}
+    base = screen(truth.frame, "x", "y", instruments=INSTRUMENTS, seed=seed).estimation
+    record: Record = {}
     for prefix, effect in {
-        "": Modelled(base, FAMILIES[family], "laplace").headline(),
-        "default_": base.headline(),
+        "": effect_of(with_posterior(base, FAMILIES[family], "laplace")),
+        "default_": effect_of(base),
     }.items():
+        assert effect.estimate is not None
+        assert effect.std_error is not None
         record[f"{prefix}covered"] = effect.interval[0] <= truth.effect <= effect.interval[1]
         record[f"{prefix}bias"] = (effect.estimate - truth.effect) / effect.std_error
     return record
@@ -39,10 +42,9 @@ def coverage(family: str, treatment: str, seed: int) -> Record:
 def against_nuts(family: str, treatment: str, seed: int) -> Record:
     """Laplace's mean and spread of the effect, in units of NUTS's spread."""
     frame = simulate(family, treatment, seed).frame
-    base: Any = screen(frame, "x", "y", instruments=INSTRUMENTS, seed=seed).analysis
-    quick, exact = (
-        Modelled(base, FAMILIES[family], own).posterior.draws for own in ("laplace", "nuts")
-    )
+    base = screen(frame, "x", "y", instruments=INSTRUMENTS, seed=seed).estimation
+    posteriors: Any = [with_posterior(base, FAMILIES[family], how) for how in ("laplace", "nuts")]
+    quick, exact = (estimation.posterior.draws for estimation in posteriors)
     return {
         "gap": (quick.effect.mean() - exact.effect.mean()) / exact.effect.std(),
         "spread_ratio": quick.effect.std() / exact.effect.std(),
@@ -71,10 +73,10 @@ def rank(family: str, treatment: str, seed: int, rows: int = 500) -> Record:
 def against_2sls(name: str, data: Path | None) -> Record:
     """Normal's posterior beside the default's 2SLS on a real table."""
     case = questions(data)[name]
-    base: Any = screen(**case.question(data), instruments=case.instruments).analysis
-    linear = base.headline()
+    base = screen(**case.question(data), instruments=case.instruments).estimation
+    linear = effect_of(base)
     if linear.weak:
         return {"weak": True}
-    effect: Any = Modelled(base, outcomes.Normal(), "laplace").headline()
+    effect: Any = effect_of(with_posterior(base, outcomes.Normal(), "laplace"))
     gap = (effect.estimate - linear.estimate) / linear.std_error
     return {"weak": False, "gap": gap, "spread_ratio": effect.std_error / linear.std_error}

@@ -18,7 +18,8 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from pyro_cocoiv import InputError
 from pyro_cocoiv.estimators.orthogonal import ortho, plain_dml
-from pyro_cocoiv.estimators.problem import Estimate, Problem
+from pyro_cocoiv.moments.linear import Estimate
+from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, orthonormal, residual
 
@@ -48,9 +49,9 @@ def through_the_origin(estimator: Any, rows: Rows) -> float:
     return float(estimator(rows.y, exogenous, rows.x, z).fit().params.iloc[-1])
 
 
-def residualized(estimator: Callable[[Problem], Estimate], rows: Rows) -> float:
+def residualized(estimator: Callable[[Moments], Estimate], rows: Rows) -> float:
     """econml's DML or Ortho. Residualising gives them an intercept in the paper too."""
-    return estimator(Problem(*rows, SamplingDesign(len(rows.y)))).value
+    return estimator(Moments.of(*rows, SamplingDesign(len(rows.y)))).value
 
 
 def plug_in_polynomial(rows: Rows) -> Curve:

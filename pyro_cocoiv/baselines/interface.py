@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -12,11 +12,12 @@ from pyro_cocoiv.data.arguments import Names
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.data.study import Study, prepare
-from pyro_cocoiv.effects import verdict
-from pyro_cocoiv.effects.effect import Effect
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.estimators.registry import solve
+from pyro_cocoiv.findings.effect import Effect
+from pyro_cocoiv.findings.verdict import unchecked
+from pyro_cocoiv.moments.specification import Specification
+from pyro_cocoiv.regression.intervals import LEVEL
 from pyro_cocoiv.regression.linalg import Array, independent_columns, standardized
 from pyro_cocoiv.settings import require_seed, require_valid
 
@@ -73,7 +74,7 @@ class BaselineFit:
     def __init__(self, method: Baseline, study: Study, representation: Representation) -> None:
         self.method, self.study, self.representation = method, study, representation
         z, controls = representation(study.d, study.x if method.reads_treatment else None)
-        self._problem = Problem(study.y, study.x, z, controls, study.design)
+        self._columns = z, controls
         self._slopes = np.linalg.lstsq(controls - controls.mean(axis=0), z, rcond=None)[0]
         # Other libraries refuse columns that the earlier ones span.
         self._kept = independent_columns(standardized(z - controls @ self._slopes))
@@ -92,9 +93,10 @@ class BaselineFit:
 
     def effect(self, estimator: str = "2sls") -> Effect:
         """The effect on the fit's rows, with an intercept. It is right only if the method is."""
-        estimate, _ = solve(estimator, self._problem, self.method.seed)
+        specification = Specification.on_trust(self.study, *self._columns)
+        estimate, _ = solve(estimator, specification.response, self.method.seed)
         reason = f"{self.method.name} does not check which columns are instruments."
-        return replace(verdict.unchecked(self._problem, estimate, self.study.schema), reason=reason)
+        return unchecked(specification, estimate, reason, LEVEL)
 
     def __repr__(self) -> str:
         schema, name = self.study.schema, self.method.name

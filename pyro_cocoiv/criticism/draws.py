@@ -4,7 +4,6 @@ Draws run the user's own model and guide under Pyro's handlers, so added sites a
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from pyro import poutine
@@ -57,13 +56,9 @@ def prior_draw(part: Part) -> dict[str, Tensor]:
     """
     model, reference = part.pair.model, part.reference
     chosen = torch.randint(len(reference), (len(part.positions),), device=reference.device)
-    story: Any = poutine.uncondition(model.forward)
-    if type(model) is not Model:
-        # Shared latents are part of what was trained, so they come from the guide.
-        drawn = sample_sites(poutine.trace(part.pair.guide.forward).get_trace(reference[:2]))
-        story = poutine.condition(
-            story, {k: site["value"] for k, site in drawn if not in_rows(site)}
-        )
+    # Shared latents are part of what was trained, so they come from the guide.
+    shared = values_of(poutine.trace(part.pair.guide.sample_globals).get_trace())
+    story = poutine.condition(poutine.uncondition(model.forward), shared)
     values = values_of(poutine.trace(story).get_trace(reference[chosen]))
     with poutine.condition(data=values):
         return {"d": values["d"], **_targets(model, values["z"], values["c"])}

@@ -13,7 +13,7 @@ from pyro_cocoiv.criticism.draws import posterior_draw, prior_draw
 from pyro_cocoiv.criticism.observed import Observed
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.effects.draws import EffectDraws
+from pyro_cocoiv.findings.draws import EffectDraws
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.training.isolation import isolated
 

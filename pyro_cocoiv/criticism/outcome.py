@@ -11,16 +11,18 @@ from pyro_cocoiv.criticism.export import assembled, effect_variables, target_nam
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.matching import find_rows
 from pyro_cocoiv.data.rows import rows_with
+from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.outcomes.analysis import Modelled
+from pyro_cocoiv.findings.draws import EffectDraws
+from pyro_cocoiv.outcomes.posterior import OutcomePosterior
 from pyro_cocoiv.regression.linalg import Indices
 
 _TIE = 1e-6
 
 
-def chosen_rows(analysis: Modelled, table: Table | None, limit: int) -> Indices:
+def chosen_rows(study: Study, table: Table | None, limit: int) -> Indices:
     """Positions in the study. Every fit takes the same sample, so that they can be compared."""
-    study, positions = analysis.study, np.arange(analysis.study.rows)
+    positions = np.arange(study.rows)
     if table is not None:
         schema, frame = study.schema, study.schema.cleaned(table)
         frame = frame[rows_with(frame, study.required)]
@@ -34,14 +36,14 @@ def chosen_rows(analysis: Modelled, table: Table | None, limit: int) -> Indices:
 
 
 def check_outcome(
-    analysis: Modelled,
+    study: Study,
+    posterior: OutcomePosterior,
     rows: Indices,
-    draws: int,
     statistics: Mapping[str, Statistic] | None,
     joint: Mapping[str, Joint] | None,
 ) -> pd.DataFrame:
     """Statistics of the outcome beside those of outcomes drawn at the same treatments."""
-    posterior, schema = analysis.posterior.thinned(draws), analysis.study.schema
+    schema = study.schema
     x, y, observed = schema.treatment.name, schema.outcome.name, posterior.rows
     table = observed.covariates.iloc[rows].copy()
     table[x] = np.asarray(observed.treatment)[rows]
@@ -62,9 +64,10 @@ def check_outcome(
     )
 
 
-def outcome_to_arviz(analysis: Modelled, rows: Indices, draws: int) -> Any:
+def outcome_to_arviz(
+    study: Study, posterior: OutcomePosterior, rows: Indices, effects: EffectDraws
+) -> Any:
     """The latents and the effect, and the outcome's predictions and likelihood."""
-    study, posterior = analysis.study, analysis.posterior.thinned(draws)
     shape, names = posterior.draws.effect.shape, target_names(study.schema)
     x, y = (names.get(site, site) for site in ("treatment", "outcome"))
     sites = {
@@ -77,7 +80,7 @@ def outcome_to_arviz(analysis: Modelled, rows: Indices, draws: int) -> Any:
 
     observed = posterior.rows
     groups = {
-        "posterior": sites | effect_variables(study, analysis.effect_draws(draws), shape),
+        "posterior": sites | effect_variables(study, effects, shape),
         "posterior_predictive": by_row(posterior.predict()),
         "log_likelihood": by_row(_untied(posterior.log_likelihood())),
         "observed_data": {y: ("row", np.asarray(observed.outcome)[rows])},

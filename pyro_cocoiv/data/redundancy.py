@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import stats
 
 from pyro_cocoiv.data.schema import Schema, listed
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, new_directions, ranks, standardized
+from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, new_directions, standardized
 from pyro_cocoiv.regression.span import Span
 
 # Loose enough to catch a copy in other units that was rounded when it was saved.
@@ -56,11 +57,11 @@ def refuse_determined(schema: Schema, d: Array, x: Array, y: Array, design: Samp
 def _refuse_transformed(schema: Schema, d: Array, targets: dict[str, Array]) -> None:
     """Refuse a covariate that ranks the rows as a target does, such as wage beside log wage."""
     rows = slice(None, None, len(d) // _RANKED_ROWS + 1)
-    ranked = standardized(np.array([ranks(own) for own in d[rows].T]).T)
+    ranked = standardized(np.array([stats.rankdata(column) for column in d[rows].T]).T)
     for (label, values), target in zip(
         targets.items(), (schema.treatment, schema.outcome), strict=True
     ):
-        agreement = (ranked.T @ standardized(ranks(values[rows])) / len(ranked)) ** 2
+        agreement = (ranked.T @ standardized(stats.rankdata(values[rows])) / len(ranked)) ** 2
         for position, column in enumerate(schema.covariates):
             if 1 - agreement[schema.features([position])[0]] < _DETERMINED:
                 raise InputError(

@@ -1,6 +1,6 @@
 """A table and the user's question about it, checked and encoded."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from pyro_cocoiv.data.arguments import (
 from pyro_cocoiv.data.covariates import describe_covariates, informative
 from pyro_cocoiv.data.frames import Table, as_frame, with_levels
 from pyro_cocoiv.data.grouping import Grouping
-from pyro_cocoiv.data.limits import MIN_CLUSTERS, refuse_size
+from pyro_cocoiv.data.limits import MIN_CLUSTERS, MIN_ROWS, refuse_size
 from pyro_cocoiv.data.missing import (
     Missing,
     codebook,
@@ -36,6 +36,7 @@ from pyro_cocoiv.data.schema import listed, require_columns
 from pyro_cocoiv.data.targets import describe_target, describe_treatment, refuse_rare
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.priors import Priors
+from pyro_cocoiv.regression.absorbing import singletons
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, Indices
 
@@ -83,6 +84,57 @@ class Study(Question):
         x, y, design = self.x[rows], self.y[rows], self.design.subset(rows)
         d = np.asfortranarray(self.d[rows])
         return replace(self, d=d, x=x, y=y, index=self.index[rows], design=design, groups=None)
+
+    def complete_positions(self, columns: Iterable[int] | None = None) -> Indices:
+        """The rows with no gap in these covariates, or in any, less those then alone in a group."""
+        gaps = self.schema.gaps(self.schema.positions if columns is None else columns)
+        rows, absorbed = np.flatnonzero(~self.d[:, gaps].any(axis=1)), self.design.absorbed
+        if absorbed is None or len(rows) == self.rows:
+            return rows
+        return rows[~singletons(absorbed[rows])]
+
+    def complete_rows(self) -> "Study":
+        """The study of the rows with no gap. Raises ``InputError`` if they are too few."""
+        schema, rows = self.schema, self.complete_positions()
+        if len(rows) == self.rows:
+            return self
+        enough = len(rows) >= max(MIN_ROWS, 2 * schema.width)
+        if not enough or self.design.subset(rows).units < MIN_CLUSTERS:
+            gappy = listed(column.name for column in schema.covariates if column.has_gaps)
+            raise InputError(
+                f"The linear model needs complete rows, and gaps in {gappy} leave {len(rows)}."
+            )
+        return self.subset(rows)
+
+    def again(self, complete: Sequence[Hashable] = ()) -> "Study":
+        """A :data:`Preparer` for rows that are already encoded, such as a saved fit's.
+
+        Raises
+        ------
+        InputError
+            If too few rows have a value in all the ``complete`` covariates.
+        """
+        schema = self.schema
+        gappy = [j for j, c in enumerate(schema.covariates) if c.has_gaps and c.name in complete]
+        if not gappy:
+            return self
+        if len(rows := self.complete_positions(gappy)) < MIN_ROWS:
+            raise InputError(f"Too few rows: {len(rows)} have a value of {listed(complete)}.")
+        columns = (
+            replace(c, has_gaps=False) if c.name in complete else c for c in schema.covariates
+        )
+        study = self.subset(rows)
+        return replace(
+            study,
+            schema=replace(schema, covariates=tuple(columns)),
+            d=np.delete(study.d, schema.gaps(gappy), axis=1),
+            complete=tuple(complete),
+            dropped={**self.dropped, f"no value of {listed(complete)}": self.rows - len(rows)},
+        )
+
+
+# Gives a study. With ``complete=names``, it drops the rows that lack one of those covariates.
+Preparer = Callable[..., Study]
 
 
 def prepare(
@@ -206,7 +258,7 @@ def prepare(
     )
 
 
-def preparer(*columns: Any, **arguments: Any) -> Callable[..., Study]:
+def preparer(*columns: Any, **arguments: Any) -> Preparer:
     """:func:`prepare` with these arguments, for calling more than once. It drains generators."""
     kept: Any = {k: list(own) if isinstance(own, Iterator) else own for k, own in arguments.items()}
     return partial(prepare, *columns, **kept)

@@ -1,15 +1,14 @@
 """An effect that varies with known functions of the controls, by econml's doubly robust IV."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators.diagnostics import quadratic_form
-from pyro_cocoiv.estimators.problem import Problem
-from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.moments.moments import Moments
+from pyro_cocoiv.regression.linalg import Array, quadratic_form
 
 _FOLDS = 5
 
@@ -24,8 +23,8 @@ class Surface:
 
     def __call__(self, functions: Array) -> tuple[Array, Array]:
         """The effect at each row of ``functions``, and its standard error."""
-        own = functions[:, : len(self.coefficients)]
-        return own @ self.coefficients, np.sqrt(np.sum(own @ self.covariance * own, axis=1))
+        used = functions[:, : len(self.coefficients)]
+        return used @ self.coefficients, np.sqrt(np.sum(used @ self.covariance * used, axis=1))
 
     def p_value(self, start: int) -> float:
         """For the coefficients from ``start`` on being zero."""
@@ -34,7 +33,7 @@ class Surface:
         return float(stats.f.sf(statistic / len(tested), len(tested), self.units - len(tested)))
 
 
-def doubly_robust(base: Problem, functions: Array, seed: int) -> Surface:
+def doubly_robust(base: Moments, functions: Array, seed: int) -> Surface:
     """``LinearDRIV`` on ``functions`` (rows, any), which are orthonormal and start with a constant.
 
     econml knows nothing of clusters or fixed effects. So it gets columns that are already net of
@@ -44,16 +43,16 @@ def doubly_robust(base: Problem, functions: Array, seed: int) -> Surface:
     from sklearn.linear_model import LinearRegression
 
     varying = functions[:, 1:]
-    problem = replace(base, controls=np.hstack([base.controls, varying]))
-    design, root = problem.design, problem.design.root
-    instrument, x = problem.moved / root / problem.moved.std(), problem.x / root
-    exposures = problem.partial(functions * problem.treatment[:, None])
+    moments = base.with_controls(varying)
+    design, root = moments.design, moments.design.root
+    instrument, x = moments.fitted[:, 0] / root / moments.fitted.std(), moments.x[:, 0] / root
+    exposures = moments.span.partial(functions * moments.treatments)
     # Each row counts by how far the instrument moves rows like it.
     strength = functions @ design.mean(functions * (instrument * x)[:, None])
-    weights = _weights(problem, functions * (instrument * strength)[:, None], exposures)
+    weights = _weights(moments, functions * (instrument * strength)[:, None], exposures)
     # Taking the controls out of y alone would leave in what they explain of θ(w)·x.
-    start = problem.y @ weights
-    y = (problem.y - exposures @ start) / root + (functions @ start) * x
+    start = moments.y @ weights
+    y = (moments.y - exposures @ start) / root + (functions @ start) * x
 
     fold = design.folds(_FOLDS, seed)
     nuisances = "model_y_xw", "model_t_xw", "model_z_xw", "model_tz_xw"
@@ -68,19 +67,19 @@ def doubly_robust(base: Problem, functions: Array, seed: int) -> Surface:
     fitted.fit(y, x / scale, Z=instrument, X=varying, sample_weight=design.weights, inference=None)
     coefficients = np.append(fitted.intercept_, fitted.coef_) / scale
     errors = (y - (functions @ coefficients) * x) * root
-    covariance = problem.covariance(weights * errors[:, None])
-    covariance *= problem.dof / max(1, problem.dof - varying.shape[1])
-    covariance[0, 0] += base.drift_variance(coefficients[0])
+    covariance = moments.covariance(weights * errors[:, None])
+    covariance *= moments.dof / max(1, moments.dof - varying.shape[1])
+    covariance[0, 0] += base.drift_covariance(coefficients[0]).item()
     return Surface(coefficients, covariance, design.units)
 
 
-def _weights(problem: Problem, instruments: Array, exposures: Array) -> Array:
+def _weights(moments: Moments, instruments: Array, exposures: Array) -> Array:
     """The weights w for which the IV coefficients on the ``exposures`` are y · w."""
-    instruments = problem.partial(instruments)
-    moments = instruments.T @ exposures
-    if np.linalg.cond(moments) > 1e8:
+    instruments = moments.span.partial(instruments)
+    jacobian = instruments.T @ exposures
+    if np.linalg.cond(jacobian) > 1e8:
         raise InputError(
             "The instruments do not move the treatment at some values of these columns, so the "
             "effect there is unknown. effect_by() shows where."
         )
-    return instruments @ np.linalg.inv(moments).T
+    return instruments @ np.linalg.inv(jacobian).T

@@ -1,13 +1,13 @@
 """Kernel instrumental-variable regression (Singh, Sahani and Gretton, 2019), in Nyström form."""
 
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import norm
-from scipy.spatial.distance import cdist, pdist
+from scipy.spatial.distance import pdist
 
-from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.estimators.series import SeriesCurve
+from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.regression.linalg import Array, Mask, standardized
 
 _PENALTIES = [10.0**power for power in range(-7, 1)]
@@ -16,62 +16,56 @@ _START_FEATURES = 10
 _UNDERSMOOTHING = 0.01
 
 
-class Nystrom:
-    """Features whose inner products are an RBF kernel, exactly so at the landmarks.
+def nystrom(landmarks: Array) -> Callable[[Array], Array]:
+    """Features whose inner products are an RBF kernel, exactly so at the ``landmarks`` (m, any).
 
-    The length scale is the median distance between landmarks.
+    The length scale is the landmarks' median distance. The features are their principal axes, from
+    the largest down, without those that only rounding fills.
     """
+    from sklearn.kernel_approximation import Nystroem
 
-    def __init__(self, landmarks: Array) -> None:
-        self.landmarks = landmarks
-        distances = pdist(self.landmarks)
-        self.length = np.quantile(distances[distances > 0], 0.5, method="lower")
-        values, vectors = np.linalg.eigh(self._kernel(self.landmarks))
-        kept = values > 1e-10 * values[-1]
-        self.projection = vectors[:, kept] / np.sqrt(values[kept])
-
-    def __call__(self, points: Array) -> Array:
-        return self._kernel(points) @ self.projection
-
-    def _kernel(self, points: Array) -> Array:
-        return np.exp(-0.5 * (cdist(points, self.landmarks) / self.length) ** 2)
+    distances = pdist(landmarks)
+    length = np.quantile(distances[distances > 0], 0.5, method="lower")
+    kernel = Nystroem(gamma=0.5 / length**2, n_components=len(landmarks), random_state=0)
+    _, sizes, axes = np.linalg.svd(kernel.fit_transform(landmarks))
+    return lambda points: kernel.transform(points) @ axes[sizes > 1e-5 * sizes[0]].T
 
 
-def kernel_iv(problem: Problem, seed: int = 0, landmarks: int = 200) -> SeriesCurve:
+def kernel_iv(moments: Moments, seed: int = 0, landmarks: int = 200) -> SeriesCurve:
     """Two ridge stages on separate halves of the rows, run both ways round and averaged.
 
     It is fitted to what the 2SLS line leaves, so that the penalty shrinks towards that line and
     not towards no effect. What the controls predict of x joins the first stage's inputs, since
     the same push bends a curve differently from different starting points.
     """
-    x, design = problem.treatment, problem.design
+    x, design = moments.treatments[:, 0], moments.design
     chosen = np.random.default_rng(seed).permutation(design.rows)[:landmarks]
 
-    def feature_map(points: Array) -> Nystrom:
+    def feature_map(points: Array) -> Callable[[Array], Array]:
         # The extremes keep the landmarks distinct when one value is rare.
-        return Nystrom(points[[*chosen, points[:, 0].argmin(), points[:, 0].argmax()]])
+        return nystrom(points[[*chosen, points[:, 0].argmin(), points[:, 0].argmax()]])
 
-    z = problem.z / design.root[:, None]
-    if problem.span.rank:
-        start = standardized(problem.unmoved)[:, None]
-        smooth = feature_map(start)(start)[:, -_START_FEATURES:]
-        problem = replace(problem, controls=np.hstack([problem.controls, smooth]))
+    z = moments.z / design.root[:, None]
+    if moments.span.rank:
+        start = standardized(moments.baseline)
+        smooth = feature_map(start)(start)[:, :_START_FEATURES]
+        moments = moments.with_controls(smooth)
         z = np.hstack([z, start])
     x_map, z_map = feature_map(x[:, None]), feature_map(z)
-    line = problem.slope_weights
-    x_features, z_features = problem.partial(x_map(x[:, None])), problem.partial(z_map(z))
-    rest = problem.y - (line @ problem.y) * problem.x
+    line = moments.slope_weights[:, 0]
+    x_features, z_features = moments.span.partial(x_map(x[:, None])), moments.span.partial(z_map(z))
+    rest = moments.residuals
 
     half = design.folds(2, seed) == 0
     operator = np.empty_like(x_features)
     for first in (half, ~half):
         operator[~first] = _tuned_operator(x_features, z_features, rest, first) / 2
-    bend = operator - np.outer(line, problem.x @ operator)
+    bend = operator - np.outer(line, moments.x.T @ operator)
 
     def features(values: Array) -> Array:
         return np.column_stack([values, x_map(values[:, None])])
 
-    return SeriesCurve(problem, features, np.column_stack([line, bend]))
+    return SeriesCurve(moments, features, np.column_stack([line, bend]))
 
 
 def ridge_operator(inputs: Array, penalty: float) -> Array:

@@ -8,21 +8,22 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators import kernel, linear, orthogonal, series
-from pyro_cocoiv.estimators.intervals import Interval, require_level
-from pyro_cocoiv.estimators.problem import Estimate, Problem
-from pyro_cocoiv.estimators.series import SeriesCurve
-from pyro_cocoiv.regression.design import LEVEL, SamplingDesign
+from pyro_cocoiv.estimators import gmm, kernel, orthogonal, series
+from pyro_cocoiv.moments.linear import Estimate, two_stage_least_squares
+from pyro_cocoiv.moments.moments import Moments
+from pyro_cocoiv.moments.response import BentSeries, Curve, Response
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.intervals import LEVEL, Interval, require_level
 from pyro_cocoiv.regression.linalg import Array
 
-SLOPES: dict[str, Callable[[Problem, int], Estimate]] = {
-    "2sls": lambda problem, seed: linear.two_stage_least_squares(problem),
-    "gmm": lambda problem, seed: linear.gmm(problem),
+SLOPES: dict[str, Callable[[Moments, int], Estimate]] = {
+    "2sls": lambda moments, seed: two_stage_least_squares(moments),
+    "gmm": lambda moments, seed: gmm.gmm(moments),
     "dml": orthogonal.dml,
     "ortho": orthogonal.ortho,
 }
-CURVES: dict[str, Callable[[Problem, int], SeriesCurve]] = {
-    "poly2sls": lambda problem, seed: series.poly2sls(problem),
+CURVES: dict[str, Callable[[Moments, int], Curve]] = {
+    "poly2sls": lambda moments, seed: series.poly2sls(moments),
     "kernel_iv": kernel.kernel_iv,
 }
 NAMES = (*SLOPES, *CURVES)
@@ -44,13 +45,19 @@ def require_known(name: str) -> None:
         raise InputError(f"estimator must be one of {', '.join(NAMES)}, not {name!r}.")
 
 
-def solve(estimator: str, problem: Problem, seed: int) -> tuple[Estimate, SeriesCurve | None]:
-    """One estimator's average derivative, and its curve if it fits one."""
+def solve(estimator: str, response: Response, seed: int) -> tuple[Estimate, Curve | None]:
+    """One estimator's average derivative, and its curve if it fits one.
+
+    Each is fitted to the moments of the 2SLS ``response``, and gets that response's bend added.
+    """
     require_known(estimator)
+    if estimator == "2sls":
+        return response.average_derivative(), response
     if estimator in SLOPES:
-        return SLOPES[estimator](problem, seed), None
-    fitted = CURVES[estimator](problem, seed)
-    return fitted.average_derivative(), fitted
+        return response.with_bend(SLOPES[estimator](response.moments, seed)), None
+    curve = CURVES[estimator](response.moments, seed)
+    curve = curve if response.curvature is None else BentSeries(curve, response)
+    return curve.average_derivative(), curve
 
 
 def estimate(
@@ -82,13 +89,15 @@ def estimate(
         if scaled.min() <= 0:
             raise InputError("weights must be positive.")
         scaled = scaled / scaled.mean()
-    problem = Problem(
-        y, x, z, given, SamplingDesign(len(y), codes, scaled, level=require_level(level))
+    level, moments = (
+        require_level(level),
+        Moments.of(y, x, z, given, SamplingDesign(len(y), codes, scaled)),
     )
-    if problem.x.var() <= 1e-12 * x.var():
+    if moments.x.var() <= 1e-12 * x.var():
         raise InputError("The treatment is constant once the controls are held fixed.")
-    found, fitted = solve(estimator, problem, seed)
-    return Result(found.value, found.std_error, found.interval, fitted.curve if fitted else None)
+    slope, fitted = solve(estimator, Response(moments, None), seed)
+    curve = fitted.curve if fitted and estimator in CURVES else None
+    return Result(slope.value, slope.std_error, slope.interval(level), curve)
 
 
 def _matrix(name: str, values: ArrayLike, rows: int | None, single: bool = False) -> Array:

@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pyro_cocoiv.estimators.problem import NEW_INSTRUMENT, Estimate, Problem
+from pyro_cocoiv.moments.linear import Estimate
+from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.regression.linalg import Array, orthonormal, standardized
+from pyro_cocoiv.regression.span import NEW_INSTRUMENT
 
 _STEP = 1e-4
 
@@ -14,17 +16,17 @@ class SeriesCurve:
     """h(x) = level + features(x) · θ, for any estimator with θ = operatorᵀ · y."""
 
     def __init__(
-        self, problem: Problem, features: Callable[[Array], Array], operator: Array
+        self, moments: Moments, features: Callable[[Array], Array], operator: Array
     ) -> None:
-        self.problem, self._features = problem, features
-        design, observed = problem.design, features(problem.treatment)
-        self._coefficients = operator.T @ problem.y
-        untreated = problem.outcome - observed @ self._coefficients
-        influence = operator * problem.partial(untreated)[:, None]
+        self.moments, self._features = moments, features
+        design, observed = moments.design, features(moments.treatments[:, 0])
+        self._coefficients = operator.T @ moments.y
+        untreated = moments.outcome - observed @ self._coefficients
+        influence = operator * moments.span.partial(untreated)[:, None]
         self._level = design.mean(untreated)
         level_influence = design.root**2 * (untreated - self._level) / design.rows
         level_influence -= influence @ design.mean(observed)
-        self._covariance = problem.covariance(np.column_stack([level_influence, influence]))
+        self._covariance = moments.covariance(np.column_stack([level_influence, influence]))
         # A penalised estimator would not return its own fit. That gap stands for its bias.
         gap = influence.sum(axis=0)
         gap = np.array([-gap @ design.mean(observed), *gap])
@@ -32,15 +34,15 @@ class SeriesCurve:
 
     def average_derivative(self) -> Estimate:
         """The mean slope at the observed treatments, or the step between two arms."""
-        x = self.problem.treatment
+        x = self.moments.treatments[:, 0]
         if len(np.unique(x)) == 2:
             low, high = np.full_like(x, x.min()), np.full_like(x, x.max())
         else:
             low, high = x - _STEP * x.std(), x + _STEP * x.std()
         slopes = (self._features(high) - self._features(low)) / (high - low)[:, None]
-        loadings = self.problem.design.mean(slopes)
+        loadings = self.moments.design.mean(slopes)
         variance = loadings @ self._covariance[1:, 1:] @ loadings
-        return Estimate.wald(loadings @ self._coefficients, variance, self.problem)
+        return Estimate.of(loadings @ self._coefficients, variance, self.moments)
 
     def curve(self, grid: Array) -> tuple[Array, Array]:
         """The curve on ``grid``, and its standard error."""
@@ -49,25 +51,25 @@ class SeriesCurve:
         return self._level + loadings[:, 1:] @ self._coefficients, np.sqrt(variance.clip(min=0))
 
 
-def poly2sls(problem: Problem, degree: int = 2) -> SeriesCurve:
+def poly2sls(moments: Moments, degree: int = 2) -> SeriesCurve:
     """2SLS on powers of the treatment, each projected on a polynomial of the instruments.
 
     Powers of the first-stage fit are not E[xᵏ | z], so they serve only as instruments. The
     degree is lowered where the instruments or the treatment take too few values for it.
     """
-    x, root = problem.treatment, problem.design.root
+    x, root = moments.treatments[:, 0], moments.design.root
     center, scale = x.mean(), x.std()
-    moved = problem.moved / root / scale
-    unmoved = (problem.unmoved - center) / scale
+    moved = moments.fitted[:, 0] / root / scale
+    unmoved = (moments.baseline[:, 0] - center) / scale
     products = [moved**j * unmoved**k for j in range(1, degree + 1) for k in range(degree + 1 - j)]
     # Without controls ``unmoved`` is constant, up to rounding that scaling would blow up.
-    products = products if problem.span.rank else [moved**j for j in range(1, degree + 1)]
-    extra = problem.partial(standardized(np.column_stack(products)))
-    instruments = orthonormal(np.hstack([problem.z, extra]), NEW_INSTRUMENT)
+    products = products if moments.span.rank else [moved**j for j in range(1, degree + 1)]
+    extra = moments.span.partial(standardized(np.column_stack(products)))
+    instruments = orthonormal(np.hstack([moments.z, extra]), NEW_INSTRUMENT)
     powers = np.arange(1, min(degree, instruments.shape[1], len(np.unique(x)) - 1) + 1)
 
     def features(values: Array) -> Array:
         return ((values[:, None] - center) / scale) ** powers
 
-    fitted = instruments @ (instruments.T @ problem.partial(features(x))) / len(x)
-    return SeriesCurve(problem, features, np.linalg.pinv(fitted).T.astype(float))
+    fitted = instruments @ (instruments.T @ moments.span.partial(features(x))) / len(x)
+    return SeriesCurve(moments, features, np.linalg.pinv(fitted).T.astype(float))

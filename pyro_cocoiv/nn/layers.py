@@ -23,7 +23,7 @@ class Network(nn.Module):
         self.skip = depth > 0 and spec.recipe.skip
         self.layers = nn.ModuleList(nn.Linear(*shape) for shape in pairwise(widths))
         self.last = nn.Linear(widths[-1] + self.skip * widths[0], outputs)
-        self.activation = spec.recipe.activation
+        self.activation = torch.relu_ if spec.recipe.activation == "relu" else nn.functional.silu
 
     @torch.no_grad()
     def sharpen(self, gain: float) -> None:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from pyro_cocoiv.nn.spec import Spec
-from pyro_cocoiv.unmixing.shape import BLUR
+from pyro_cocoiv.roles.unmixing.shape import BLUR
 
 
 class LinearMap(nn.Module):

@@ -3,12 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
-
-import torch
-from torch import Tensor, nn
-from torch.optim.adam import adam
-from torch.optim.adamw import adamw
+from typing import Literal, NamedTuple
 
 from pyro_cocoiv.settings import Settings
 
@@ -46,7 +41,7 @@ class Recipe:
     c_width: Callable[[int], int] = lambda inputs: min(inputs + 1, 8)
     # Past this many features α grows with them, as the reconstruction term does.
     balanced_features: float = 50
-    activation: Callable[[Tensor], Tensor] = nn.functional.silu
+    activation: Literal["silu", "relu"] = "silu"
     skip: bool = True
     # Standardised inputs beyond this are outliers, and would steer the first layer.
     input_limit: float = 6.0
@@ -62,7 +57,8 @@ class Recipe:
     nested_heads: bool = True
     deeper_pretraining: bool = False
     # One of torch's functional optimisers, with the signature of ``adam``.
-    optimizer: Callable[..., None] = adamw
+    # AdamW's weight decay, or else Adam's.
+    decoupled_decay: bool = True
     max_gradient_norm: float | None = 10.0
     # Both are shares of ``learning_rate``. The schedule takes a fractional epoch, and their count.
     pretraining_rate: float = 0.25
@@ -85,7 +81,7 @@ RECIPES = {
         z_width=lambda inputs: 25 if inputs > MANY_FEATURES else 3,
         c_width=lambda inputs: 25 if inputs > MANY_FEATURES else 2,
         balanced_features=math.inf,
-        activation=torch.relu_,
+        activation="relu",
         skip=False,
         input_limit=math.inf,
         log_variance_offset=0.0,
@@ -95,7 +91,7 @@ RECIPES = {
         first_stage_gain=1.0,
         nested_heads=False,
         deeper_pretraining=True,
-        optimizer=adam,
+        decoupled_decay=False,
         max_gradient_norm=None,
         pretraining_rate=2.0,
         schedule=lambda epoch, epochs: 0.9 ** (epoch // 10),

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.nn.recipes import MANY_FEATURES, RECIPES, Depths, Recipe
+from pyro_cocoiv.roles.unmixing.search import Unmixing
 from pyro_cocoiv.settings import Settings
-from pyro_cocoiv.unmixing.search import Unmixing
 
 
 @dataclass(frozen=True)

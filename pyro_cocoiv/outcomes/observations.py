@@ -13,9 +13,9 @@ from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators.problem import Problem
 from pyro_cocoiv.regression.absorbing import recoded
 from pyro_cocoiv.regression.linalg import Array, independent_columns, standardized
+from pyro_cocoiv.regression.span import Span
 
 _MAX_CONTROLS = 300
 
@@ -53,15 +53,15 @@ class Observations:
     effect_prior: tuple[float, float] | None = None
 
     @classmethod
-    def of(cls, study: Study, problem: Problem) -> "Observations":
-        """The study's rows, with a problem's instruments and controls."""
+    def of(cls, study: Study, instruments: Array, controls: Array) -> "Observations":
+        """The study's rows, with these instruments and controls, each (n, any)."""
         schema, design = study.schema, study.design
         groups = [] if design.absorbed is None else list(map(recoded, design.absorbed.T))
-        require_few_controls(study, problem.controls.shape[1])
-        controls = np.hstack([problem.controls, *(np.eye(own.max() + 1)[own] for own in groups)])
-        problem = replace(problem, controls=controls, design=replace(design, absorbed=None))
-        within = problem.design.within(standardized(controls))
-        bases = _in_turn(problem.partial(standardized(problem.instruments))), _in_turn(within)
+        require_few_controls(study, controls.shape[1])
+        controls = np.hstack([controls, *(np.eye(g.max() + 1)[g] for g in groups)])
+        span = Span.of(replace(design, absorbed=None), controls)
+        within = span.design.within(standardized(controls))
+        bases = _in_turn(span.partial(standardized(instruments))), _in_turn(within)
         x, y = in_own_units(schema.treatment, study.x), in_own_units(schema.outcome, study.y)
         decoded = {
             column.name: column.decode(study.d[:, schema.features([position])])

@@ -24,6 +24,7 @@ from pyro_cocoiv.training.sites import sample_sites
 Sites = dict[str, Tensor]
 
 _BATCH_ROWS = 40_000
+_CONVERGED = 1.05
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,39 @@ class OutcomePosterior:
         return self.draws.model
 
     @property
+    def name(self) -> str:
+        """The model, as the user would write it."""
+        return repr(self.model)
+
+    @property
+    def estimand(self) -> str:
+        """What its effect is, in words."""
+        return self.model.estimand
+
+    @property
+    def doubt(self) -> str:
+        """Why the draws cannot be trusted. Empty if nothing says so."""
+        if self.draws.sampler == "nuts" and self.draws.r_hat > _CONVERGED:
+            return f"The chains disagree on the effect (R-hat {self.draws.r_hat:.2f})."
+        return ""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a summary should say of the inference."""
+        draws, how = self.draws, "Laplace's approximation"
+        if draws.sampler == "nuts":
+            how = f"NUTS (R-hat {draws.r_hat:.3f}, {draws.divergences} divergences)"
+        widening = (
+            f"A sandwich made it {draws.widened:.2f} times as wide, for clusters, weights or "
+            "noise that the model lacks."
+        )
+        return f"The posterior of {self.name} is from {how}.", *[widening] * (draws.widened > 1.005)
+
+    def effect(self, count: int | None = None) -> Array:
+        """Draws (draws,) of the effect: all of them, or about ``count``."""
+        return (self.draws if count is None else self.draws.thinned(count)).effect.ravel()
+
+    @property
     def samples(self) -> dict[str, Tensor]:
         """The latents (draws, ...), as ``Predictive`` takes them."""
         return {name: on_host(own).flatten(0, 1) for name, own in self.draws.latents.items()}
@@ -135,14 +169,14 @@ class OutcomePosterior:
 
         return self._each(of, self.model, self.rows)
 
-    def response(self, grid: Array) -> Array:
+    def response(self, grid: Array, count: int = DRAWS) -> Array:
         """The mean of what ``effect`` is about (draws, grid), if every row had each treatment."""
 
         def of(trace: Any) -> Tensor:
             expected = trace.nodes["_RETURN"]["value"]
             return torch.stack([self.rows.mean(expected(own)) for own in on_host(grid)])
 
-        return self._each(of, self.model, self.rows)
+        return self.thinned(count)._each(of, self.model, self.rows)
 
     def _each(self, read: Callable[[Any], Tensor], model: Any, rows: Observations) -> Array:
         with in_double(self.seed), torch.no_grad():

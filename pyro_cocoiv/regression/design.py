@@ -22,7 +22,6 @@ from pyro_cocoiv.regression.linalg import (
 )
 
 CHUNK_ROWS = 50_000
-LEVEL = 0.95
 _MANY_GROUPS = 10_000
 
 
@@ -42,8 +41,6 @@ class SamplingDesign:
         The codes of a second way of clustering, which has at least as many groups as the first.
     drift
         The error in the covariates, if they are latents that were estimated from these rows.
-    level
-        The share of samples in which an interval is to hold the truth.
     """
 
     rows: int
@@ -52,7 +49,6 @@ class SamplingDesign:
     absorbed: Indices | None = None
     crossed: Indices | None = None
     drift: Drift | None = None
-    level: float = LEVEL
 
     @classmethod
     def of(
@@ -196,13 +192,12 @@ class SamplingDesign:
 
     def subset(self, rows: Indices) -> "SamplingDesign":
         """The design of some of the rows."""
-        part = SamplingDesign.of(
+        return SamplingDesign.of(
             len(rows),
             [recoded(own[rows]) for own in (self.clusters, self.crossed) if own is not None],
             None if self.weights is None else self.weights[rows],
             None if self.absorbed is None else self.absorbed[rows],
         )
-        return replace(part, level=self.level)
 
     def reweighted(self, factors: Array) -> "SamplingDesign":
         """The same design with each weight multiplied by a factor."""

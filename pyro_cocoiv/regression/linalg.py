@@ -81,10 +81,11 @@ def standardized(matrix: Array) -> Array:
     return np.divide(centered, np.where(spread > 0, spread, 1.0), out=centered)
 
 
-def ranks(values: Array) -> Array:
-    """Ranks from 1, with ties sharing their mean. scipy's stable sort takes five times as long."""
-    _, position, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - (counts - 1) / 2)[position]
+def quadratic_form(sums: Array, covariance: Array) -> Array:
+    """sᵀ·V⁻¹·s over the last axes. A slight ridge covers a V from too few clusters."""
+    ridge = 1e-12 * np.trace(covariance, axis1=-2, axis2=-1)[..., None, None] + 1e-300
+    solved = np.linalg.solve(covariance + ridge * np.eye(sums.shape[-1]), sums[..., None])
+    return np.sum(sums * solved[..., 0], axis=-1)
 
 
 def unusual_rows(values: Array) -> int:
@@ -120,9 +121,3 @@ def log(values: Any) -> Any:
     """The logarithm, with no warning at zero."""
     with np.errstate(divide="ignore"):
         return np.log(values)
-
-
-def log_sum(values: Array) -> Array:
-    """log Σ exp over the first axis. scipy's handles signs too, at several times the cost."""
-    peak = np.nan_to_num(values.max(axis=0, initial=-np.inf), neginf=0.0)
-    return peak + log(np.exp(values - peak).sum(axis=0))

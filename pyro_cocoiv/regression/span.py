@@ -6,6 +6,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, combined, whitener
 
@@ -14,6 +15,8 @@ ChunkReader = Callable[[slice], Array]
 # An analysis meets the same controls many times. A span holds its design, so that id is not reused.
 _IN_USE: WeakValueDictionary[tuple[int, bytes], "Span"] = WeakValueDictionary()
 _KEY_ROWS = 32
+# An instrument that keeps less than this share of its variance is a copy of the others.
+NEW_INSTRUMENT = 1e-6
 
 
 class Span:
@@ -73,6 +76,11 @@ class Span:
         """The number of independent columns."""
         return self.weights.shape[1]
 
+    @property
+    def dof(self) -> int:
+        """The rows, less these columns and the intercept or fixed effects."""
+        return self.design.rows - self.rank - self.design.absorbed_dof
+
     @cached_property
     def weights(self) -> Array:
         """Takes the standardised columns to an orthonormal basis."""
@@ -108,6 +116,30 @@ class Span:
     def partial(self, values: Array) -> Array:
         """:meth:`SamplingDesign.within`, less what these columns explain."""
         return self.remove_from(self.design.within(values))
+
+    def regression(self, values: Array) -> tuple[Array, Array]:
+        """The slopes (columns, m) and intercepts (m,) of ``values`` (n, m), in their own units."""
+        slopes = self.slopes(self.design.within(values)) / self.scale[:, None]
+        return slopes, self.design.mean(values) - self.center @ slopes
+
+    def excluded(self, instruments: Array) -> tuple[Array, Array]:
+        """A basis z (n, k) of what ``instruments`` add to these columns, and its weights.
+
+        z is :meth:`partial` of ``instruments @ weights``, and zᵀz = n·I.
+
+        Raises
+        ------
+        InputError
+            If they add nothing.
+        """
+        given = Span.of(self.design, instruments)
+        z = self.remove_from(given.combine(np.eye(len(given.scale))))
+        weights = whitener(z.T @ z / len(z), NEW_INSTRUMENT)
+        if not weights.shape[1]:
+            raise InputError("The instruments are constant once the controls are held fixed.")
+        for rows in self._slices:
+            z[rows, : weights.shape[1]] = z[rows] @ weights
+        return z[:, : weights.shape[1]], weights / given.scale[:, None]
 
     def _scaled(self, rows: slice) -> Array:
         chunk = self._read(rows) - self.center

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.data.schema import listed
-from pyro_cocoiv.effects.findings import Findings, Latents
-from pyro_cocoiv.effects.sensitivity import sensitivity_table
-from pyro_cocoiv.numerals import chance, number, p_is, percent, span
+from pyro_cocoiv.findings.findings import Findings, Latents
+from pyro_cocoiv.findings.tables.sensitivity import sensitivity_table
 from pyro_cocoiv.reporting.layout import Cells
+from pyro_cocoiv.support.numerals import chance, number, p_is, percent, span
 
 _MAX_ROWS = 25
 _MAX_LATENTS = 8

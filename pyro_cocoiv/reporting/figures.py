@@ -11,10 +11,10 @@ from scipy import stats
 
 from pyro_cocoiv.data.columns import label
 from pyro_cocoiv.data.schema import Schema, listed
-from pyro_cocoiv.effects.findings import Findings
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.numerals import number, percent
+from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.regression.linalg import Array, Indices
+from pyro_cocoiv.support.numerals import number, percent
 
 OURS, _RIVAL, OTHER = "#1f6fb2", "#d9822b", "#8a8f98"
 _MAX_BARS = 25

@@ -12,9 +12,9 @@ from typing import Any
 import pandas as pd
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.files.writing import FilePath, write_atomically
-from pyro_cocoiv.numerals import chance, number, span
 from pyro_cocoiv.reporting.layout import aligned, html_table
+from pyro_cocoiv.support.numerals import chance, number, span
+from pyro_cocoiv.support.writing import FilePath, write_atomically
 
 _LATEX = str.maketrans(
     {

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
 
-from pyro_cocoiv.effects.findings import BIN_EDGES, Findings
+from pyro_cocoiv.findings.findings import BIN_EDGES, Findings
 from pyro_cocoiv.reporting.figures import OTHER, OURS, forest, short
 
 _MAX_LATENTS = 6

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pyro_cocoiv.data.columns import Column, label
 from pyro_cocoiv.data.schema import listed
-from pyro_cocoiv.effects.findings import Findings
+from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.release import RELEASE
 
 _MAX_LEFT_OUT = 50
@@ -19,8 +19,8 @@ def about_the_data(findings: Findings) -> Iterator[str]:
     yield f"{findings.rows:,} rows{clusters} were used."
     if findings.release != RELEASE:
         yield (
-            f"Release {findings.release} reported these findings. Loading the fit with its "
-            "rows checks them against today's rules."
+            f"Release {findings.release} reported these findings. Whatever else is asked of the "
+            "fit's rows is recomputed by today's rules."
         )
     if question.missing_codes:
         yield f"Taken as missing: {'; '.join(question.missing_codes)}."

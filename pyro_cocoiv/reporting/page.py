@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from pyro_cocoiv.effects.findings import Findings
+from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.reporting import exhibits, notes
 from pyro_cocoiv.reporting.layout import html_list, html_table, html_text
 from pyro_cocoiv.reporting.summary import Account

@@ -6,12 +6,12 @@ from math import isfinite
 from typing import Any
 
 from pyro_cocoiv.data.schema import listed
-from pyro_cocoiv.effects.findings import TEXTBOOK, Findings
-from pyro_cocoiv.estimators.diagnostics import WEAK_F
-from pyro_cocoiv.numerals import chance, number, p_is, percent, span
+from pyro_cocoiv.findings.findings import TEXTBOOK, Findings
+from pyro_cocoiv.moments.diagnostics import WEAK_F
 from pyro_cocoiv.reporting.exhibits import in_summary
 from pyro_cocoiv.reporting.layout import aligned, wrapped
 from pyro_cocoiv.reporting.notes import about_the_data, assumptions
+from pyro_cocoiv.support.numerals import chance, number, p_is, percent, span
 
 _PROFILE = ["rank", "first_stage_f", "implied_effect", "predictability"]
 _METHODS = {

@@ -14,7 +14,6 @@ from pyro_cocoiv.regression.linalg import (
     Array,
     Indices,
     orthonormal,
-    ranks,
     side_by_side,
     standardized,
     unusual_rows,
@@ -96,7 +95,7 @@ def normal_scores(study: Study, column: int) -> Array:
     """A column's standardised features, with a continuous one ranked and made Gaussian."""
     features = study.d[:, study.schema.features([column])]
     if study.schema.covariates[column].kind == "continuous":
-        features[:, 0] = special.ndtri(ranks(features[:, 0]) / (study.rows + 1))
+        features[:, 0] = special.ndtri(stats.rankdata(features[:, 0]) / (study.rows + 1))
     return standardized(features)
 
 

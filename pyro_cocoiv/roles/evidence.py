@@ -13,9 +13,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from pyro_cocoiv.priors import Priors
-from pyro_cocoiv.regression.linalg import Array, Indices, Mask, log, log_sum
+from pyro_cocoiv.regression.linalg import Array, Indices, Mask, log
 from pyro_cocoiv.roles.reduced_form import ReducedForm
 from pyro_cocoiv.roles.terms import Linear, Split
 
@@ -168,7 +169,7 @@ class Evidence:
         constant -= 0.5 * (means / spreads) ** 2
         joint = (projected[:, None, 3] + means / spreads**2) ** 2 / (2 * precision)
         joint += constant + fit[:, None]
-        return log_sum(joint.reshape(-1, *joint.shape[2:]))
+        return special.logsumexp(joint.reshape(-1, *joint.shape[2:]), axis=0)
 
     def _own_bias(self, side: Mask) -> float:
         """The bias that best explains one side's terms alone, drawn to zero if they are weak."""

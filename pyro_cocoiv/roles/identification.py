@@ -1,96 +1,103 @@
 """Decide which columns are instruments and whether the response bends. Each needs the other."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.estimators.curvature import Curvature, fit_curvature, instruments_confirm
+import numpy as np
+
+from pyro_cocoiv.data.study import Preparer, Study
 from pyro_cocoiv.roles.blocks import Dependence, find_dependence
+from pyro_cocoiv.roles.curvature import Curvature, fit_curvature, instruments_confirm
 from pyro_cocoiv.roles.gaps import unfillable
-from pyro_cocoiv.roles.posterior import Draws, RoleModel
-from pyro_cocoiv.roles.reading import Reading, read, sample_roles
+from pyro_cocoiv.roles.posterior import RoleModel
+from pyro_cocoiv.roles.reading import Reading, read
 from pyro_cocoiv.roles.reduced_form import reduced_form
 from pyro_cocoiv.roles.regressors import Regressors
 from pyro_cocoiv.roles.selection import SCREENING_ROWS, select_terms
-from pyro_cocoiv.roles.terms import Term, evaluate
-from pyro_cocoiv.unmixing.search import Unmixing
+from pyro_cocoiv.roles.terms import Split, Term, evaluate
+from pyro_cocoiv.roles.unmixing.search import Unmixing
 
 
 @dataclass(frozen=True)
-class Identification:
-    """The terms, the role posterior, the leading split (empty if there is none) and the bend.
+class Roles:
+    """Which columns are instruments, and how sure that is.
 
-    With an ``unmixing`` they are all about its latents, and not about the table's columns.
+    Attributes
+    ----------
+    terms
+        The functions of the covariates that the posterior weighed.
+    posterior
+        Its verdict and its rival explanations.
+    split
+        The positions of the instruments: the declared ones, or else the likeliest. It is empty
+        if there are none.
+    curvature
+        The nonlinear part of the response, if the instruments confirm one.
+    unmixing
+        Under ``split="latent"``, the map to the latents. Everything above is then about those,
+        and not about the table's columns.
     """
 
     terms: tuple[Term, ...]
-    roles: Reading
-    split: frozenset[int]
-    curvature: Curvature | None
+    posterior: Reading
+    split: Split
+    curvature: Curvature | None = None
     unmixing: Unmixing | None = None
 
+    @classmethod
+    def unchecked(cls, study: Study, reason: str) -> "Roles":
+        """The roles under a method that weighs none."""
+        unknown = np.full(len(study.schema.covariates), np.nan)
+        posterior = Reading(unknown, "unchecked", reason, (), np.nan, (-np.inf, np.inf), None)
+        return cls((), posterior, frozenset())
 
-def identify_on_safe_rows(prepare: Callable[..., Study]) -> tuple[Study, Identification]:
-    """Prepare and identify, again and again until no filled-in gap can undo the instruments."""
+
+def identify_on_safe_rows(prepare: Preparer) -> tuple[Study, Roles]:
+    """Infer the roles, on the rows in which no filled-in gap can undo the instruments.
+
+    Dropping rows can change the instruments, so the two steps alternate until neither moves.
+    """
     study = prepare()
-    found, split = None, study.instruments or study.candidates
+    roles, split = None, study.instruments or study.candidates
     while True:
         if names := unfillable(study, split):
-            study, found = prepare(complete=[*study.complete, *names]), None
+            study, roles = prepare(complete=[*study.complete, *names]), None
             split = study.instruments
-        elif found is None:
-            found = identify(study)
-            split = found.split
+        elif roles is None:
+            roles = identify(study)
+            split = roles.split
         else:
-            return study, found
+            return study, roles
 
 
-def identify(study: Study) -> Identification:
-    """Take the response as curved if the data show a bend and the instruments confirm it."""
+def identify(study: Study) -> Roles:
+    """Infer the roles. The response is curved if it shows a bend that the instruments confirm."""
     probe = study.thinned(SCREENING_ROWS)
     dependence = find_dependence(probe)
     terms = select_terms(study, dependence)
-    curvature = fit_bend(probe, terms)
+    curvature = _fit_bend(probe, terms)
     if curvature is not None and probe is not study:
-        curvature = fit_bend(study, terms)
+        curvature = _fit_bend(study, terms)
     if curvature is not None:
         # A bend makes terms look needed that are not, so choose them again without it.
         straight_terms = select_terms(replace(study, y=curvature.straightened), dependence)
-        curvature = fit_bend(study, straight_terms)
+        curvature = _fit_bend(study, straight_terms)
     if curvature is not None:
         roles = infer_roles(replace(study, y=curvature.straightened), dependence, straight_terms)
-        split = leading_split(study, roles)
-        regressors = Regressors.of(study, straight_terms, split)
-        if split and instruments_confirm(curvature, regressors.problem(study)):
-            return Identification(tuple(straight_terms), roles, split, curvature)
-    roles = infer_roles(study, dependence, terms)
-    return Identification(tuple(terms), roles, leading_split(study, roles), None)
+        regressors = Regressors.of(study, straight_terms, roles.split)
+        if roles.split and instruments_confirm(
+            curvature, study.x, *regressors.values(study), study.design
+        ):
+            return replace(roles, curvature=curvature)
+    return infer_roles(study, dependence, terms)
 
 
-def infer_roles(study: Study, dependence: Dependence, terms: Sequence[Term]) -> Reading:
-    """The posterior's verdict, for an outcome that is linear in the treatment."""
-    return read(RoleModel(reduced_form(study, terms), dependence, study))
+def infer_roles(study: Study, dependence: Dependence, terms: Sequence[Term]) -> Roles:
+    """The roles, for an outcome that is linear in the treatment."""
+    posterior = read(RoleModel(reduced_form(study, terms), dependence, study))
+    likeliest = posterior.explanations[0].instruments if posterior.explanations else frozenset()
+    return Roles(tuple(terms), posterior, study.instruments or likeliest)
 
 
-def draw_roles(study: Study, found: Identification) -> Draws:
-    """Draws from the posterior that ``found`` was read from."""
-    straight = study if found.curvature is None else replace(study, y=found.curvature.straightened)
-    if found.unmixing is None:
-        dependence = find_dependence(study.thinned(SCREENING_ROWS))
-    else:
-        dependence = Dependence.independent(found.unmixing.candidates)
-    return sample_roles(RoleModel(reduced_form(straight, found.terms), dependence, study))
-
-
-def fit_bend(study: Study, terms: Sequence[Term]) -> Curvature | None:
-    """The response's bend given these terms, or None if a line does as well."""
+def _fit_bend(study: Study, terms: Sequence[Term]) -> Curvature | None:
     return fit_curvature(study.x, study.y, evaluate(terms, study.d), study.design)
-
-
-def leading_split(study: Study, roles: Reading) -> frozenset[int]:
-    """The declared instruments, or else those of the likeliest explanation."""
-    if study.instruments:
-        return study.instruments
-    if not roles.explanations:
-        return frozenset()
-    return roles.explanations[0].instruments

@@ -9,10 +9,10 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.regression.drift import Drift
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.roles.blocks import Dependence
-from pyro_cocoiv.roles.identification import Identification, infer_roles, leading_split
+from pyro_cocoiv.roles.identification import Roles, infer_roles
 from pyro_cocoiv.roles.selection import linear_term
-from pyro_cocoiv.unmixing.search import Unmixing
-from pyro_cocoiv.unmixing.shape import Shape
+from pyro_cocoiv.roles.unmixing.search import Unmixing
+from pyro_cocoiv.roles.unmixing.shape import Shape
 
 
 def latent_names(count: int) -> list[str]:
@@ -20,14 +20,14 @@ def latent_names(count: int) -> list[str]:
     return [f"latent {number + 1}" for number in range(count)]
 
 
-def identify_latents(study: Study, unmixing: Unmixing) -> Identification:
+def identify_latents(study: Study, unmixing: Unmixing) -> Roles:
     """Weigh the candidates' linear terms, with the other latents held fixed."""
     latents = latent_study(study, unmixing)
     terms = [linear_term(latents, j) for j in sorted(latents.schema.positions)]
     roles = infer_roles(latents, Dependence.independent(unmixing.candidates), terms)
-    if not roles.explanations:
-        roles = replace(roles, reason=_no_instrument(unmixing))
-    return Identification(tuple(terms), roles, leading_split(latents, roles), None, unmixing)
+    if not roles.split:
+        roles = replace(roles, posterior=replace(roles.posterior, reason=_no_instrument(unmixing)))
+    return replace(roles, unmixing=unmixing)
 
 
 def latent_study(study: Study, unmixing: Unmixing) -> Study:

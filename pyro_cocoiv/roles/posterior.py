@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.priors import Priors
-from pyro_cocoiv.regression.linalg import Array, Indices, Mask, log, log_sum
+from pyro_cocoiv.regression.linalg import Array, Indices, Mask, log
 from pyro_cocoiv.roles.blocks import Dependence
 from pyro_cocoiv.roles.evidence import Evidence, climate_weights
 from pyro_cocoiv.roles.reduced_form import ReducedForm
@@ -100,7 +100,7 @@ class Posterior:
     def given(self, split: Split) -> Array:
         """The posterior of the bias on the grid, given one split."""
         likelihoods = (group.log_likelihood(split) for group in self.groups)
-        return special.softmax(log_sum(sum(likelihoods, self.model.background)))
+        return special.softmax(special.logsumexp(sum(likelihoods, self.model.background), axis=0))
 
     def sample(self, count: int = _DRAWS, seed: int = 0) -> Draws:
         """The bias, scenario and climate from their marginal, and then each group's split."""
@@ -138,7 +138,13 @@ class Posterior:
         probability, sides = np.zeros(len(columns)), []
         for group in self.groups:
             joint = group.log_joint(scenario, climate, cell)
-            sides.append((joint, log_sum(joint[~group.active]), log_sum(joint[group.active])))
+            sides.append(
+                (
+                    joint,
+                    special.logsumexp(joint[~group.active], axis=0),
+                    special.logsumexp(joint[group.active], axis=0),
+                )
+            )
         gains = np.array([np.logaddexp(0, active - idle) for _, idle, active in sides])
         # Until some group has an instrument, one of those that remain must have.
         owed, remaining = scenario > 0, np.cumsum(gains[::-1], axis=0)[::-1]

@@ -9,13 +9,12 @@ import numpy as np
 
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import listed
-from pyro_cocoiv.estimators.intervals import Interval, central, normal_point
-from pyro_cocoiv.regression.design import LEVEL
+from pyro_cocoiv.regression.intervals import LEVEL, Interval, central, normal_point
 from pyro_cocoiv.regression.linalg import Array, Mask
 from pyro_cocoiv.roles.posterior import Draws, Posterior, RoleModel
 from pyro_cocoiv.roles.terms import Split
 
-RoleVerdict = Literal["identified", "unconfirmed", "ambiguous", "no_instrument"]
+Verdict = Literal["identified", "unconfirmed", "ambiguous", "no_instrument", "unchecked"]
 
 _SETTLED = LEVEL
 _DOUBT = 0.05
@@ -62,14 +61,17 @@ class Reading:
         The rival effects, from likeliest down.
     interval
         Holds the effect with probability 95%, whatever the roles are.
+    draws
+        Of the roles and the effect, given any declared instruments. None if none were weighed.
     """
 
     instrument_probability: Array
-    verdict: RoleVerdict
+    verdict: Verdict
     reason: str
     explanations: tuple[Explanation, ...]
     no_instrument: float
     interval: Interval
+    draws: Draws | None
 
 
 def read(model: RoleModel) -> Reading:
@@ -78,26 +80,29 @@ def read(model: RoleModel) -> Reading:
     reading = _read(Posterior(model, question.believed, eligible | question.instruments))
     if not question.instruments:
         return reading
-    probability = sample_roles(model).probability
+    draws = _given_declared(model)
+    probability = draws.probability.copy()
     probability[list(question.instruments)] = 1.0
-    return replace(reading, instrument_probability=probability)
+    return replace(reading, instrument_probability=probability, draws=draws)
 
 
-def at_level(reading: Reading, draws: Draws | None, level: float) -> Reading:
-    """The same reading, with its intervals at another level. Its own needs the ``draws``."""
+def at_level(reading: Reading, level: float) -> Reading:
+    """The same reading, with its intervals at another level."""
+    if level == LEVEL or reading.draws is None:
+        return reading
     stretch, bounded = normal_point(level) / _Z, np.isfinite(reading.interval).all()
 
     def stretched(own: Explanation) -> Explanation:
         low, high = (own.estimate + stretch * (end - own.estimate) for end in own.interval)
         return replace(own, interval=(low, high))
 
-    interval = _shortest(draws, level) if bounded and draws else reading.interval
+    interval = _shortest(reading.draws, level) if bounded else reading.interval
     return replace(
         reading, interval=interval, explanations=tuple(map(stretched, reading.explanations))
     )
 
 
-def sample_roles(model: RoleModel) -> Draws:
+def _given_declared(model: RoleModel) -> Draws:
     """Draws of the roles, given any declared instruments."""
     question = model.question
     # A declared instrument cannot vouch for the columns that it is correlated with.
@@ -112,12 +117,12 @@ def _read(posterior: Posterior) -> Reading:
     doubt, modes = float(1 - some.mean()), _modes(posterior, draws)
     if not modes or (doubt > 0.5 and draws.probability.max() < _WORTH_READING):
         reason = _no_instrument(question, relevant=bool(posterior.groups))
-        return Reading(draws.probability, "no_instrument", reason, (), doubt, (-inf, inf))
+        return Reading(draws.probability, "no_instrument", reason, (), doubt, (-inf, inf), draws)
 
     leading, agrees = modes[0]
     roles = np.isin(np.arange(len(draws.probability)), list(leading.instruments))
     sources = int(posterior.count_sources(roles[None])[0])
-    verdict: RoleVerdict = "ambiguous"
+    verdict: Verdict = "ambiguous"
     if sources > 1 and np.mean(agrees & (draws.sources > 1)) >= _SETTLED:
         verdict = "identified"
     elif leading.probability >= _CLEAR_LEAD * some.mean() and not (
@@ -134,6 +139,7 @@ def _read(posterior: Posterior) -> Reading:
         explanations=tuple(explanation for explanation, _ in modes),
         no_instrument=doubt,
         interval=_shortest(draws, LEVEL) if bounded else (-inf, inf),
+        draws=draws,
     )
 
 
@@ -203,7 +209,7 @@ def _no_instrument(question: Question, relevant: bool) -> str:
 
 
 def _reason(
-    question: Question, verdict: RoleVerdict, leading: Explanation, sources: int, doubt: float
+    question: Question, verdict: Verdict, leading: Explanation, sources: int, doubt: float
 ) -> str:
     names = listed(question.names(leading.instruments))
     if verdict == "identified":

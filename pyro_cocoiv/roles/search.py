@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, compress
 
 import numpy as np
+from scipy import special
 from scipy.cluster.hierarchy import DisjointSet
 
-from pyro_cocoiv.regression.linalg import Array, Indices, Mask, log, log_sum
+from pyro_cocoiv.regression.linalg import Array, Indices, Mask, log
 from pyro_cocoiv.roles.evidence import Evidence
 from pyro_cocoiv.roles.reduced_form import ReducedForm
 from pyro_cocoiv.roles.splits import SplitPrior
@@ -104,9 +105,11 @@ class Group:
         expanded: set[Split] = set()
         while len(self._scored) < _MAX_SCORED:
             splits, (log_prior, joint) = list(self._scored), self._tables()
-            joint += log_sum(log_prior + self._prior.log_weights[:, None])[:, None]
+            joint += special.logsumexp(log_prior + self._prior.log_weights[:, None], axis=0)[
+                :, None
+            ]
             for shared, rows in self._by_lone_columns(np.arange(len(splits))):
-                joint[rows] += log_sum(shared + background)
+                joint[rows] += special.logsumexp(shared + background, axis=0)
             # The other groups decide whether this one has instruments, so both cases are searched.
             active = np.array([bool(self._prior.unnamed(split)) for split in splits])
             mass, chosen = np.zeros(len(splits)), set[int]()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyro_cocoiv.files.archive import Stored
+from pyro_cocoiv.support.archive import Stored
 
 # Arrays whose shape nothing else fixes are coefficients and small tables.
 _MAX_SMALL_VALUES = 2_000_000
@@ -83,7 +83,12 @@ def variant(**cases: tuple[type, Codec]) -> Codec:
 
 def array(*shape: int | range) -> Codec:
     """An array that is read only if it has this shape."""
-    return Codec(np.asarray, lambda stored: stored.require(*shape).read())
+
+    def load(stored: Stored | np.ndarray) -> np.ndarray:
+        # The converter of old formats hands over arrays that it has read or worked out itself.
+        return stored if isinstance(stored, np.ndarray) else stored.require(*shape).read()
+
+    return Codec(np.asarray, load)
 
 
 def index(length: int | range) -> Codec:
@@ -116,10 +121,10 @@ def table(**columns: Codec) -> Codec:
     return Codec(dump, load)
 
 
-def _small(stored: Stored) -> np.ndarray:
+def _small(stored: Stored | np.ndarray) -> np.ndarray:
     if math.prod(stored.shape) > _MAX_SMALL_VALUES:
         raise ValueError(f"an array of coefficients has the shape {stored.shape}")
-    return stored.read()
+    return stored if isinstance(stored, np.ndarray) else stored.read()
 
 
 def _plain(label: Any) -> Any:

@@ -1,11 +1,12 @@
-"""Format 5, key by key.
+"""Format 6, key by key.
 
 The keys are the format, and the classes are not. After renaming a field, point its key at the new
-name with ``.at``. Adding, removing or reinterpreting a key needs a new version and a migration.
+name with ``.at``. Adding, removing or reinterpreting a key needs a new version, and a step in
+``legacy``.
 """
 
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, get_args
 
 import pandas as pd
 
@@ -13,22 +14,18 @@ from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.grouping import Grouping
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import Schema
-from pyro_cocoiv.effects.compliers import Compliers
-from pyro_cocoiv.effects.effect import Effect, Rival
-from pyro_cocoiv.effects.findings import Contribution, Details, Findings, Latents
-from pyro_cocoiv.effects.instruments import Projection
-from pyro_cocoiv.effects.plan import Plan
-from pyro_cocoiv.estimators.curvature import Curvature
-from pyro_cocoiv.estimators.diagnostics import ChiSquaredTest
-from pyro_cocoiv.estimators.learned import Learned
-from pyro_cocoiv.estimators.splines import Spline
-from pyro_cocoiv.methods import Exporter
+from pyro_cocoiv.findings.effect import Effect, Rival
+from pyro_cocoiv.findings.findings import Contribution, Details, Findings, Latents
+from pyro_cocoiv.moments.compliers import Compliers
+from pyro_cocoiv.moments.diagnostics import ChiSquaredTest
+from pyro_cocoiv.moments.instrument_map import InstrumentMap
+from pyro_cocoiv.moments.plan import Plan
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.roles.identification import Identification
-from pyro_cocoiv.roles.reading import Explanation, Reading
+from pyro_cocoiv.roles.reading import Verdict
 from pyro_cocoiv.roles.regressors import Regressors
 from pyro_cocoiv.roles.terms import Linear, Polynomial, Powers, Product, Term
+from pyro_cocoiv.roles.unmixing.search import Unmixing
 from pyro_cocoiv.settings import Settings
 from pyro_cocoiv.storage.codecs import (
     FLAG,
@@ -47,14 +44,12 @@ from pyro_cocoiv.storage.codecs import (
     table,
     variant,
 )
-from pyro_cocoiv.unmixing.search import Unmixing
+from pyro_cocoiv.training.representation import Representation
 
-VERSION = 5
+VERSION = 6
 
-_MAX_KNOTS = 100
 _MAX_REFERENCES = 4097
 _MAX_LATENTS = 1000
-_VERDICTS = "identified", "unconfirmed", "ambiguous", "no_instrument"
 _POSITIONS = many(WHOLE, frozenset)
 _INTERVAL = many(NUMBER)
 _BOUNDED = table(estimate=NUMBER, lower=NUMBER, upper=NUMBER)
@@ -101,7 +96,7 @@ QUESTION = record(
 _TEST = optional(record(ChiSquaredTest, statistic=NUMBER, dof=WHOLE, p_value=NUMBER))
 _EFFECT = record(
     Effect,
-    verdict=one_of(*_VERDICTS, "unchecked"),
+    verdict=one_of(*get_args(Verdict)),
     reason=TEXT,
     estimate=optional(NUMBER),
     interval=_INTERVAL,
@@ -160,7 +155,8 @@ UNMIXING = optional(
     )
 )
 OPTIONS = Codec(dict, lambda saved: {TEXT.load(k): TEXT.load(v) for k, v in dict(saved).items()})
-DROPPED = Codec(dict, lambda saved: {TEXT.load(k): WHOLE.load(v) for k, v in dict(saved).items()})
+DIGESTS = OPTIONS
+_DROPPED = Codec(dict, lambda saved: {TEXT.load(k): WHOLE.load(v) for k, v in dict(saved).items()})
 
 
 def findings(question: Question) -> Codec:
@@ -177,7 +173,7 @@ def findings(question: Question) -> Codec:
         release=TEXT,
         rows=WHOLE,
         units=many(WHOLE),
-        dropped=DROPPED,
+        dropped=_DROPPED,
         effect=_EFFECT,
         roles=table(
             instrument_probability=NUMBER,
@@ -224,56 +220,29 @@ _REGRESSORS = record(Regressors, instruments=_TERMS, controls=_TERMS, linear_con
 _COMPLIERS = optional(
     record(Compliers, feature=WHOLE, share=NUMBER, slopes=SMALL_ARRAY, intercept=NUMBER)
 )
-PLAN = record(
-    Plan,
-    fixed=_REGRESSORS,
-    compliers=_COMPLIERS,
-    z_columns=many(TEXT),
-    z_controls=_TERMS,
-    z_refusal=TEXT,
-    bends=FLAG,
-)
-
-_POSTERIOR = record(
-    Reading,
-    instrument_probability=SMALL_ARRAY,
-    verdict=one_of(*_VERDICTS),
-    reason=TEXT,
-    explanations=many(
-        record(
-            Explanation,
-            instruments=_POSITIONS,
-            probability=NUMBER,
-            estimate=NUMBER,
-            interval=_INTERVAL,
-        )
-    ),
-    no_instrument=NUMBER,
-    interval=_INTERVAL,
-)
-
-
-def identification(rows: int) -> Codec:
-    """The roles. The bend holds values for each row, so it is saved only with them."""
-    by_knot = array(rows, range(_MAX_KNOTS))
-    bend = {
-        "spline": record(Spline, knots=SMALL_ARRAY, growth=optional(SMALL_ARRAY)),
-        "coefficients": SMALL_ARRAY,
-        "influence": by_knot,
-        "straightened": array(rows),
-        "exposure": by_knot,
-    }
-    curvature = record(Curvature, **bend, runner_up=optional(record(Curvature, **bend)))
-    return record(
-        Identification,
-        terms=_TERMS,
-        posterior=_POSTERIOR.at("roles"),
-        split=_POSITIONS,
-        bend=optional(curvature).at("curvature"),
-        unmixing=UNMIXING,
+PLAN = optional(
+    record(
+        Plan,
+        fixed=_REGRESSORS,
+        compliers=_COMPLIERS,
+        z_columns=many(TEXT),
+        z_controls=_TERMS,
+        z_refusal=TEXT,
     )
+)
 
-
+INSTRUMENT_MAP = optional(
+    record(
+        InstrumentMap,
+        names=many(TEXT),
+        regressors=_REGRESSORS,
+        compliers=_COMPLIERS,
+        pooling=SMALL_ARRAY,
+        slopes=SMALL_ARRAY,
+        intercept=SMALL_ARRAY,
+        z_columns=many(TEXT),
+    )
+)
 SETTINGS = record(
     Settings,
     method=TEXT,
@@ -301,19 +270,9 @@ FEATURES = many(WHOLE)
 HISTORY = table()
 
 
-def exporter(width: int) -> Codec:
-    """What gives new rows their instruments."""
-    projection = record(
-        Projection,
-        regressors=_REGRESSORS,
-        compliers=_COMPLIERS,
-        pooling=SMALL_ARRAY,
-        slopes=SMALL_ARRAY,
-        intercept=SMALL_ARRAY,
-        z_columns=many(TEXT),
-    )
-    references = many(array(range(_MAX_REFERENCES), width))
-    return record(Exporter, projection=projection, references=references)
+def references(question: Question) -> Codec:
+    """For each fold, the covariates whose Z stands for that of a random row."""
+    return many(array(range(_MAX_REFERENCES), question.schema.width))
 
 
 def rows(count: int, question: Question) -> Codec:
@@ -340,5 +299,5 @@ def rows(count: int, question: Question) -> Codec:
         design=design,
         groups=by_effect,
         fold=array(count),
-        learned=record(Learned, instruments=columns, controls=columns),
+        learned=record(Representation, instruments=columns, controls=columns).at("representation"),
     )

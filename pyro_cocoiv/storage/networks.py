@@ -7,13 +7,13 @@ import numpy as np
 
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.files import archive
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.nn.spec import Spec
 from pyro_cocoiv.settings import require_seed
 from pyro_cocoiv.storage import keys
 from pyro_cocoiv.storage.classes import named_class
+from pyro_cocoiv.support import archive
 from pyro_cocoiv.training.crossfit import Networks
 from pyro_cocoiv.training.devices import resolve_device
 from pyro_cocoiv.training.isolation import isolated

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.files import archive
-from pyro_cocoiv.files.writing import FilePath
+from pyro_cocoiv.support import archive
+from pyro_cocoiv.support.writing import FilePath
 
 SECONDS_BETWEEN_SAVES = 5.0
 _VERSION = 5

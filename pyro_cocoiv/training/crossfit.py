@@ -11,12 +11,12 @@ from torch import Tensor
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.files.writing import FilePath
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.nn.spec import Spec
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, Indices
+from pyro_cocoiv.support.writing import FilePath
 from pyro_cocoiv.training.batches import Batches, Rows
 from pyro_cocoiv.training.checkpoint import Checkpoint
 from pyro_cocoiv.training.choices import Choices

@@ -96,7 +96,7 @@ class Training:
 
     def _stepper(self, elbo: SiteELBO, weight_decay: float) -> Stepper:
         weights = [matrix for matrix in (self.model.weights, self.guide.weights) if matrix.numel()]
-        adam = FusedAdam(self.recipe.optimizer, weights, weight_decay, self.graphed)
+        adam = FusedAdam(self.recipe.decoupled_decay, weights, weight_decay, self.graphed)
         optimizer = EnsembleOptimizer(adam, weights, self.recipe.max_gradient_norm)
         loss = EnsembleELBO(elbo, self.batches.total, self.vectorize)
         return (GraphedStepper if self.graphed else Stepper)(

@@ -1,23 +1,25 @@
 """One optimiser for the weight matrices of a model and its guide."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from pyro.optim import PyroOptim
 from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.adamw import adamw
 
 
 class FusedAdam:
-    """Holds the state for ``update``, which is torch's public function ``adam`` or ``adamw``.
+    """Holds the state for torch's public function ``adam``, or ``adamw`` if ``decoupled``.
 
     torch's optimiser classes import its compiler, which takes as long as a whole small fit.
     """
 
     def __init__(
-        self, update: Callable[..., None], weights: list[Tensor], weight_decay: float, graphed: bool
+        self, decoupled: bool, weights: list[Tensor], weight_decay: float, graphed: bool
     ) -> None:
-        self._update, self._weights = update, weights
+        self._update: Any = adamw if decoupled else adam
+        self._weights = weights
         # A captured step reads its learning rate from the device.
         self.param_groups = [{"lr": weights[0].new_zeros(()) if graphed else 0.0}]
         self._options = {"weight_decay": weight_decay, "capturable": graphed, "fused": True}

@@ -6,6 +6,7 @@ treatment can, and those are the instruments.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,10 +16,10 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
-from pyro_cocoiv.estimators.learned import Learned
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.training.crossfit import Networks
 from pyro_cocoiv.training.isolation import isolated
+from pyro_cocoiv.training.representation import Representation
 from pyro_cocoiv.training.sites import AtMeans
 
 _CHUNK = 8192
@@ -50,21 +51,28 @@ def posterior_z(networks: Networks, d: Array, draws: int | None = None) -> Array
     return torch.cat(pieces, dim=-2).double().cpu().numpy()
 
 
-def out_of_fold_predictions(networks: Networks, d: Array) -> Learned:
-    """:func:`predictions` for the study's own rows, each from the pair that never saw it."""
+def represent(networks: Networks, d: Array) -> Representation:
+    """What the networks make of the rows ``d`` of the study that they were trained on.
+
+    One pair gives the posterior mean of z. Several give :func:`predictions`, each row's from the
+    pair that never saw it.
+    """
     if not networks.pairs:
-        return Learned.nothing(len(d))
+        return Representation.empty(len(d))
+    if len(networks.pairs) == 1:
+        z = pd.DataFrame(posterior_z(networks, d)).add_prefix("z")
+        return replace(Representation.empty(len(d)), instruments=z)
     parts = []
     for number, reference in enumerate(reference_rows(networks, d)):
-        own = np.flatnonzero(networks.fold == number)
-        parts.append(predictions(networks, number, d[own], reference).set_axis(own))
-    return _as_learned(pd.concat(parts).sort_index())
+        held_out = np.flatnonzero(networks.fold == number)
+        parts.append(predictions(networks, number, d[held_out], reference).set_axis(held_out))
+    return _as_representation(pd.concat(parts).sort_index())
 
 
-def mean_predictions(networks: Networks, d: Array, references: Sequence[Array]) -> Learned:
+def mean_predictions(networks: Networks, d: Array, references: Sequence[Array]) -> Representation:
     """:func:`predictions` for new rows, averaged over the pairs."""
-    each = [predictions(networks, number, d, own) for number, own in enumerate(references)]
-    return _as_learned(pd.concat(each).groupby(level=0).mean())
+    each = [predictions(networks, number, d, rows) for number, rows in enumerate(references)]
+    return _as_representation(pd.concat(each).groupby(level=0).mean())
 
 
 def reference_rows(networks: Networks, d: Array) -> list[Array]:
@@ -122,5 +130,5 @@ def predictions(networks: Networks, number: int, d: Array, reference: Array) -> 
     return pd.concat(pieces, ignore_index=True).astype(float)
 
 
-def _as_learned(table: pd.DataFrame) -> Learned:
-    return Learned(table[["z_prediction", "z_contrast"]], table[["baseline"]])
+def _as_representation(table: pd.DataFrame) -> Representation:
+    return Representation(table[["z_prediction", "z_contrast"]], table[["baseline"]])

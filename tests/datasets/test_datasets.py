@@ -6,8 +6,8 @@ import pytest
 
 from experiments.designs import DESIGNS
 from pyro_cocoiv import InputError, datasets
-from pyro_cocoiv.estimators.linear import least_squares, two_stage_least_squares
-from pyro_cocoiv.estimators.problem import Problem
+from pyro_cocoiv.moments.linear import least_squares, two_stage_least_squares
+from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.regression.design import SamplingDesign
 
 WITHOUT = {"none", "paper/shared", "observational", "observational/binary"}
@@ -19,7 +19,9 @@ def test_the_stated_truth_is_true_and_hidden(design):
     truth = DESIGNS[design](rows=20_000, seed=220)
     x, y = truth.frame["x"].to_numpy(), truth.frame["y"].to_numpy()
     valid, controls = (truth.frame[list(c)].to_numpy() for c in (truth.instruments, truth.controls))
-    problem = Problem(y, x, np.hstack([valid, valid[:, :3] ** 2]), controls, SamplingDesign(len(x)))
+    problem = Moments.of(
+        y, x, np.hstack([valid, valid[:, :3] ** 2]), controls, SamplingDesign(len(x))
+    )
     oracle, regression = two_stage_least_squares(problem), least_squares(problem)
     assert abs(oracle.value - truth.effect) < 3.5 * oracle.std_error
     assert abs(regression.value - truth.effect) > 3 * regression.std_error

@@ -16,8 +16,10 @@ from experiments.outcomes import studies
 from experiments.outcomes.designs import FAMILIES, INSTRUMENTS, TREATMENTS, simulate
 from models.effect_by_group import EffectByGroup
 from pyro_cocoiv import CoCoIV, InputError, Priors, load, outcomes, screen
-from pyro_cocoiv.outcomes.analysis import Modelled
+from pyro_cocoiv.findings.draws import effect_draws
+from pyro_cocoiv.findings.headline import effect_of
 from pyro_cocoiv.outcomes.distributions import Averaged, Threshold, Tobit
+from pyro_cocoiv.outcomes.fitting import with_posterior
 
 
 class Robust(outcomes.Outcome):
@@ -30,8 +32,8 @@ class Robust(outcomes.Outcome):
 
 
 def modelled(frame, model, sampler="laplace", **arguments):
-    base = screen(frame, "x", "y", **{"instruments": INSTRUMENTS, **arguments}).analysis
-    return Modelled(base, model, sampler)
+    base = screen(frame, "x", "y", **{"instruments": INSTRUMENTS, **arguments}).estimation
+    return with_posterior(base, model, sampler)
 
 
 @pytest.fixture(scope="module")
@@ -71,13 +73,13 @@ def test_the_hidden_cause_is_summed_out_as_an_integral_would(treated, limits):
 @pytest.mark.parametrize("family", ["censored", "count", "binary"])
 def test_each_family_finds_its_estimand(family, treatment):
     truth = simulate(family, treatment, 201, rows=3000)
-    analysis = modelled(truth.frame, FAMILIES[family])
-    effect = analysis.headline()
+    estimation = modelled(truth.frame, FAMILIES[family])
+    effect = effect_of(estimation)
     assert abs(effect.estimate - truth.effect) < 3 * effect.std_error < truth.effect
     if family == "count":
         ratio, slope = (
-            analysis.posterior.draws.derived["ratio"],
-            analysis.posterior.draws.latents["slope"],
+            estimation.posterior.draws.derived["ratio"],
+            estimation.posterior.draws.latents["slope"],
         )
         np.testing.assert_allclose(ratio, np.exp(slope))
 
@@ -86,22 +88,22 @@ def test_each_family_finds_its_estimand(family, treatment):
 def test_normal_is_2sls_under_clusters_weights_and_fixed_effects(design):
     table = DESIGNS[design](np.random.default_rng(0))
     frame = table.frame.assign(weight=1 + table.frame.index % 7, year=table.frame.index % 3)
-    analysis = modelled(
+    estimation = modelled(
         frame,
         outcomes.Normal(),
         **{"instruments": "z", **table.arguments},
         weights="weight",
         absorb="year",
     )
-    effect, linear = analysis.headline(), analysis.effect()
+    effect, linear = effect_of(estimation), effect_of(estimation, "2sls")
     assert effect.estimate == pytest.approx(linear.estimate, abs=0.1 * linear.std_error)
     assert effect.std_error == pytest.approx(linear.std_error, rel=0.12)
 
 
 def test_units_do_not_matter(censored):
-    plain = modelled(censored, outcomes.Censored(upper=1)).headline()
+    plain = effect_of(modelled(censored, outcomes.Censored(upper=1)))
     scaled = censored.assign(y=1e4 * censored["y"] + 1 / 3, x=censored["x"] / 50 + 7)
-    other = modelled(scaled, outcomes.Censored(upper=1e4 + 1 / 3)).headline()
+    other = effect_of(modelled(scaled, outcomes.Censored(upper=1e4 + 1 / 3)))
     assert np.divide(other.interval, 5e5) == pytest.approx(
         plain.interval, abs=0.1 * plain.std_error
     )
@@ -109,9 +111,9 @@ def test_units_do_not_matter(censored):
 
 def test_a_prior_on_the_effect_is_on_the_outcomes_own_scale():
     frame = simulate("count", "continuous", 200, rows=600).frame
-    vague = modelled(frame, outcomes.Count()).headline()
+    vague = effect_of(modelled(frame, outcomes.Count()))
     prior = Priors(effect=(vague.estimate - 2 * vague.std_error, vague.std_error))
-    effect = modelled(frame, outcomes.Count(), priors=prior).headline()
+    effect = effect_of(modelled(frame, outcomes.Count(), priors=prior))
     assert effect.estimate == pytest.approx(
         vague.estimate - vague.std_error, abs=0.2 * vague.std_error
     )
@@ -119,12 +121,12 @@ def test_a_prior_on_the_effect_is_on_the_outcomes_own_scale():
 
 def test_doubt_about_the_instruments_carries_over(censored):
     weak = censored.assign(z=np.random.default_rng(0).normal(censored["z1"], 12))
-    analysis = modelled(weak, outcomes.Normal(), instruments="z", controls="w")
-    assert (analysis.headline().verdict, analysis.headline().interval) == (
+    estimation = modelled(weak, outcomes.Normal(), instruments="z", controls="w")
+    assert (effect_of(estimation).verdict, effect_of(estimation).interval) == (
         "ambiguous",
         (-np.inf, np.inf),
     )
-    assert np.ptp(np.quantile(analysis.effect_draws(400).effect, [0.025, 0.975])) > 3
+    assert np.ptp(np.quantile(effect_draws(estimation, 400).effect, [0.025, 0.975])) > 3
 
 
 @pytest.mark.slow
@@ -247,6 +249,6 @@ def test_the_example_finds_each_groups_effect():
     ],
 )
 def test_an_unsuited_model_is_refused_before_training(censored, monkeypatch, model, message):
-    monkeypatch.delattr("pyro_cocoiv.cocoiv.learn")
+    monkeypatch.delattr("pyro_cocoiv.api.cocoiv.learn")
     with pytest.raises(InputError, match=message):
         CoCoIV(outcome_model=model).fit(censored, "x", "y", instruments=INSTRUMENTS)

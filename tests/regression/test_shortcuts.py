@@ -6,7 +6,7 @@ from scipy import stats
 
 from pyro_cocoiv.regression import design, grams
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import any_whitener, ranks, standardized
+from pyro_cocoiv.regression.linalg import any_whitener, standardized
 from pyro_cocoiv.regression.span import Span
 from pyro_cocoiv.roles.terms import Evaluator, Linear, Polynomial, Powers, Term
 
@@ -28,11 +28,6 @@ def test_a_wide_span_borrows_the_products_of_just_the_columns_that_it_shares(
         expected = columns.T @ columns / 600
         np.testing.assert_allclose(Span.of(sampling, matrix).gram, expected, rtol=0, atol=1e-11)
         assert len(worked_out) == count
-
-
-def test_ranks_are_scipys():
-    values = np.random.default_rng(0).normal(size=500).round(1)
-    np.testing.assert_array_equal(ranks(values), stats.rankdata(values))
 
 
 @pytest.mark.parametrize(("smallest", "rank"), [(1.0, 4), (2e-4, 4), (5e-5, 3), (0.0, 3)])

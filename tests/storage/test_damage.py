@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from pyro_cocoiv import InputError, load
-from pyro_cocoiv.files import archive
+from pyro_cocoiv.support import archive
 
 OLD = Path(__file__).with_name("released") / "version_2_rivals.cocoiv"
 

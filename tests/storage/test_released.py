@@ -11,7 +11,9 @@ import models.row_noise
 import models.student_t  # noqa: F401  Saved fits find their classes among those imported.
 from pyro_cocoiv import load
 
-pytestmark = pytest.mark.filterwarnings("ignore:These are the findings")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:These are the findings", "ignore:This is recomputed"
+)
 
 RELEASED = sorted(Path(__file__).with_name("released").glob("*.cocoiv"))
 WITH_ROWS = [path for path in RELEASED if "bare" not in path.stem]
@@ -35,9 +37,21 @@ def test_a_released_file_opens_whole(path):
     if expected["estimate"] is not None:
         new = pd.DataFrame(expected["new_rows"])
         np.testing.assert_allclose(fit.instruments(new), expected["instruments"], atol=1e-4)
-    if "gmm" in expected:
-        assert fit.effect("gmm").estimate == pytest.approx(expected["gmm"], rel=1e-6)
-        np.testing.assert_allclose(fit.response([0, 1])["estimate"], expected["curve"], rtol=1e-6)
+    if "own_rows" in expected:
+        fitted = fit.instruments(pd.DataFrame(expected["own_rows"]))
+        np.testing.assert_allclose(fitted, expected["own_instruments"], atol=1e-4)
+
+
+@pytest.mark.parametrize("path", WITH_ROWS, ids=lambda path: path.stem)
+def test_what_is_recomputed_from_an_old_fits_rows_says_so(path):
+    fit, expected = load(path), json.loads(path.with_suffix(".json").read_text())
+    assert "recomputed by today's rules" in " ".join(fit.summary().split())
+    with pytest.warns(UserWarning, match="recomputed from the fit's rows"):
+        effect = fit.effect("gmm")
+    if "gmm" in expected and effect.instruments == fit.effect().instruments:
+        assert effect.estimate == pytest.approx(
+            expected["gmm"], abs=2 * fit.effect("2sls").std_error
+        )
 
 
 def test_an_old_verdict_is_kept_and_todays_is_given_beside_it():

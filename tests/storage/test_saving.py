@@ -158,7 +158,7 @@ def test_a_loaded_fit_says_when_todays_rules_give_other_findings(
     strong_fit.save(tmp_path / "fit")
     assert "Today's rules" not in load(tmp_path / "fit", frame=strong.frame).summary()
     assert not [caught for caught in recwarn if "Today's" in str(caught.message)]
-    monkeypatch.setattr("pyro_cocoiv.effects.agreement._CONTRADICTED", 1.0)
+    monkeypatch.setattr("pyro_cocoiv.moments.specification._CONTRADICTED", 1.0)
     with pytest.warns(UserWarning, match="Today's rules give other findings: ambiguous"):
         fit = load(tmp_path / "fit", frame=strong.frame)
     assert fit.effect() == strong_fit.effect()

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from pyro_cocoiv import InputError, compare, comparison
-from pyro_cocoiv.files import archive
+from pyro_cocoiv.support import archive
 from pyro_cocoiv.training.devices import resolve_device
 
 

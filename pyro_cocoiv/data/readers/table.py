@@ -19,7 +19,7 @@ from pyro_cocoiv.data.readers.streams import not_text
 from pyro_cocoiv.data.readers.workbooks import WORKBOOKS, read_workbook
 from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.progress import working
+from pyro_cocoiv.support.progress import working
 
 _DAMAGE = OSError, EOFError, LookupError, ValueError, csv.Error
 _BAD_PACKING = zlib.error, lzma.LZMAError, zipfile.BadZipFile

@@ -14,8 +14,8 @@ def convert(content: Content, version: int) -> Content:
     """Turn the content of a fit of format 1 to 5 into that of format 6, in place, and return it.
 
     The archive must still be open. Each array of the result is a ``Stored`` whose shape the caller
-    has yet to check, or a ``numpy.ndarray``. Formats 1 and 2 get no digests, and an exporter that
-    holds some of their rows.
+    has yet to check, or a ``numpy.ndarray``. Formats 1 and 2 get no digests, and an instrument map
+    that holds some of their rows.
 
     Raises
     ------
@@ -125,10 +125,16 @@ def _from_4(content: Content) -> None:
 
 
 def _from_5(content: Content) -> None:
-    """Format 6 has no roles, and has a plan exactly when some columns are instruments."""
+    """Format 6 has no roles, names the instruments, and has a plan if some columns are those."""
     require_size(content)
-    roles = content["roles"]
-    if not (roles and roles["split"]) or content["networks"]["settings"]["split"] == "latent":
+    roles, exporter = content["roles"], content.pop("exporter")
+    latent = content["networks"]["settings"]["split"] == "latent"
+    content["references"] = exporter["references"] if exporter else []
+    content["instrument_map"] = projection = exporter and exporter["projection"]
+    if projection:
+        terms = [f"terms_{k + 1}" for k in range(min(projection["pooling"].shape[1], 5_000))]
+        projection["names"] = ["z"] if latent else [*projection["z_columns"], *terms]
+    if not (roles and roles["split"]) or latent:
         content["plan"] = None
     elif content["plan"] is None:
         # A fit of format 3 has none, even if a later release has saved it again.

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.files.archive import Stored
 from pyro_cocoiv.storage.legacy.regression import Design
+from pyro_cocoiv.support.archive import Stored
 
 Content = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""What users call: the entry points, and the results that they return."""

@@ -1,0 +1,188 @@
+"""What a screening and a fit both give."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from pyro_cocoiv.api.writeup import WriteUp
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.estimators.registry import require_known
+from pyro_cocoiv.findings.assembly import findings_of, illustrated
+from pyro_cocoiv.findings.curves import response_table
+from pyro_cocoiv.findings.effect import Effect
+from pyro_cocoiv.findings.estimation import Estimation
+from pyro_cocoiv.findings.findings import Findings
+from pyro_cocoiv.findings.headline import effect_of
+from pyro_cocoiv.findings.reconsidering import neighbouring_priors, prior_table, under
+from pyro_cocoiv.findings.tables.sensitivity import sensitivity_table
+from pyro_cocoiv.moments.diagnostics import ChiSquaredTest
+from pyro_cocoiv.moments.specification import Using, require_using
+from pyro_cocoiv.priors import Priors
+from pyro_cocoiv.regression.intervals import LEVEL, require_level
+from pyro_cocoiv.reporting import page
+from pyro_cocoiv.reporting.summary import Account, Summary
+from pyro_cocoiv.support.progress import reported
+from pyro_cocoiv.support.writing import FilePath, write_atomically
+
+# Columns to show the effect by, or tables that ``effect_by`` gave.
+By: TypeAlias = Hashable | pd.DataFrame | list[Hashable | pd.DataFrame]
+
+
+class Answer(WriteUp, ABC):
+    """The roles of the columns, and the effect that follows from them."""
+
+    @property
+    def study(self) -> Study:
+        """The question and its encoded rows."""
+        return self.estimation.study
+
+    @reported("Estimating")
+    def effect(
+        self, estimator: str | None = None, *, using: Using = "both", level: float = LEVEL
+    ) -> Effect:
+        """The effect, its interval and the verdict.
+
+        Parameters
+        ----------
+        estimator
+            ``"2sls"``, ``"gmm"``, ``"dml"``, ``"ortho"``, ``"poly2sls"`` or ``"kernel_iv"``.
+            The default is 2SLS, or the posterior of the fit's outcome model if it has one.
+        using
+            ``"both"`` takes the instrument columns' fixed ``"terms"``, and those learned through
+            ``"z"`` where they earn their place. Weak or rare instruments always use the terms.
+            ``"linear"`` is the textbook model: the columns and linear controls, on complete rows.
+        level
+            That of the intervals, here and wherever it is an argument. It never changes a verdict.
+        """
+        require_known("2sls" if estimator is None else estimator)
+        headline = estimator is None or (estimator == "2sls" and not self.findings.outcome_model)
+        if (require_using(using), require_level(level)) == ("both", LEVEL) and headline:
+            return self.findings.effect
+        return effect_of(self.estimation, estimator, using, level)
+
+    @property
+    def roles(self) -> pd.DataFrame:
+        """By covariate: ``instrument_probability``, ``role`` and whether it was ``declared``.
+
+        The role is ``instrument``, ``control`` or ``unused``. The paper's method leaves the
+        probability NaN and the role ``unchecked``. ``rank`` is 1 for the likeliest instrument.
+        ``first_stage_f`` and ``implied_effect`` take the column as the only instrument, and
+        ``predictability`` is the share of its variance that the other columns explain.
+        """
+        return self.findings.roles.copy()
+
+    @property
+    def latents(self) -> pd.DataFrame:
+        """By latent: whether it is a ``candidate`` and why, its shape and the effect it implies.
+
+        ``non_gaussianity`` is the information about its direction, and ``dependence`` is how much
+        of the other latents' curves and products it predicts. ``estimate``, ``lower`` and
+        ``upper`` take a candidate as the only instrument. It needs ``split="latent"``.
+        """
+        return self.findings.require_latents().table.copy()
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        """Each column's correlation with each latent. It needs ``split="latent"``."""
+        return self.findings.require_latents().loadings.copy()
+
+    @property
+    def comparisons(self) -> pd.DataFrame:
+        """OLS without and with the controls, and the estimate of ``using="linear"``."""
+        return self.findings.comparisons.copy()
+
+    @property
+    def endogeneity(self) -> ChiSquaredTest | None:
+        """Durbin, Wu and Hausman's robust test that the linear model's 2SLS and OLS agree."""
+        return self.findings.endogeneity
+
+    @reported("Estimating")
+    def response(
+        self, grid: ArrayLike, estimator: str | None = None, *, level: float = LEVEL
+    ) -> pd.DataFrame:
+        """The mean outcome if every row had each treatment in ``grid``, with a pointwise band.
+
+        The band covers the same doubts as the headline interval. Outside the observed range of
+        a curved response, it is infinite. ``"poly2sls"`` and ``"kernel_iv"`` also give curves.
+        """
+        require_known("2sls" if estimator is None else estimator)
+        effect = effect_of(estimation := self.estimation, estimator, level=require_level(level))
+        return response_table(estimation, effect, grid, estimator)
+
+    def sensitivity(
+        self, direct_effects: ArrayLike | None = None, *, level: float = LEVEL
+    ) -> pd.DataFrame:
+        """The estimate and interval if the instruments had these direct effects on the outcome.
+
+        A direct effect is in the outcome's units per standard deviation of the combined
+        instrument, signed so that the instrument raises the treatment. The default grid reaches
+        past the value that would cancel the estimate.
+        """
+        return sensitivity_table(self._shown(level), direct_effects)
+
+    @reported("Trying other priors")
+    def prior_sensitivity(
+        self, priors: Mapping[str, Priors] | None = None, *, level: float = LEVEL
+    ) -> pd.DataFrame:
+        """The verdict, estimate and interval under other priors, by name. Nothing is trained.
+
+        The default varies the prior on the effect, and those on the roles if they were inferred.
+        """
+        level = require_level(level)
+        priors = neighbouring_priors(self.study, self.effect()) if priors is None else priors
+        return prior_table(priors, lambda other: effect_of(self._under(other), level=level))
+
+    def summary(self, *, level: float = LEVEL, by: By = None) -> Summary:
+        """The verdict in plain words, the numbers behind it and the assumptions that it needs.
+
+        ``by`` adds the effect by one or more columns, as it does in ``to_dict`` and ``report``.
+        """
+        return Account(self._shown(level, by)).text()
+
+    def to_dict(self, *, level: float = LEVEL, by: By = None) -> dict[str, Any]:
+        """The summary as data that ``json`` can write. Infinite ends become None."""
+        return Account(self._shown(level, by)).to_dict()
+
+    def report(self, path: FilePath, *, level: float = LEVEL, by: By = None) -> None:
+        """Write one self-contained HTML page with the findings, plots and how to repeat the run."""
+        content = self._page(self._illustrated(self._shown(level, by))).encode()
+        with write_atomically(path) as file:
+            file.write(content)
+
+    @abstractmethod
+    def _page(self, findings: Findings) -> str: ...
+
+    def _under(self, priors: Priors) -> Estimation:
+        return under(self.estimation, priors)
+
+    @reported("Estimating")
+    def _shown(self, level: float, by: By = None) -> Findings:
+        findings = self.findings
+        if require_level(level) != LEVEL:
+            findings = replace(findings_of(self.estimation, level), notes=findings.notes)
+        if by is None or findings.effect.estimate is None:
+            return findings
+        groups = (
+            column if isinstance(column, pd.DataFrame) else self.effect_by(column, level=level)
+            for column in (by if isinstance(by, list) else [by])
+        )
+        return replace(findings, groups=tuple(groups))
+
+    @reported("Estimating")
+    def _illustrated(self, findings: Findings) -> Findings:
+        # Every saved fit with an estimate has its curve, and keeps what its release drew.
+        if findings.effect.estimate is None or findings.response is not None:
+            return findings
+        return illustrated(self.estimation, findings)
+
+    def __repr__(self) -> str:
+        schema = self.findings.question.schema
+        question = f"{schema.outcome.name!r} on {schema.treatment.name!r}"
+        return f"<{type(self).__name__} of {question}, {self.findings.rows:,} rows>"
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self.findings)

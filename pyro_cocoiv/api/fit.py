@@ -1,0 +1,216 @@
+"""The result of :meth:`CoCoIV.fit`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal, cast
+
+import pandas as pd
+
+from pyro_cocoiv import outcomes
+from pyro_cocoiv.api.answer import Answer
+from pyro_cocoiv.api.serving import instruments_of
+from pyro_cocoiv.api.writeup import NO_ROWS
+from pyro_cocoiv.criticism import checks, export, outcome, scores
+from pyro_cocoiv.criticism.observed import Observed
+from pyro_cocoiv.data.frames import Table
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.findings.draws import effect_draws
+from pyro_cocoiv.findings.estimation import Estimation
+from pyro_cocoiv.findings.findings import Findings
+from pyro_cocoiv.guide import Guide
+from pyro_cocoiv.model import Model
+from pyro_cocoiv.moments.diagnostics import effective_f
+from pyro_cocoiv.outcomes.fitting import with_posterior
+from pyro_cocoiv.outcomes.inference import DRAWS
+from pyro_cocoiv.outcomes.posterior import OutcomePosterior
+from pyro_cocoiv.priors import Priors
+from pyro_cocoiv.reporting import page, repeat
+from pyro_cocoiv.settings import PAPER, Settings
+from pyro_cocoiv.storage import fits
+from pyro_cocoiv.storage.record import Record
+from pyro_cocoiv.support.progress import reported
+from pyro_cocoiv.support.writing import FilePath
+
+# The most numbers that one ArviZ group holds unless the user asks for more: 100 MB.
+_ARVIZ_VALUES = 12_500_000
+
+Stage = Literal["networks"] | None
+
+
+class Fit(Answer):
+    """An :class:`Answer` with the trained networks behind it, whether fresh or loaded."""
+
+    def __init__(self, record: Record, estimation: Estimation | None, progress: bool) -> None:
+        super().__init__(record.findings, estimation, progress)
+        self._record, self.networks = record, record.networks
+
+    @property
+    def study(self) -> Study:
+        """The question and its encoded rows or, if it was loaded without them, the question."""
+        rows = self._record.rows
+        return cast(Study, self.findings.question) if rows is None else rows.study
+
+    @property
+    def outcome_posterior(self) -> OutcomePosterior:
+        """The outcome model, with its ``rows``, its ``samples`` and ``predict``."""
+        if (posterior := self._posterior(None)) is None:
+            raise InputError("This fit has no outcome model, or found no instrument for it.")
+        return posterior
+
+    @property
+    def learned_strength(self) -> float:
+        """The effective first-stage F of the instruments that come from Z."""
+        specifications = self.estimation.specifications
+        return effective_f(specifications.learned or specifications["z"].moments)
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The loss per row by (fold, epoch): one column for each site, and their sum, ``loss``."""
+        return self.networks.history.copy()
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        """The trained model of each fold."""
+        return tuple(pair.model for pair in self.networks.pairs)
+
+    @property
+    def guides(self) -> tuple[Guide, ...]:
+        """The trained guide of each fold."""
+        return tuple(pair.guide for pair in self.networks.pairs)
+
+    @reported("Drawing the instruments")
+    def instruments(self, frame: Table, draws: int | None = None) -> pd.DataFrame:
+        """Instruments for any IV library, on the frame's index. Columns are matched by name.
+
+        The controls are already partialled out, and rows from the fit get their out-of-fold
+        values. A row with a gap for which the fit dropped rows gets NaN. The paper's method gives
+        the posterior mean of z, or ``draws`` draws of it with (draw, coordinate) columns.
+        """
+        _require_count("draws", 1 if draws is None else draws)
+        if self.effect().estimate is None:
+            raise self.effect().missing()
+        return instruments_of(self._record, self.study.schema.cleaned(frame), draws)
+
+    def save(self, path: FilePath, *, rows: bool = False) -> None:
+        """Write the fit to one file for :func:`load`. It holds no rows unless ``rows`` is set."""
+        if rows and self._record.rows is None:
+            raise InputError(NO_ROWS)
+        record = replace(self._record, findings=self._illustrated(self.findings))
+        fits.save(path, record if rows else record.without_rows())
+
+    @reported("Drawing")
+    def to_arviz(
+        self,
+        frame: Table | None = None,
+        *,
+        draws: int | None = None,
+        max_rows: int | None = None,
+        stage: Stage = None,
+    ) -> Any:
+        """Posterior and predictive draws for ArviZ, with ``effect`` and ``is_instrument``.
+
+        They are the outcome model's if there is one, unless ``stage`` is ``"networks"``. Each row
+        is served by the network of its ``fold``, and latent coordinates differ between folds.
+        ``draws`` is 200 for the networks, and at most 1,000 for an outcome model. Past
+        ``max_rows`` the rows are a seeded random sample; the default keeps a group under 100 MB.
+        """
+        posterior, spec = self._posterior(stage), self.networks.spec
+        draws = (200 if posterior is None else DRAWS) if draws is None else draws
+        _require_count("draws", draws)
+        width = 1 if posterior else max(len(spec.schema.covariates) + 2, spec.z_dim + spec.c_dim)
+        limit = max(1, _ARVIZ_VALUES // (draws * width)) if max_rows is None else max_rows
+        _require_count("max_rows", limit)
+        estimation = self.estimation
+        effects = effect_draws(estimation, draws)
+        if posterior is not None:
+            rows = outcome.chosen_rows(self.study, frame, limit)
+            return outcome.outcome_to_arviz(self.study, posterior.thinned(draws), rows, effects)
+        return export.to_arviz(
+            self._observed(frame, limit), effects, estimation.specifications.study
+        )
+
+    @reported("Checking")
+    def check(
+        self,
+        frame: Table | None = None,
+        *,
+        statistics: Mapping[str, checks.Statistic] | None = None,
+        joint: Mapping[str, checks.Joint] | None = None,
+        reconstruct: bool = False,
+        draws: int = 200,
+        max_rows: int = 5000,
+        stage: Stage = None,
+    ) -> pd.DataFrame:
+        """Statistics beside their 95% predictive range and two-sided p-value.
+
+        With an outcome model they are of the outcome given the treatment, unless ``stage`` is
+        ``"networks"``. The networks' tables come from the trained priors, so they never see the
+        rows that they are compared with; with ``reconstruct`` the latents come from the guide.
+        ``statistics`` maps names to functions of one column, and ``joint`` of the whole table.
+        """
+        _require_count("draws", draws)
+        _require_count("max_rows", max_rows)
+        if (posterior := self._posterior(stage)) is not None:
+            rows = outcome.chosen_rows(self.study, frame, max_rows)
+            return outcome.check_outcome(
+                self.study, posterior.thinned(draws), rows, statistics, joint
+            )
+        observed = self._observed(frame, max_rows)
+        return checks.predictive_check(observed, draws, statistics, joint, reconstruct)
+
+    @reported("Scoring")
+    def score(
+        self, frame: Table | None = None, *, draws: int = 200, max_rows: int = 1000
+    ) -> pd.Series:
+        """Per row: the ELBO, the importance-weighted log likelihood of d and each factor's loss.
+
+        ``pareto_k`` is the median over rows. The default method scores each of its own rows with
+        the network that never saw it; the paper's needs a ``frame`` of new rows for that.
+        """
+        _require_count("draws", draws, least=25)
+        return scores.held_out_scores(self._observed(frame, max_rows), draws)
+
+    def influence(self, frame: Table | None = None, *, max_rows: int = 2000) -> pd.Series:
+        """How much Z moves with each covariate: the size of ∂z/∂d, over rows and coordinates."""
+        return scores.influence(self._observed(frame, max_rows))
+
+    def _under(self, priors: Priors) -> Estimation:
+        estimation, draws = super()._under(priors), self._record.outcome
+        return with_posterior(estimation, draws.model, draws.sampler) if draws else estimation
+
+    def _page(self, findings: Findings) -> str:
+        networks, settings = self.networks, self.networks.spec.settings
+        name, usual = (
+            ("CoCoIV.paper", PAPER) if settings.method == "paper" else ("CoCoIV", Settings())
+        )
+        given = {"seed": str(networks.seed)} if networks.seed else {}
+        for pair in networks.pairs[:1]:
+            for key, program, stock in (("model", pair.model, Model), ("guide", pair.guide, Guide)):
+                given |= {} if type(program) is stock else {key: type(program).__name__}
+        if model := findings.outcome_model:
+            given["outcome_model"] = "outcomes." * hasattr(outcomes, model.split("(")[0]) + model
+        given |= networks.options
+        given |= {k: repr(v) for k, v in vars(settings).items() if v != getattr(usual, k)}
+        arguments = repeat.question_arguments(findings.question)
+        code = repeat.call(f"{repeat.call(name, given)}.fit", arguments, "frame")
+        return page.whole(findings, code, networks.history if networks.pairs else None)
+
+    def _posterior(self, stage: Stage) -> OutcomePosterior | None:
+        if stage not in (None, "networks"):
+            raise InputError(f'stage must be "networks" or None, not {stage!r}.')
+        if self._estimation is None:
+            raise InputError(NO_ROWS)
+        posterior = self._estimation.posterior
+        return posterior if isinstance(posterior, OutcomePosterior) and stage is None else None
+
+    def _observed(self, frame: Table | None, max_rows: int) -> Observed:
+        _require_count("max_rows", max_rows)
+        if self._record.rows is None:
+            raise InputError(NO_ROWS)
+        return Observed.of(self.study, self.networks, frame, max_rows)
+
+
+def _require_count(name: str, value: int, least: int = 1) -> None:
+    if not isinstance(value, int) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")

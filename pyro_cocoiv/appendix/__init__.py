@@ -1,1 +1,0 @@
-"""Who is affected, and the tables that go with an estimate when it is written up."""

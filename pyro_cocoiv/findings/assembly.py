@@ -1,0 +1,53 @@
+"""The last stage: from the values of the others to the findings."""
+
+from dataclasses import replace
+
+from pyro_cocoiv.findings.candidates import roles_table
+from pyro_cocoiv.findings.comparisons import comparisons_table
+from pyro_cocoiv.findings.curves import central_grid, response_table
+from pyro_cocoiv.findings.draws import effect_draws
+from pyro_cocoiv.findings.estimation import Estimation
+from pyro_cocoiv.findings.findings import Details, Findings
+from pyro_cocoiv.findings.headline import effect_of
+from pyro_cocoiv.findings.tables.balance import balance
+from pyro_cocoiv.findings.tables.coefficients import LinearModel
+from pyro_cocoiv.regression.intervals import LEVEL
+
+_BALANCED_INSTRUMENTS = 3
+_DRAWS = 400
+
+
+def findings_of(estimation: Estimation, level: float = LEVEL) -> Findings:
+    """The headline, and the numbers that a summary shows beside it."""
+    study, specifications = estimation.study, estimation.specifications
+    default, posterior = specifications.get(), estimation.posterior
+    effect = effect_of(estimation, level=level)
+    findings = Findings(
+        question=study,
+        rows=study.rows,
+        units=tuple(way.units for way in study.design.ways),
+        dropped=study.dropped,
+        effect=effect,
+        roles=roles_table(specifications.study, estimation.roles),
+        comparisons=comparisons_table(specifications, effect),
+        curved=default is not None and default.curvature is not None,
+        spread=None if default is None else default.instrument_spread,
+        outcome_model=None if posterior is None else posterior.name,
+        notes=() if posterior is None else posterior.notes,
+    )
+    return estimation.method.annotate(estimation, findings)
+
+
+def illustrated(estimation: Estimation, findings: Findings) -> Findings:
+    """Findings that have an estimate, with the curve and the tables that a report adds."""
+    study, roles, level = estimation.specifications.study, estimation.roles, findings.effect.level
+    first_stage = balanced = None
+    if estimation.specifications.get("linear") or (roles.split and roles.unmixing):
+        table = LinearModel(study, roles.split, level).first_stage()
+        first_stage = table.query("role == 'instrument'").drop(columns="role")
+    # Latents are uncorrelated by construction.
+    if roles.split and roles.unmixing is None:
+        balanced = balance(study, roles.split, level, _BALANCED_INSTRUMENTS)
+    details = Details(first_stage, balanced, effect_draws(estimation, _DRAWS, level).effect)
+    response = response_table(estimation, findings.effect, central_grid(study))
+    return replace(findings, response=response, details=details)

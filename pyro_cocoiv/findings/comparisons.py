@@ -1,0 +1,42 @@
+"""What OLS and the textbook model make of the same question."""
+
+import numpy as np
+import pandas as pd
+
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.findings.effect import Effect
+from pyro_cocoiv.findings.findings import BOUNDED, TEXTBOOK
+from pyro_cocoiv.moments.linear import Estimate, least_squares
+from pyro_cocoiv.moments.moments import Moments
+from pyro_cocoiv.moments.specification import Specifications
+from pyro_cocoiv.regression.intervals import hull
+from pyro_cocoiv.regression.linalg import Array
+
+
+def comparisons_table(specifications: Specifications, effect: Effect) -> pd.DataFrame:
+    """OLS without and with the controls, and the textbook 2SLS, at the level of ``effect``."""
+    study, level = specifications.study, effect.level
+    plain, adjusted = _ols(study, study.d[:, :0]), adjusted_ols(study, effect)
+    rows = {
+        "OLS, plain": (plain.value, *plain.interval(level)),
+        "OLS, adjusted": (adjusted.value, *adjusted.interval(level)),
+    }
+    if textbook := specifications.get("linear"):
+        slope = textbook.response.slope
+        rows[TEXTBOOK] = slope.value, *hull(textbook.confidence.set(slope, level))
+    return pd.DataFrame.from_dict(rows, "index", columns=BOUNDED) * study.schema.effect_unit
+
+
+def adjusted_ols(study: Study, effect: Effect) -> Estimate:
+    """OLS with the controls, in encoded units.
+
+    Adjusting for an instrument magnifies OLS's bias. Columns that only may be instruments stay
+    in, since leaving out a confounder is worse.
+    """
+    known = study.instruments or effect.verdict == "identified"
+    split = [j for j, name in enumerate(study.schema.names) if known and name in effect.instruments]
+    return _ols(study, np.delete(study.d, study.schema.values(split), axis=1))
+
+
+def _ols(study: Study, controls: Array) -> Estimate:
+    return least_squares(Moments.of(study.y, study.x, study.d[:, :0], controls, study.design))

@@ -1,0 +1,129 @@
+"""The stages that a method supplies, and the values that they have returned."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+from pyro_cocoiv.data.study import Preparer, Study
+from pyro_cocoiv.findings.effect import Effect
+from pyro_cocoiv.findings.findings import Findings
+from pyro_cocoiv.findings.verdict import judge
+from pyro_cocoiv.moments.instrument_map import InstrumentMap
+from pyro_cocoiv.moments.linear import Estimate
+from pyro_cocoiv.moments.plan import Plan
+from pyro_cocoiv.moments.specification import Specification, Specifications
+from pyro_cocoiv.nn.spec import Spec
+from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.roles.identification import Roles
+from pyro_cocoiv.roles.unmixing.search import Unmixing
+from pyro_cocoiv.settings import Settings
+from pyro_cocoiv.training.representation import Representation
+
+
+class Method(ABC):
+    """A way from a table to an effect. Its stages stand here in the order in which they run.
+
+    Attributes
+    ----------
+    outcome_model_refusal
+        Why it takes no outcome model. Empty if it takes one.
+    """
+
+    outcome_model_refusal: ClassVar[str] = ""
+
+    @abstractmethod
+    def identify(self, prepare: Preparer, unmixing: Unmixing | None = None) -> tuple[Study, Roles]:
+        """The usable rows, and the roles before training.
+
+        ``unmixing`` is the map to the latents, where an earlier run has already found one.
+
+        Raises
+        ------
+        InputError
+            If the question is one that this method cannot take.
+        """
+
+    @abstractmethod
+    def network_spec(self, study: Study, roles: Roles, settings: Settings) -> Spec:
+        """The shapes of the networks, and the columns that those of Z and of C may read."""
+
+    def revise(self, study: Study, roles: Roles, representation: Representation) -> Roles:
+        """The roles, given what the networks have learned."""
+        return roles
+
+    @abstractmethod
+    def specify(
+        self, study: Study, roles: Roles, representation: Representation, seed: int
+    ) -> Specifications:
+        """The moment conditions, for each choice of instruments."""
+
+    def judge(
+        self, roles: Roles, specification: Specification, estimate: Estimate, level: float
+    ) -> Effect:
+        """The verdict on an estimate from one specification, with intervals at ``level``."""
+        return judge(roles, specification, estimate, level)
+
+    def annotate(self, estimation: "Estimation", findings: Findings) -> Findings:
+        """The findings, with the parts that only this method has."""
+        return findings
+
+    def instrument_map(self, estimation: "Estimation") -> tuple[InstrumentMap | None, Plan | None]:
+        """What gives new rows their instruments, and the plan that gives the study's own theirs.
+
+        Without a plan, the map serves those too. Without a map, Z is the instrument as it is.
+        """
+        return None, None
+
+    def varying(self, estimation: "Estimation") -> Specification:
+        """The specification for a model in which the effect varies with the controls."""
+        return estimation.specifications["both"]
+
+
+class Posterior(Protocol):
+    """What the findings read of an outcome model's posterior, in the user's units."""
+
+    @property
+    def name(self) -> str:
+        """The model, as the user would write it."""
+
+    @property
+    def estimand(self) -> str:
+        """What its effect is, in words."""
+
+    @property
+    def doubt(self) -> str:
+        """Why its draws cannot be trusted. Empty if nothing says so."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a summary should say of the inference."""
+
+    def effect(self, count: int | None = None) -> Array:
+        """Draws (draws,) of the effect: all of them, or about ``count``."""
+
+    def response(self, grid: Array, count: int) -> Array:
+        """About ``count`` draws (draws, grid) of the mean outcome at each treatment."""
+
+
+@dataclass(frozen=True)
+class Estimation:
+    """The value of every stage before the findings. Each table is a pure function of it.
+
+    ``posterior`` is that of the user's outcome model, if there is one.
+    """
+
+    method: Method
+    study: Study
+    roles: Roles
+    representation: Representation
+    specifications: Specifications
+    seed: int
+    posterior: Posterior | None = None
+
+    @classmethod
+    def of(
+        cls, method: Method, study: Study, roles: Roles, representation: Representation, seed: int
+    ) -> "Estimation":
+        """Run the moments stage on the values before it."""
+        specifications = method.specify(study, roles, representation, seed)
+        return cls(method, study, roles, representation, specifications, seed)

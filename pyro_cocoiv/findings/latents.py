@@ -1,0 +1,60 @@
+"""What ``split="latent"`` learned: each latent's shape, loadings and implied effect."""
+
+import numpy as np
+import pandas as pd
+
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.findings.estimation import Estimation
+from pyro_cocoiv.findings.findings import BIN_EDGES, BOUNDED, Latents
+from pyro_cocoiv.moments.confidence import Confidence
+from pyro_cocoiv.moments.linear import two_stage_least_squares
+from pyro_cocoiv.moments.pooling import fixed_moments
+from pyro_cocoiv.regression.intervals import hull
+from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.roles.latents import latent_names
+from pyro_cocoiv.roles.regressors import Regressors
+from pyro_cocoiv.roles.unmixing.search import Unmixing
+
+
+def latents_of(estimation: Estimation, unmixing: Unmixing, level: float) -> Latents:
+    """The tables about the latents of ``unmixing``, with intervals at ``level``."""
+    study = estimation.specifications.study
+    names = pd.Index(latent_names(unmixing.count), name="latent")
+    values, weights = study.d[:, : len(names)], study.design.root**2 / study.rows
+    shapes = {
+        "candidate": np.arange(len(names)) < unmixing.candidates,
+        "non_gaussianity": unmixing.non_gaussianity,
+        "dependence": unmixing.dependence,
+        "skewness": weights @ values**3,
+        "kurtosis": weights @ values**4 - 3,
+    }
+    implied = [_implied(estimation, latent, level) for latent in range(unmixing.candidates)]
+    effects = pd.DataFrame(implied, names[: len(implied)], BOUNDED, float)
+    clipped = values.clip(BIN_EDGES[0], BIN_EDGES[-1])
+    histograms = [np.histogram(latent, BIN_EDGES, weights=weights)[0] for latent in clipped.T]
+    loadings = _loadings(estimation.study, values).set_axis(names, axis=1)
+    return Latents(pd.DataFrame(shapes, names).join(effects), loadings, np.array(histograms))
+
+
+def _loadings(study: Study, latents: Array) -> pd.DataFrame:
+    """Each mixed column's correlation with each latent. A category's is its strongest level's."""
+    schema, design = study.schema, study.design
+    columns, mixed = design.within(study.d), study.names(schema.positions - study.controls)
+    correlations = columns.T @ design.within(latents) / design.rows
+    correlations /= np.sqrt(np.mean(columns**2, axis=0)).clip(min=1e-12)[:, None]
+    position = {name: j for j, name in enumerate(schema.names)}
+    blocks = (correlations[schema.features([position[name]])] for name in mixed)
+    strongest = [block[np.abs(block).argmax(axis=0), range(block.shape[1])] for block in blocks]
+    return pd.DataFrame(strongest, pd.Index(mixed, name="column", tupleize_cols=False))
+
+
+def _implied(estimation: Estimation, latent: int, level: float) -> Array:
+    """The estimate and its interval's ends, if this latent were the only instrument."""
+    study = estimation.specifications.study
+    moments = fixed_moments(
+        study, Regressors.of(study, estimation.roles.terms, frozenset([latent]))
+    )
+    confidence = Confidence.of(moments)
+    estimate = confidence.widened(two_stage_least_squares(moments))
+    ends = hull(confidence.set(estimate, level))
+    return np.multiply([estimate.value, *ends], study.schema.effect_unit)

@@ -1,0 +1,161 @@
+"""Put an estimate, the role posterior and the tests together into one honest answer."""
+
+from dataclasses import replace
+from math import isfinite
+
+from pyro_cocoiv.data.schema import listed
+from pyro_cocoiv.findings.effect import Effect, Rival
+from pyro_cocoiv.moments.anderson_rubin import AndersonRubin
+from pyro_cocoiv.moments.heterogeneity import extreme_columns
+from pyro_cocoiv.moments.linear import Estimate
+from pyro_cocoiv.moments.specification import Specification
+from pyro_cocoiv.regression.intervals import Interval, hull, merged, scaled
+from pyro_cocoiv.roles.identification import Roles
+from pyro_cocoiv.roles.reading import Explanation, Reading, Verdict, at_level
+from pyro_cocoiv.support.numerals import p_is
+
+_POORLY = 0.05
+
+
+def judge(roles: Roles, specification: Specification, estimate: Estimate, level: float) -> Effect:
+    """The answer for an ``estimate`` in encoded units, with the doubts that the table leaves.
+
+    Its interval covers the confidence set given the instruments, any rivals that contradict them
+    and, unless they were declared, the role posterior's own interval.
+    """
+    study, confidence, bend = specification.study, specification.confidence, specification.bend
+    posterior, declared = at_level(roles.posterior, level), bool(study.instruments)
+    estimate = confidence.widened(estimate)
+    verdict: Verdict = "identified" if declared else posterior.verdict
+    reason = _declared(specification) if declared else posterior.reason
+    pieces = conditional = confidence.set(estimate, level, bend)
+    doubts, rivals = _failed_tests(posterior, specification, hull(conditional), verdict, level)
+    if rivals:
+        pieces = (hull([*pieces, *(rival.interval for rival in rivals)]),)
+    if not declared:
+        low, high = hull([*pieces, _shifted(posterior.interval, bend)])
+        whole = verdict == "ambiguous" or not any(map(isfinite, posterior.interval))
+        ends = [(low, high)] if whole else [(low, pieces[0][1]), (pieces[-1][0], high)]
+        pieces = merged([*pieces, *ends])
+        rivals += (_rival(specification, other) for other in posterior.explanations[1:])
+    if not all(map(isfinite, hull(conditional))):
+        doubts.append(_unbounded(specification))
+    if doubts:
+        earlier = [] if verdict == "identified" else [reason]
+        verdict, reason = "ambiguous", " ".join([*earlier, *doubts])
+
+    unit = study.schema.effect_unit
+    return Effect(
+        verdict=verdict,
+        reason=reason,
+        estimate=estimate.value * unit,
+        interval=scaled(hull(pieces), unit),
+        confidence_set=tuple(scaled(piece, unit) for piece in pieces),
+        instruments=study.names(roles.split),
+        std_error=estimate.std_error * unit,
+        conditional_interval=scaled(hull(conditional), unit),
+        rivals=tuple(
+            replace(rival, estimate=rival.estimate * unit, interval=scaled(rival.interval, unit))
+            for rival in rivals
+        ),
+        estimand=specification.estimand,
+        varies_with=specification.varies_with,
+        first_stage_f=confidence.first_stage_f,
+        pooled_f=confidence.pooled_f,
+        weak=confidence.weak,
+        method=confidence.method,
+        p_value=confidence.p_value(estimate, bend),
+        level=level,
+        probability=None if declared else posterior.explanations[0].probability,
+        overidentification=specification.overidentification,
+    ).with_breakdown(specification.instrument_spread)
+
+
+def unchecked(
+    specification: Specification, estimate: Estimate, reason: str, level: float
+) -> Effect:
+    """A published method's answer, which takes its learned Z on trust, and as strong."""
+    unit, confidence = specification.study.schema.effect_unit, specification.confidence
+    few_clusters = specification.moments.design.clusters is not None and confidence.rare
+    ends = hull(confidence.set(estimate, level)) if few_clusters else estimate.interval(level)
+    interval = scaled(ends, unit)
+    return Effect(
+        verdict="unchecked",
+        reason=reason,
+        estimate=estimate.value * unit,
+        interval=interval,
+        confidence_set=(interval,),
+        std_error=estimate.std_error * unit,
+        conditional_interval=interval,
+        first_stage_f=confidence.first_stage_f,
+        method=confidence.method if few_clusters else "Wald",
+        overidentification=AndersonRubin(specification.moments).overidentification(),
+        p_value=confidence.p_value(estimate) if few_clusters else estimate.p_value,
+        level=level,
+    ).with_breakdown(specification.instrument_spread)
+
+
+def _failed_tests(
+    posterior: Reading,
+    specification: Specification,
+    conditional: Interval,
+    verdict: Verdict,
+    level: float,
+) -> tuple[list[str], list[Rival]]:
+    """The tests that contradict the instruments, each in a sentence, and the effects at stake."""
+    study, bend, doubts, rivals = specification.study, specification.bend, [], []
+    # An unconfirmed reading has already paid for columns that disagree, and claims nothing.
+    if verdict != "unconfirmed" and specification.contradicted:
+        doubts.append(
+            "The instruments contradict each other: they give different effects. Either some "
+            "are invalid, or they move people whose effects differ."
+        )
+        extremes = extreme_columns(specification.confidence.terms, specification.by_column)
+        for columns, slope in extremes:
+            alone = slope.shifted(bend)
+            rivals.append(Rival(study.names(columns), None, alone.value, alone.interval(level)))
+    if study.instruments and posterior.verdict == "identified":
+        rival = _rival(specification, inferred := posterior.explanations[0])
+        apart = rival.interval[0] > conditional[1] or rival.interval[1] < conditional[0]
+        if apart and not study.instruments <= inferred.instruments:
+            doubts.append(
+                f"The data contradict the declared instruments: {listed(rival.columns)} "
+                "agree on another effect."
+            )
+            rivals.append(rival)
+    return doubts, rivals
+
+
+def _declared(specification: Specification) -> str:
+    names = listed(specification.study.names(specification.split))
+    test = specification.overidentification
+    poorly = test is not None and test.p_value < _POORLY
+    if len(specification.split) == 1:
+        text = f"You declared {names}, and one instrument cannot be tested."
+        return f"{text} Its levels give different effects, which are averaged." if poorly else text
+    if test is None:
+        return f"You declared {names}. There are too few clusters to test them against each other."
+    if poorly:
+        return f"You declared {names}. They agree poorly ({p_is(test.p_value)})."
+    return f"You declared {names}, and they agree with each other."
+
+
+def _unbounded(specification: Specification) -> str:
+    confidence = specification.confidence
+    if confidence.weak:
+        return "The instruments are too weak to bound the effect."
+    unit = "rows" if specification.study.design.clusters is None else "clusters"
+    return (
+        f"The instruments vary in too few {unit} to bound the effect: in effect, "
+        f"{confidence.effective_units:.0f}."
+    )
+
+
+def _rival(specification: Specification, explanation: Explanation) -> Rival:
+    names, bend = specification.study.names(explanation.instruments), specification.bend
+    interval = _shifted(explanation.interval, bend)
+    return Rival(names, explanation.probability, explanation.estimate + bend, interval)
+
+
+def _shifted(slopes: Interval, bend: float) -> Interval:
+    return slopes[0] + bend, slopes[1] + bend

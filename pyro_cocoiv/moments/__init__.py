@@ -1,0 +1,1 @@
+"""From roles and a representation to the moment conditions, and what follows from those."""

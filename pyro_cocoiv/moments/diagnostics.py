@@ -1,0 +1,64 @@
+"""The instruments' strength, and whether the treatments needed instruments at all."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from pyro_cocoiv.moments.moments import Moments
+from pyro_cocoiv.regression.linalg import quadratic_form
+
+# Montiel Olea and Pflueger's 5% critical value for a bias of 10% of the worst case.
+WEAK_F = 23.1
+
+
+@dataclass(frozen=True)
+class ChiSquaredTest:
+    """A test statistic, its degrees of freedom and its p-value."""
+
+    statistic: float
+    dof: int
+    p_value: float
+
+
+def effective_f(moments: Moments, treatment: int = 0) -> float:
+    """Montiel Olea and Pflueger's F = ‖zᵀx‖² / tr Var(zᵀx). With one instrument, the robust F.
+
+    With several treatments it is conditional, as Sanderson and Windmeijer's is: x is what 2SLS
+    on the other treatments leaves of this one.
+    """
+    z, design, (count, treatments) = moments.z, moments.design, (moments.z.T @ moments.x).shape
+    others = np.arange(treatments) != treatment
+    contrast = np.ones(treatments)
+    contrast[others] = -np.linalg.lstsq(
+        moments.fitted[:, others], moments.fitted[:, treatment], rcond=None
+    )[0]
+    noise = (moments.x - moments.fitted) @ contrast
+    scores = ((rows, z[rows] * noise[rows, None]) for rows in design.chunks())
+    variance = design.small_sample(max(1, moments.span.dof - count)) * design.squares(scores).sum()
+    variance += np.trace(design.drifted(z, moments.treatments @ contrast[:, None]))
+    variance *= (count - treatments + 1) / count
+    return float(np.sum((z.T @ moments.x @ contrast) ** 2) / max(variance, 1e-300))
+
+
+def endogeneity(moments: Moments) -> ChiSquaredTest:
+    """Do OLS and 2SLS differ? Durbin, Wu and Hausman's test, in Wooldridge's robust form.
+
+    It is the Wald test of ρ = 0 in y = x·β + v·ρ + e, where v (n, p) is the first stage's residual.
+    """
+    x, y, noise = moments.x, moments.y, moments.x - moments.fitted
+    count, inverse = x.shape[1], np.linalg.inv(x.T @ x)
+    added = noise - x @ (inverse @ (x.T @ noise))
+    if np.linalg.eigvals(inverse @ (added.T @ added)).real.min() <= 1e-12:
+        return ChiSquaredTest(0.0, count, 1.0)
+    weights = added @ np.linalg.inv(added.T @ added)
+    slopes = y @ weights
+    residuals = y - x @ (inverse @ (x.T @ y)) - added @ slopes
+    covariance = moments.covariance(weights * residuals[:, None])
+    covariance *= moments.dof / max(1, moments.dof - count)
+    # ρ is (vᵀv)⁻¹·xᵀx times the gap between the two estimates.
+    stretch = np.linalg.solve(noise.T @ noise, x.T @ x)
+    covariance += stretch @ moments.drift_covariance(moments.slopes) @ stretch.T
+    statistic = float(quadratic_form(slopes, covariance))
+    p_value = stats.f.sf(statistic / count, count, moments.design.units - 1)
+    return ChiSquaredTest(statistic, count, float(p_value))

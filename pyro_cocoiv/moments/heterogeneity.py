@@ -1,0 +1,65 @@
+"""Whether the effect is the same from one instrument to another, and from one person to another."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from scipy import stats
+
+from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.moments.linear import Estimate, two_stage_least_squares
+from pyro_cocoiv.moments.moments import Moments
+from pyro_cocoiv.regression.design import CHUNK_ROWS
+from pyro_cocoiv.regression.linalg import Array, orthonormal, standardized
+from pyro_cocoiv.roles.terms import Split
+
+_STRONG_COLUMN = 10
+_MAX_RIVALS = 6
+_VARIES = 0.01
+_MAX_MODIFIERS = 50
+
+
+def extreme_columns(
+    moments: Moments, by_column: Sequence[tuple[Split, Array]]
+) -> list[tuple[Split, Estimate]]:
+    """The lowest and highest effects that one strong instrument column gives alone."""
+    estimates = []
+    for columns, values in by_column:
+        # A wide block stands for many columns, so each of its directions has a say.
+        for instrument in np.hsplit(values, values.shape[1]) if len(columns) > 1 else [values]:
+            novel = orthonormal(moments.span.partial(instrument))
+            if np.sum((novel.T @ moments.x) ** 2) / len(novel) > _STRONG_COLUMN * moments.x.var():
+                alone = moments.with_instruments(instrument)
+                drift = alone.drift_covariance(alone.slopes).item()
+                estimates.append((columns, two_stage_least_squares(alone).shifted(variance=drift)))
+    estimates.sort(key=lambda pair: pair[1].value)
+    del estimates[_MAX_RIVALS // 2 : -_MAX_RIVALS // 2]
+    return estimates
+
+
+def modifiers(study: Study, moments: Moments, split: Split) -> tuple[Hashable, ...]:
+    """The controls w for which E[x̂·w·(y − x·β)] is not zero, by a robust score test.
+
+    With one effect for everyone it is zero. Of many controls, only the strongest are tested.
+    """
+    if study.rows > CHUNK_ROWS:
+        # Each control costs a pass over all the others. The first stage's fit stays whole.
+        rows = study.design.thinned(CHUNK_ROWS * 9 // 10)
+        moments = moments.with_instruments(moments.fitted / study.design.root[:, None]).subset(rows)
+        study, index = study.subset(rows), moments.instruments
+        if moments.span.partial(index).std() <= 0.01 * index.std():
+            return ()
+    design, residuals, weights = moments.design, moments.residuals, moments.slope_weights
+    controls, varying = sorted(study.schema.positions - split)[:_MAX_MODIFIERS], []
+    for column in controls:
+        values = study.d[:, study.schema.values([column])]
+        if study.schema.covariates[column].kind == "continuous":
+            values = standardized(stats.rankdata(values[:, 0])[:, None])
+        products = moments.span.partial(values * moments.fitted / design.root[:, None])
+        # Without its first stage, a product does not notice the error in β.
+        products -= weights @ (moments.x.T @ products)
+        products = orthonormal(products / moments.fitted.std(), 1e-6)
+        if products.shape[1]:
+            statistic, rank = design.score_statistic(products * residuals[:, None])
+            if stats.chi2.sf(statistic, rank) < _VARIES / len(controls):
+                varying.append(column)
+    return study.names(varying)

@@ -1,0 +1,95 @@
+"""What a fit keeps, whether it has just been trained or has been read from a file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from pyro_cocoiv.data.frames import Table
+from pyro_cocoiv.data.study import Study, prepare_again
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.findings.findings import Findings
+from pyro_cocoiv.moments.instrument_map import InstrumentMap
+from pyro_cocoiv.moments.plan import Plan
+from pyro_cocoiv.outcomes.posterior import OutcomeDraws
+from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.storage.digests import digests_of, require_same
+from pyro_cocoiv.training.crossfit import Networks
+from pyro_cocoiv.training.representation import Representation
+from pyro_cocoiv.training.sampling import pooled_references, represent
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows that a fit was made from, and what its networks made of them."""
+
+    study: Study
+    representation: Representation
+
+
+@dataclass(frozen=True)
+class Record:
+    """Everything that a later release must not recompute by its own rules.
+
+    Attributes
+    ----------
+    instrument_map, references
+        What gives new rows their instruments: the map and, for each fold, some covariates
+        (any, features) whose Z stands for that of a random row.
+    plan
+        What gives the fit's own rows theirs, and an outcome model its design matrices.
+    outcome
+        The draws of the outcome model, if there is one.
+    rows, digests
+        The rows or, in their place, what recognises them.
+    """
+
+    findings: Findings
+    networks: Networks
+    instrument_map: InstrumentMap | None
+    references: Sequence[Array]
+    plan: Plan | None
+    outcome: OutcomeDraws | None
+    rows: Rows | None
+    digests: Mapping[str, str] | None = None
+
+    def anonymized(self) -> "Record":
+        """The same record, with means of rows wherever the map for new rows held a row's value."""
+        if self.rows is None or self.instrument_map is None:
+            return self
+        d, reads_z = self.rows.study.d, bool(self.instrument_map.z_columns)
+        references = pooled_references(self.networks, d) if reads_z else ()
+        return replace(
+            self, instrument_map=self.instrument_map.anonymized(d), references=references
+        )
+
+    def without_rows(self) -> "Record":
+        """The same record, with nothing that gives a row away."""
+        if self.rows is None:
+            return self
+        study = self.rows.study
+        plan = self.plan and self.plan.changed(lambda term: term.pooled(study.d))
+        digests = digests_of(study, self.networks.fold)
+        return replace(self.anonymized(), plan=plan, rows=None, digests=digests)
+
+    def with_rows(self, frame: Table) -> "Record":
+        """The record with the rows of ``frame``.
+
+        Raises
+        ------
+        InputError
+            If those are not the fit's own rows, in their order.
+        """
+        networks, study = self.networks, prepare_again(self.findings.question, frame)
+        if study.rows != self.findings.rows:
+            raise InputError(
+                f"The frame does not hold the fit's rows: it has {study.rows:,} usable ones, and "
+                f"the fit had {self.findings.rows:,}."
+            )
+        fold = study.design.folds(len(networks.pairs) or 1, networks.seed)
+        known = self.digests if self.rows is None else digests_of(self.rows.study, fold)
+        require_same(known or {}, digests_of(study, fold))
+        if self.rows is not None:
+            return self
+        networks = replace(networks, fold=fold)
+        plan = self.plan and self.plan.changed(lambda term: term.refitted(study.d))
+        rows = Rows(study, represent(networks, study.d))
+        return replace(self, networks=networks, plan=plan, rows=rows, digests=None)

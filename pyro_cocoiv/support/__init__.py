@@ -1,0 +1,1 @@
+"""Plumbing that knows no statistics: files, numerals, progress and parallel jobs."""
