@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from experiments.designs import FIRST_SEED
 from experiments.runner import Record, argument_parser, run_grid, write_table
 from pyro_cocoiv import datasets
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.moments.linear import two_stage_least_squares
 from pyro_cocoiv.moments.pooling import fixed_moments, pooled
 from pyro_cocoiv.roles.blocks import find_dependence

@@ -17,7 +17,7 @@ import torch
 from experiments import peers, plain_torch
 from experiments.runner import RESULTS, write_table
 from pyro_cocoiv import CoCoIV, Guide, Model, Spec, datasets, screen
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.settings import PAPER
 from pyro_cocoiv.training.batches import Batch
 from pyro_cocoiv.training.elbo import SiteELBO

@@ -216,6 +216,7 @@ def _demo(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
     from pyro_cocoiv.data.schema import require_columns
+    from pyro_cocoiv.priors import SCALARS
 
     lists = {key: vars(arguments)[key] for key in _LISTS}
     single = {"weights": arguments.weights}
@@ -234,7 +235,7 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
     named += [name for names in lists.values() for name in names or ()]
     groups = [*(arguments.cluster or ()), *(arguments.absorb or ())]
     beliefs, chances = dict(arguments.prior), dict(arguments.instrument_prior)
-    known = list(vars(pyro_cocoiv.Priors()))[2:]
+    known = SCALARS
     for name in beliefs.keys() - known:
         raise InputError(f"There is no prior {name!r}. They are {', '.join(known)}.")
     priors = pyro_cocoiv.Priors(instrument=chances, effect=arguments.effect_prior, **beliefs)

@@ -24,6 +24,10 @@ class Priors:
         For any columns, by name, the probability of being an instrument.
     effect
         The mean and standard deviation of a normal prior on the effect, in the user's units.
+    exclusion
+        For any declared instruments, by name, the mean and standard deviation of a normal prior on
+        their own effect on the outcome: in its units, for one more unit of the instrument or for
+        the step from its first level to its second. A deviation of zero takes the mean as known.
     no_instrument
         The probability that no other column is one. ``candidates=`` makes it zero.
     one_source
@@ -59,6 +63,7 @@ class Priors:
 
     instrument: Mapping[Hashable, float] = field(default_factory=dict)
     effect: tuple[float, float] | None = None
+    exclusion: Mapping[Hashable, tuple[float, float]] = field(default_factory=dict)
     no_instrument: float = 0.5
     one_source: float = 0.45
     strength: float = 1.0
@@ -82,8 +87,12 @@ class Priors:
         named = {k: _checked(f"instrument[{k!r}]", v) for k, v in self.instrument.items()}
         object.__setattr__(self, "instrument", named)
         if self.effect is not None:
-            object.__setattr__(self, "effect", _normal(self.effect))
-        for name in (own.name for own in fields(self)[2:]):
+            object.__setattr__(self, "effect", _normal("effect", self.effect))
+        if not isinstance(self.exclusion, Mapping):
+            raise InputError("exclusion must map names to a mean and a deviation: {'z': (0, 0.1)}.")
+        direct = {k: _normal(f"exclusion[{k!r}]", v, exact=True) for k, v in self.exclusion.items()}
+        object.__setattr__(self, "exclusion", direct)
+        for name in SCALARS:
             object.__setattr__(self, name, _checked(name, getattr(self, name)))
         if self.no_confounding + self.mild_confounding > 1:
             raise InputError("no_confounding and mild_confounding add up to more than 1.")
@@ -98,10 +107,17 @@ class Priors:
         return f"Priors({', '.join(f'{name}={value!r}' for name, value in self.changes.items())})"
 
 
-def _normal(given: Any) -> tuple[float, float]:
+# The beliefs that are one number.
+SCALARS = tuple(belief.name for belief in fields(Priors) if belief.type is float)
+
+
+def _normal(name: str, given: Any, *, exact: bool = False) -> tuple[float, float]:
+    """A mean and a standard deviation, which may be zero if the prior can be ``exact``."""
     pair = tuple(given) if isinstance(given, Iterable) else ()
-    if len(pair) != 2 or not all(isinstance(v, Real) and isfinite(v) for v in pair) or pair[1] <= 0:
-        raise InputError(f"effect must be a mean and a positive standard deviation, not {given!r}.")
+    numbers = len(pair) == 2 and all(isinstance(v, Real) and isfinite(v) for v in pair)
+    if not numbers or pair[1] < 0 or (pair[1] == 0 and not exact):
+        spread = "standard deviation from 0" if exact else "positive standard deviation"
+        raise InputError(f"{name} must be a mean and a {spread}, not {given!r}.")
     return float(pair[0]), float(pair[1])
 
 

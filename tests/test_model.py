@@ -11,7 +11,7 @@ from pyro.infer import SVI, Predictive, TraceEnum_ELBO
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from pyro_cocoiv import Guide, Model, Settings, Spec, datasets
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.nn.heads import mutual_information
 from pyro_cocoiv.settings import PAPER
 from pyro_cocoiv.training.elbo import SiteELBO

@@ -7,7 +7,7 @@ from linearmodels.iv import IV2SLS
 from pyfixest import feols
 
 from pyro_cocoiv import InputError, load, screen
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.estimators import NAMES
 
 

@@ -17,7 +17,7 @@ from models.row_noise import RowNoiseGuide, RowNoiseModel
 from models.standard_normal import StandardNormalModel
 from models.student_t import StudentT
 from pyro_cocoiv import Guide, InputError, Model, Settings, Spec, datasets, load
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.training.sites import sample_sites
 
 ROOT = Path(__file__).parent.parent

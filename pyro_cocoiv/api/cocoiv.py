@@ -11,7 +11,7 @@ from pyro_cocoiv.api.fit import Fit
 from pyro_cocoiv.data.arguments import Names
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.missing import Missing
-from pyro_cocoiv.data.study import preparer
+from pyro_cocoiv.data.preparation import preparer
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.assembly import findings_of
 from pyro_cocoiv.findings.estimation import Estimation
@@ -132,7 +132,7 @@ class CoCoIV:
     def fit(
         self,
         frame: Table,
-        treatment: Hashable,
+        treatment: Hashable | Names,
         outcome: Hashable,
         *,
         covariates: Names = None,
@@ -143,6 +143,8 @@ class CoCoIV:
         cluster: Hashable | Names = None,
         weights: Hashable | None = None,
         absorb: Names = None,
+        time: Hashable | None = None,
+        frequency: Hashable | None = None,
         missing: Missing = None,
         counts: Names = None,
         checkpoint: FilePath | None = None,
@@ -202,6 +204,8 @@ class CoCoIV:
             cluster=cluster,
             weights=weights,
             absorb=absorb,
+            time=time,
+            frequency=frequency,
             missing=missing,
             counts=counts,
             checkpoint=checkpoint,
@@ -211,7 +215,7 @@ class CoCoIV:
     def replicate(
         self,
         frame: Table,
-        treatment: Hashable,
+        treatment: Hashable | Names,
         outcome: Hashable,
         *,
         seeds: Iterable[int],

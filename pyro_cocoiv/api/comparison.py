@@ -17,8 +17,8 @@ from pyro_cocoiv.criticism.observed import Observed
 from pyro_cocoiv.criticism.scores import treatment_scores
 from pyro_cocoiv.data.frames import Table, as_frame, with_levels
 from pyro_cocoiv.data.grouping import Grouping
+from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.data.rows import rows_with
-from pyro_cocoiv.data.study import prepare
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model

@@ -6,7 +6,7 @@ from pyro_cocoiv.api.answer import Answer
 from pyro_cocoiv.data.arguments import Names
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.missing import Missing
-from pyro_cocoiv.data.study import preparer
+from pyro_cocoiv.data.preparation import preparer
 from pyro_cocoiv.findings.assembly import findings_of
 from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.findings.findings import Findings
@@ -29,7 +29,7 @@ class Screening(Answer):
 
 def screen(
     frame: Table,
-    treatment: Hashable,
+    treatment: Hashable | Names,
     outcome: Hashable,
     *,
     covariates: Names = None,
@@ -40,6 +40,8 @@ def screen(
     cluster: Hashable | Names = None,
     weights: Hashable | None = None,
     absorb: Names = None,
+    time: Hashable | None = None,
+    frequency: Hashable | None = None,
     missing: Missing = None,
     seed: int = 0,
     progress: bool = True,
@@ -63,6 +65,8 @@ def screen(
         cluster=cluster,
         weights=weights,
         absorb=absorb,
+        time=time,
+        frequency=frequency,
         missing=missing,
     )
     with working("Reading the columns", progress):

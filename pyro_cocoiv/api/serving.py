@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.data.matching import find_rows, with_effects
+from pyro_cocoiv.data.preparation import prepare_again
 from pyro_cocoiv.data.rows import rows_with
-from pyro_cocoiv.data.study import prepare_again
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.moments.instrument_map import InstrumentMap
 from pyro_cocoiv.moments.instruments import Instruments

@@ -10,8 +10,9 @@ import pandas as pd
 
 from pyro_cocoiv.data.arguments import Names
 from pyro_cocoiv.data.frames import Table
+from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.data.schema import require_columns
-from pyro_cocoiv.data.study import Study, prepare
+from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.registry import solve
 from pyro_cocoiv.findings.effect import Effect

@@ -9,12 +9,12 @@ import pandas as pd
 from pandas.api import types
 
 from pyro_cocoiv.data.labels import Codebook, first_is_treated
-from pyro_cocoiv.data.limits import MAX_LEVELS
+from pyro_cocoiv.data.limits import MAX_CODED_LEVELS, MAX_LEVELS
 from pyro_cocoiv.data.text import labels, text_values
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import Array
 
-Kind = Literal["continuous", "binary", "categorical"]
+Kind = Literal["continuous", "binary", "categorical", "coded"]
 Level = float | str
 
 _EXACT_FLOAT = 2**53
@@ -26,10 +26,12 @@ class Column:
 
     A continuous column is one feature, ``(value − center) / scale``. If it has gaps they are
     filled with its mean, and a second feature flags them. A binary column is one 0/1 feature.
-    A categorical column is one-hot, with one more level for gaps. A binary treatment or outcome
-    has the ``arms`` of its two levels, in the table's own words. A ``counted`` column is
-    encoded like any continuous one, and its likelihood is of the count itself. Levels that
-    are text ignore letter case, and ``spellings`` has the table's commonest way to write each.
+    A categorical column is one-hot, with one more level for gaps. A coded one is an instrument
+    with too many levels for that: its one feature is the level's position in ``levels``, and is no
+    quantity. A binary treatment or outcome has the ``arms`` of its two levels, in the table's own
+    words. A ``counted`` column is encoded like any continuous one, and its likelihood is of the
+    count itself. Levels that are text ignore letter case, and ``spellings`` has the table's
+    commonest way to write each.
     """
 
     name: Hashable
@@ -43,26 +45,38 @@ class Column:
     spellings: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     @classmethod
-    def describe(cls, name: Hashable, values: pd.Series, *, numeric: bool = False) -> "Column":
-        """Choose the encoding. With ``numeric``, coded categories count as their numbers."""
-        coded = isinstance(values.dtype, pd.CategoricalDtype)
+    def describe(
+        cls, name: Hashable, values: pd.Series, *, numeric: bool = False, instrument: bool = False
+    ) -> "Column":
+        """Choose the encoding.
+
+        With ``numeric``, categories of numbers count as those numbers. A declared ``instrument``
+        may have more levels than other columns, and the caller then makes it coded.
+        """
+        category = isinstance(values.dtype, pd.CategoricalDtype)
         tidy = tidy_values(name, values)
-        if types.is_float_dtype(tidy) and (numeric or not coded):
+        if types.is_float_dtype(tidy) and (numeric or not category):
             known = (numbers := tidy.to_numpy())[~np.isnan(numbers)]
             if len(known) and ((known.min() < known) & (known < known.max())).any():
                 center, scale = float(known.mean()), float(known.std())
                 return cls(name, "continuous", (), center, scale, len(known) < len(numbers))
         present, has_gaps = tidy.dropna(), bool(tidy.isna().any())
         count = present.nunique()
-        if count > MAX_LEVELS:
+        if instrument and count > MAX_CODED_LEVELS:
+            raise InputError(
+                f"The instrument {name!r} has {count:,} different labels, and the limit is "
+                f"{MAX_CODED_LEVELS:,}."
+            )
+        if not instrument and count > MAX_LEVELS:
             raise InputError(
                 f"Column {name!r} has {count:,} different labels, and the limit is {MAX_LEVELS}. "
-                "If it names groups of rows, absorb it, cluster on it or leave it out."
+                "If it names groups of rows, absorb it, cluster on it or leave it out. If it names "
+                "judges or examiners, declare it as an instrument."
             )
-        found = set(present.unique().tolist())
-        ranked = coded and values.cat.ordered and not types.is_float_dtype(tidy)
-        order = _labels(values.cat.categories.to_series()) if ranked else sorted(found)
-        levels = tuple(level for level in dict.fromkeys(order) if level in found)
+        seen = set(present.unique().tolist())
+        ranked = category and values.cat.ordered and not types.is_float_dtype(tidy)
+        order = _labels(values.cat.categories.to_series()) if ranked else sorted(seen)
+        levels = tuple(level for level in dict.fromkeys(order) if level in seen)
         kind: Kind = "binary" if count == 2 and not has_gaps else "categorical"
         spellings = () if types.is_float_dtype(tidy) else _spellings(levels, tidy, values)
         return cls(name, kind, levels, has_gaps=has_gaps, spellings=spellings)
@@ -89,7 +103,7 @@ class Column:
         """This column as a count. One of two values stays binary."""
         tidy = tidy_values(self.name, values).dropna()
         if (
-            self.kind == "categorical"
+            self.kind in ("categorical", "coded")
             or self.has_labels
             or not ((tidy >= 0) & (tidy % 1 == 0)).all()
         ):
@@ -120,9 +134,8 @@ class Column:
     @property
     def codes(self) -> dict[Level, float]:
         """The number that stands for each level: itself, or its position if it is text."""
-        return {
-            level: float(k if self.has_labels else level) for k, level in enumerate(self.levels)
-        }
+        text = self.has_labels
+        return {level: float(k if text else level) for k, level in enumerate(self.levels)}
 
     def decode(self, features: Array) -> Array:
         """Back to the user's units, with :attr:`codes` for levels and NaN for gaps."""
@@ -130,7 +143,9 @@ class Column:
             values = features[:, 0] * self.scale + self.center
             values = values.round() if self.counted else values
             return np.where(features[:, 1] > 0, np.nan, values) if self.has_gaps else values
-        position = features[:, 0].astype(int) if self.kind == "binary" else features.argmax(axis=1)
+        position = (
+            features.argmax(axis=1) if self.kind == "categorical" else features[:, 0].astype(int)
+        )
         return np.array([*self.codes.values(), np.nan])[position]
 
     def encode(self, values: pd.Series) -> Array:
@@ -151,7 +166,7 @@ class Column:
                 f"Column {self.name!r} has the value {tidy[unseen].tolist()[0]!r}, "
                 "which the fit never saw."
             )
-        if self.kind == "binary":
+        if self.kind != "categorical":
             return codes[:, None].astype(float)
         return np.eye(self.width)[np.where(gaps, self.width - 1, codes)]
 

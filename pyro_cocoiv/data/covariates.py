@@ -1,15 +1,16 @@
 """Choose the covariates that carry information, and put them in a canonical order."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
 from pyro_cocoiv.data.columns import Column, tidy_values
-from pyro_cocoiv.data.limits import refuse_size
-from pyro_cocoiv.data.redundancy import redundant_columns
-from pyro_cocoiv.data.schema import Schema
+from pyro_cocoiv.data.limits import MAX_CELLS, MAX_FEATURES, MAX_LEVELS, refuse_size
+from pyro_cocoiv.data.redundancy import added_ranks
+from pyro_cocoiv.data.schema import Schema, listed
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, side_by_side, standardized
@@ -17,10 +18,15 @@ from pyro_cocoiv.regression.linalg import Array, side_by_side, standardized
 Unused = dict[Hashable, str]
 
 _IDENTIFIER_SHARE = 0.9
+_FEWEST_IDS = 21
+_ROWS_PER_ID = 5
 
 
 def describe_covariates(
-    rows: pd.DataFrame, names: Sequence[Hashable], declared: Sequence[Hashable]
+    rows: pd.DataFrame,
+    names: Sequence[Hashable],
+    declared: Sequence[Hashable],
+    instruments: Sequence[Hashable],
 ) -> tuple[list[Column], Unused]:
     """Each covariate's encoding. Undeclared columns that only name the rows are set aside."""
     unused = {
@@ -28,10 +34,14 @@ def describe_covariates(
         for name in names
         if name not in declared and _identifies_rows(name, rows[name])
     }
-    columns = [Column.describe(name, rows[name]) for name in names if name not in unused]
+    columns = [
+        Column.describe(name, rows[name], instrument=name in instruments)
+        for name in names
+        if name not in unused
+    ]
+    columns = _within_limits(columns, instruments, len(rows))
     features = sum(column.width for column in columns)
-    refuse_size(len(rows), features)
-    if len(rows) < 2 * features:
+    if not instruments and len(rows) < 2 * features:
         raise InputError(
             f"Too few rows: {len(rows):,} for {features:,} covariate features, and at least "
             "twice as many rows as features are needed."
@@ -39,21 +49,49 @@ def describe_covariates(
     return columns, unused
 
 
+def _within_limits(
+    columns: Sequence[Column], instruments: Sequence[Hashable], rows: int
+) -> list[Column]:
+    """The columns, with an instrument coded if it is too wide to be one-hot."""
+    features, coded = sum(column.width for column in columns), []
+    for column in sorted(columns, key=lambda column: (-column.width, str(column.name))):
+        too_wide = len(column.levels) > MAX_LEVELS or features > min(MAX_FEATURES, MAX_CELLS / rows)
+        if too_wide and column.name in instruments and len(column.levels) > 2:
+            coded.append(column.name)
+            features -= column.width - 1
+    refuse_size(rows, features)
+    if len(coded) > 1:
+        raise InputError(
+            f"The instruments {listed(coded)} each have too many levels for a feature each, and "
+            "only one such can be declared. Keep one, or join them into one column of labels."
+        )
+    return [replace(column, kind="coded") if column.name in coded else column for column in columns]
+
+
+def may_be_ids(column: Column, values: pd.Series) -> bool:
+    """Whether a quantity is many whole numbers that each repeat, as judges' ids would be."""
+    if column.kind != "continuous" or column.counted or values.dtype.kind in "mM":
+        return False
+    numbers = tidy_values(column.name, values).dropna()
+    whole = bool((numbers % 1 == 0).all())
+    return whole and _FEWEST_IDS <= numbers.nunique() <= len(numbers) / _ROWS_PER_ID
+
+
 def informative(
-    columns: Sequence[Column],
-    targets: tuple[Column, Column],
+    described: Schema,
     rows: pd.DataFrame,
-    x: Array,
+    treatments: Array,
     design: SamplingDesign,
     preferred: Sequence[Sequence[Hashable]],
-) -> tuple[Schema, Array, Unused]:
-    """The schema and ``d`` without constant or redundant columns.
+) -> tuple[Schema, Array, dict[Hashable, int], Unused]:
+    """The schema and ``d`` without constant or redundant columns, and the rank that each adds.
 
     Of several redundant columns, those in the ``preferred`` lists are kept first.
     """
+    columns = described.covariates
     features = {column.name: column.encode(rows[column.name]) for column in columns}
     unused = {name: "constant" for name, block in features.items() if not np.ptp(block, 0).any()}
-    scaled_x = standardized(x) / len(x)
+    scaled_x = standardized(treatments) / len(treatments)
 
     def strength(column: Column) -> tuple[float, str]:
         correlations = standardized(features[column.name]).T @ scaled_x
@@ -65,7 +103,7 @@ def informative(
             within = "" if design.absorbed is None else " within the absorbed groups"
             raise InputError(f"Every covariate is constant{within}.")
         d = side_by_side([features[column.name] for column in chosen], len(rows))
-        return Schema(tuple(chosen), *targets), d
+        return replace(described, covariates=tuple(chosen)), d
 
     # Ordering by content makes the result independent of the table's column order.
     schema, d = encoded(sorted(columns, key=strength))
@@ -73,9 +111,10 @@ def informative(
     names = schema.names
     order = sorted(range(len(names)), key=lambda j: rank.get(names[j], len(preferred)))
     others = "other columns" if design.absorbed is None else "other columns and absorbed effects"
-    redundant = redundant_columns(schema, d, design, order)
-    unused |= {names[position]: f"a linear combination of {others}" for position in redundant}
-    return *(encoded(schema.covariates) if redundant else (schema, d)), unused
+    ranks = added_ranks(schema, d, design, order)
+    redundant = {name: f"a linear combination of {others}" for name in ranks if not ranks[name]}
+    unused |= redundant
+    return *(encoded(schema.covariates) if redundant else (schema, d)), ranks, unused
 
 
 def _identifies_rows(name: Hashable, values: pd.Series) -> bool:

@@ -1,26 +1,33 @@
 """Read the study design from a table's columns."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
 from pyro_cocoiv.data.columns import group_labels, tidy_values
+from pyro_cocoiv.data.periods import period_ranks, runs
 from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.regression.absorbing import singletons
+from pyro_cocoiv.regression.absorbing import nested, singletons
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, Indices, Mask
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """The names of the cluster, weight and fixed-effect columns.
+    """The names of the cluster, weight, fixed-effect, time and frequency columns.
 
     Attributes
     ----------
+    time
+        The column of periods. Runs of consecutive ones are a way of clustering.
+    frequency
+        The column that says how many rows each stands for.
+    unit
+        In a panel with no ``cluster``, the absorbed column that is clustered on beside time.
     verbatim
         Labels count as they are written, and groups of one row stay. Fits in formats 1 to 3 were
         made so, and need it to recognise their tables.
@@ -29,13 +36,35 @@ class Grouping:
     cluster: tuple[Hashable, ...] = ()
     weights: Hashable | None = None
     absorb: tuple[Hashable, ...] = ()
+    time: Hashable | None = None
+    frequency: Hashable | None = None
+    unit: Hashable | None = None
     verbatim: bool = False
 
     @property
     def names(self) -> list[Hashable]:
         """Each column once. A column may be both a cluster and absorbed."""
-        names = (*self.cluster, self.weights, *self.absorb)
+        names = (*self.cluster, self.weights, *self.absorb, self.time, self.frequency)
         return list(dict.fromkeys(name for name in names if name is not None))
+
+    @property
+    def clustered_by(self) -> tuple[Hashable, ...]:
+        """The columns that the errors are clustered by, with time last."""
+        names = (*self.cluster, self.unit, self.time)
+        return tuple(dict.fromkeys(name for name in names if name is not None))
+
+    def with_unit(self, frame: pd.DataFrame) -> "Grouping":
+        """This grouping with a panel's unit: the finest absorbed column that varies in a period.
+
+        A unit's errors are what persist, for longer than any run of periods.
+        """
+        if self.time is None or self.cluster or not self.absorb:
+            return self
+        periods = period_ranks(frame[self.time])
+        groups = {name: self._groups("absorbed", frame[name])[0] for name in self.absorb}
+        units = [name for name, codes in groups.items() if not nested(periods, codes)]
+        finest = max(units, key=lambda name: (groups[name].max(), str(name)), default=None)
+        return replace(self, unit=finest)
 
     def read_weights(self, frame: pd.DataFrame) -> Array:
         """The weights as given, or ones. A missing weight is NaN."""
@@ -56,11 +85,15 @@ class Grouping:
             raise InputError(f"The weights {self.weights!r} have missing values.")
         return SamplingDesign.of(
             len(frame),
-            [self._groups("cluster", frame[name])[0] for name in self.cluster],
+            [codes for codes, _ in self._ways(frame)],
             # New rows may have weight zero, and still need their group's mean.
             None if self.weights is None else weights.clip(min=1e-100),
             self._absorbed(frame),
         )
+
+    def cluster_labels(self, frame: pd.DataFrame) -> pd.Index | None:
+        """The user's label for each code of the design's first way of clustering."""
+        return next((labels for _, labels in self._ways(frame)), None)
 
     def singletons(self, frame: pd.DataFrame) -> Mask:
         """The rows that the absorbed effects fit exactly. They say nothing, yet count as data."""
@@ -77,6 +110,17 @@ class Grouping:
             for codes, labels in groups
         ]
         return np.column_stack(hashed).astype(np.intp) if groups else None
+
+    def _ways(self, frame: pd.DataFrame) -> list[tuple[Indices, pd.Index]]:
+        """The codes and labels of each way of clustering, the one with fewer groups first."""
+        ways = []
+        for name in self.cluster if self.unit is None else (self.unit,):
+            codes = self._groups("cluster", frame[name])[0]
+            labels = frame[name].iloc[np.unique(codes, return_index=True)[1]].to_numpy()
+            ways.append((codes, pd.Index(labels, name=name, tupleize_cols=False)))
+        if self.time is not None:
+            ways.append(runs(frame[self.time]))
+        return sorted(ways, key=lambda way: len(way[1]))
 
     def _absorbed(self, frame: pd.DataFrame) -> Indices | None:
         groups = [self._groups("absorbed", frame[name])[0] for name in self.absorb]

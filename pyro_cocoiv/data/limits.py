@@ -3,6 +3,8 @@
 from pyro_cocoiv.errors import InputError
 
 MIN_ROWS = 30
+# With declared instruments, the rows need only exceed the rank of the columns, and by this many.
+SPARE_ROWS = 3
 MIN_CLUSTERS = 2
 MIN_UNUSUAL_ROWS = 10
 # A fit that is saved without its rows holds no mean of fewer rows than this.
@@ -15,7 +17,13 @@ MAX_BYTES = 2_000_000_000
 MAX_WORKBOOK_BYTES = 500_000_000
 MAX_LINE = 2_000_000
 MAX_LEVELS = 500
+MAX_CODED_LEVELS = 20_000
 MAX_CORRELATED_CANDIDATES = 100
+
+
+def min_rows(declared: bool) -> int:
+    """The fewest usable rows, with or without declared instruments."""
+    return 2 + SPARE_ROWS if declared else MIN_ROWS
 
 
 def refuse_size(rows: int, features: int) -> None:

@@ -55,7 +55,8 @@ def with_effects(
     A row that is alone in its group, as in one period of a panel, takes the study's effects.
     ``compute`` is then called again, with the number of the study's rows that precede the new ones.
     """
-    design = (replace(grouping, cluster=()) if grouping.absorb else Grouping()).design(frame)
+    unclustered = replace(grouping, cluster=(), time=None, frequency=None, unit=None)
+    design = (unclustered if grouping.absorb else Grouping()).design(frame)
     values = compute(design, 0)
     if design.absorbed is None or study is None or study.groups is None:
         return values

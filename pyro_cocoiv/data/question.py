@@ -1,7 +1,8 @@
 """What the user asked of a table, apart from its rows."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import pandas as pd
 
@@ -28,6 +29,8 @@ class Question:
         The codes that were found to stand for missing values, in words.
     complete
         The covariates whose gaps cannot be filled in, so that a row without one is dropped.
+    doses
+        The declared instruments that were read as quantities, but whose values may be ids.
     given
         Which of ``covariates`` and ``missing`` the user passed, since both have defaults.
     """
@@ -44,6 +47,13 @@ class Question:
     missing_codes: tuple[str, ...]
     complete: tuple[Hashable, ...]
     given: tuple[str, ...]
+    doses: tuple[Hashable, ...]
+
+    def focused(self, j: int) -> Self:
+        """The same question with treatment ``j`` first, and the others in their order."""
+        treatments = list(self.schema.treatments)
+        treatments.insert(0, treatments.pop(j))
+        return replace(self, schema=replace(self.schema, treatments=tuple(treatments)))
 
     @property
     def held_fixed(self) -> frozenset[int]:
@@ -55,7 +65,7 @@ class Question:
     @property
     def required(self) -> list[Hashable]:
         """The columns that a row must have in order to be scored."""
-        return [self.schema.treatment.name, self.schema.outcome.name, *self.complete]
+        return [*self.schema.targets, *self.complete]
 
     @property
     def believed(self) -> dict[int, float]:

@@ -4,40 +4,57 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
 from pyro_cocoiv.data.columns import tidy_values
 from pyro_cocoiv.data.grouping import Grouping
-from pyro_cocoiv.data.limits import MIN_ROWS
+from pyro_cocoiv.data.limits import MAX_CELLS, MAX_ROWS
 from pyro_cocoiv.data.schema import listed, require_columns
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.regression.linalg import Mask
+from pyro_cocoiv.regression.linalg import Indices, Mask
 
 
 def usable_rows(
     frame: pd.DataFrame,
-    treatment: Hashable,
-    outcome: Hashable,
+    targets: Sequence[Hashable],
     grouping: Grouping,
     complete: Sequence[Hashable],
+    least: int,
 ) -> tuple[pd.DataFrame, dict[str, int]]:
-    """The rows to analyse, and how many were dropped for having each fault."""
-    usable, dropped = np.ones(len(frame), dtype=bool), {}
+    """The rows to analyse, each as often as its frequency, and how many had each fault.
+
+    Raises
+    ------
+    InputError
+        If fewer than ``least`` rows are left for the ``targets``, the treatments and the outcome.
+    """
+    dropped: dict[str, int] = {}
+    if grouping.frequency is not None:
+        measured = frame.columns.drop(grouping.names)
+        counts = _frequencies(frame[grouping.frequency], len(measured) - len(targets))
+        if empty := int(np.sum(counts == 0)):
+            dropped["frequency zero"] = empty
+        for name in measured:
+            # So that an error gives the row's place in the user's table.
+            tidy_values(name, frame[name].where(counts > 0))
+        frame = frame.iloc[np.repeat(np.arange(len(frame)), counts)]
+    usable = np.ones(len(frame), dtype=bool)
 
     def drop(fault: str, rows: Mask) -> None:
         if count := int(np.sum(usable & rows)):
             usable[rows], dropped[fault] = False, count
 
-    drop("no treatment or outcome", ~rows_with(frame, [treatment, outcome]))
+    drop("no treatment or outcome", ~rows_with(frame, targets))
     drop("weight zero", grouping.read_weights(frame) == 0)
     drop(f"no value of {listed(complete)}", ~rows_with(frame, complete))
     alone = np.zeros_like(usable)
     alone[usable] = grouping.singletons(frame[usable])
     drop("an absorbed group to themselves", alone)
-    if usable.sum() < MIN_ROWS:
+    if usable.sum() < least:
         faults = "".join(f" {count:,} had {fault}." for fault, count in dropped.items())
         raise InputError(
-            f"Too few rows: {usable.sum()} can be used for {treatment!r} and {outcome!r}, and at "
-            f"least {MIN_ROWS} are needed.{faults}"
+            f"Too few rows: {usable.sum()} can be used for {' and '.join(map(repr, targets))}, and "
+            f"at least {least} are needed.{faults}"
         )
     if usable.all():
         return frame, dropped
@@ -53,3 +70,23 @@ def rows_with(frame: pd.DataFrame, names: Sequence[Hashable]) -> Mask:
     for name in names:
         present &= tidy_values(name, frame[name]).notna().to_numpy()
     return present
+
+
+def _frequencies(values: pd.Series, covariates: int) -> Indices:
+    """How many rows each stands for, if a table that long is within the limits."""
+    counts = tidy_values(values.name, values)
+    numeric = types.is_float_dtype(counts)
+    wrong = ~((counts >= 0) & (counts % 1 == 0)) if numeric else pd.Series([True])
+    if wrong.any():
+        row = int(wrong.argmax())
+        held = "no value" if pd.isna(counts[row]) else values.iloc[row]
+        raise InputError(
+            f"The frequency {values.name!r} must be whole numbers from 0, but data row {row + 1} "
+            f"has {held}. For sampling weights, use weights=."
+        )
+    if counts.sum() > (limit := min(MAX_ROWS, MAX_CELLS // max(covariates, 1))):
+        raise InputError(
+            f"The frequency {values.name!r} adds up to {counts.sum():,.0f} rows, and the limit "
+            f"for these columns is {limit:,}."
+        )
+    return counts.to_numpy().astype(np.intp)

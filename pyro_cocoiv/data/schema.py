@@ -17,15 +17,30 @@ from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side
 
 @dataclass(frozen=True)
 class Schema:
-    """The covariates, in the order of their features in ``d``, with the treatment and outcome.
+    """The covariates, in the order of their features in ``d``, with the treatments and outcome.
 
     ``missing`` has the codes that stand for a gap, by column.
     """
 
     covariates: tuple[Column, ...]
-    treatment: Column
+    treatments: tuple[Column, ...]
     outcome: Column
     missing: CodesByColumn = field(default_factory=dict, repr=False, hash=False)
+
+    @property
+    def treatment(self) -> Column:
+        """The first treatment."""
+        return self.treatments[0]
+
+    @property
+    def targets(self) -> list[Hashable]:
+        """The names of the treatments, and then of the outcome."""
+        return [column.name for column in (*self.treatments, self.outcome)]
+
+    @property
+    def coded(self) -> int | None:
+        """The position of the one covariate whose feature is a level's code, if there is one."""
+        return next((j for j, column in enumerate(self.covariates) if column.kind == "coded"), None)
 
     @property
     def names(self) -> list[Hashable]:
@@ -44,7 +59,7 @@ class Schema:
 
     @property
     def effect_unit(self) -> float:
-        """What a slope of one between the encoded treatment and outcome is in the user's units."""
+        """What a slope of one of the encoded outcome on the first treatment is in their units."""
         return self.outcome.scale / self.treatment.scale
 
     @cached_property

@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
-from pyro_cocoiv.data.study import Preparer, Study
+from pyro_cocoiv.data.preparation import Preparer
+from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.findings.verdict import judge

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from pyro_cocoiv.data.study import Preparer, Study
+from pyro_cocoiv.data.preparation import Preparer
+from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.additions import additions_table, contribution
 from pyro_cocoiv.findings.estimation import Estimation, Method

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyro_cocoiv.data.study import Preparer, Study
+from pyro_cocoiv.data.preparation import Preparer
+from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.estimation import Estimation, Method
 from pyro_cocoiv.findings.findings import Findings

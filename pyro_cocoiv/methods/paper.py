@@ -1,6 +1,7 @@
 """The published method: both encoders read every column, and Z is taken on trust."""
 
-from pyro_cocoiv.data.study import Preparer, Study
+from pyro_cocoiv.data.preparation import Preparer
+from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Method

@@ -98,13 +98,14 @@ def degrees_of_freedom(absorbed: Indices, clusters: Sequence[Indices] = ()) -> i
     finest_first = sorted(map(recoded, absorbed.T), key=np.max, reverse=True)
     total = 1
     for position, codes in enumerate(finest_first):
-        if not any(_nested(codes, own) for own in clusters):
+        if not any(nested(codes, own) for own in clusters):
             shared = max((_components(codes, own) for own in finest_first[:position]), default=1)
             total += int(codes.max()) + 1 - shared
     return total
 
 
-def _nested(inner: Indices, outer: Indices) -> bool:
+def nested(inner: Indices, outer: Indices) -> bool:
+    """Whether each group of ``inner``, numbered from 0, lies in one group of ``outer``."""
     return len(np.unique(inner * (outer.max() + 1) + outer)) == inner.max() + 1
 
 

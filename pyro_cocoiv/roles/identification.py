@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyro_cocoiv.data.study import Preparer, Study
+from pyro_cocoiv.data.preparation import Preparer
+from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.roles.blocks import Dependence, find_dependence
 from pyro_cocoiv.roles.curvature import Curvature, fit_curvature, instruments_confirm
 from pyro_cocoiv.roles.gaps import unfillable

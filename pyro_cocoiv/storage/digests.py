@@ -19,7 +19,7 @@ def digests_of(study: Study, fold: Indices) -> dict[str, str]:
     return {
         "covariates": covariates_digest(study.d),
         "order": _digest(study.d),
-        "treatment": _digest(study.x),
+        "treatment": _digest(study.treatments),
         "outcome": _digest(study.y),
         "design": _digest(design.clusters, design.weights, design.absorbed, design.crossed),
         "folds": _digest(fold),

@@ -57,7 +57,7 @@ _BOUNDED = table(estimate=NUMBER, lower=NUMBER, upper=NUMBER)
 _COLUMN = record(
     Column,
     name=LABEL,
-    kind=one_of("continuous", "binary", "categorical"),
+    kind=one_of("continuous", "binary", "categorical", "coded"),
     levels=many(LABEL),
     center=NUMBER,
     scale=NUMBER,
@@ -71,14 +71,21 @@ QUESTION = record(
     columns=record(
         Schema,
         covariates=many(_COLUMN),
-        treatment=_COLUMN,
+        treatments=many(_COLUMN),
         outcome=_COLUMN,
         missing=Codec(
             dict, lambda saved: {name: many(LABEL).load(own) for name, own in dict(saved).items()}
         ),
     ).at("schema"),
     design=record(
-        Grouping, cluster=many(LABEL), weights=LABEL, absorb=many(LABEL), verbatim=FLAG
+        Grouping,
+        cluster=many(LABEL),
+        weights=LABEL,
+        absorb=many(LABEL),
+        time=LABEL,
+        frequency=LABEL,
+        unit=LABEL,
+        verbatim=FLAG,
     ).at("grouping"),
     instruments=_POSITIONS,
     controls=_POSITIONS,
@@ -91,6 +98,7 @@ QUESTION = record(
     missing_codes=many(TEXT),
     complete=many(LABEL),
     given=many(TEXT),
+    doses=many(LABEL),
 )
 
 _TEST = optional(record(ChiSquaredTest, statistic=NUMBER, dof=WHOLE, p_value=NUMBER))
@@ -293,11 +301,12 @@ def rows(count: int, question: Question) -> Codec:
     return record(
         SimpleNamespace,
         covariates=array(count, question.schema.width).at("d"),
-        treatment=array(count).at("x"),
+        treatments=array(count, len(question.schema.treatments)),
         outcome=array(count).at("y"),
         labels=index(count).at("index"),
         design=design,
         groups=by_effect,
+        cluster_labels=optional(index(range(count + 1))),
         fold=array(count),
         learned=record(Representation, instruments=columns, controls=columns).at("representation"),
     )

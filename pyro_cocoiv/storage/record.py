@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pyro_cocoiv.data.frames import Table
-from pyro_cocoiv.data.study import Study, prepare_again
+from pyro_cocoiv.data.preparation import prepare_again
+from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.moments.instrument_map import InstrumentMap

@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 
 from pyro_cocoiv import datasets
 from pyro_cocoiv.baselines import DVAECIV, VIV, AutoIV
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 
 pytestmark = pytest.mark.usefixtures("own_state")
 

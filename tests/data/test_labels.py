@@ -9,7 +9,7 @@ import pytest
 
 from pyro_cocoiv import InputError, load, read_table, screen
 from pyro_cocoiv.data.labels import means_no_answer
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import rdata
 
 from pyro_cocoiv import InputError, read_table
 from pyro_cocoiv.data.columns import Column
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 
 
 def repr_float(value):

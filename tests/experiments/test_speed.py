@@ -5,7 +5,7 @@ import torch
 
 from experiments.plain_torch import PlainCoCoIV
 from pyro_cocoiv import Guide, Model, Spec, datasets
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.settings import PAPER
 from pyro_cocoiv.training.elbo import SiteELBO
 

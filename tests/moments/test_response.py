@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from pyro_cocoiv import datasets
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.response import Response, straighten
 from pyro_cocoiv.regression.design import SamplingDesign

@@ -2,7 +2,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.nn.likelihood import Covariates, Layout
 
 pytestmark = pytest.mark.usefixtures("own_state")

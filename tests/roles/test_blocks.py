@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from pyro_cocoiv import datasets
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.roles.blocks import find_dependence
 from pyro_cocoiv.roles.identification import identify
 

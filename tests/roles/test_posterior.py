@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 from pyro_cocoiv import Priors, datasets
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.roles import search
 from pyro_cocoiv.roles.blocks import find_dependence
 from pyro_cocoiv.roles.evidence import Evidence

@@ -12,7 +12,7 @@ from torch.nn.utils import parameters_to_vector
 from guides.flow import FlowGuide
 from models.row_noise import RowNoiseGuide, RowNoiseModel
 from pyro_cocoiv import Guide, Model, Settings, Spec
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.training.elbo import ReconstructionLoss, SiteELBO, WrappedELBO
 from pyro_cocoiv.training.ensemble import Ensemble, EnsembleELBO, can_vectorize
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pyro_cocoiv import CoCoIV, Guide, InputError, Model, Settings, Spec, TrainingError, datasets
-from pyro_cocoiv.data.study import prepare
+from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.settings import PAPER
 from pyro_cocoiv.training.crossfit import Run, learn
@@ -32,7 +32,9 @@ def test_no_rows_z_comes_from_a_network_trained_on_it(strong, number):
     first = networks_for(study)
     in_fold = first.fold == number
     flipped = replace(
-        study, x=np.where(in_fold, -study.x, study.x), y=np.where(in_fold, 0.0, study.y)
+        study,
+        treatments=np.where(in_fold, -study.x, study.x)[:, None],
+        y=np.where(in_fold, 0.0, study.y),
     )
     second = networks_for(flipped)
     before, after = (

@@ -7,8 +7,9 @@ import pandas as pd
 
 from pyro_cocoiv.data.columns import Column, tidy_values
 from pyro_cocoiv.data.frames import Table
+from pyro_cocoiv.data.preparation import prepare_again
 from pyro_cocoiv.data.schema import require_columns
-from pyro_cocoiv.data.study import Study, prepare_again
+from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import Array, Indices
 from pyro_cocoiv.support.numerals import number

@@ -125,7 +125,10 @@ def _from_4(content: Content) -> None:
 
 
 def _from_5(content: Content) -> None:
-    """Format 6 has no roles, names the instruments, and has a plan if some columns are those."""
+    """Format 6 has no roles, names the instruments, and has a plan if some columns are those.
+
+    It also has several treatments, time, frequencies and the clusters' labels.
+    """
     require_size(content)
     roles, exporter = content["roles"], content.pop("exporter")
     latent = content["networks"]["settings"]["split"] == "latent"
@@ -142,6 +145,13 @@ def _from_5(content: Content) -> None:
     else:
         del content["plan"]["bends"]
     del content["roles"]
+    question, rows = content["question"], content["rows"]
+    question["columns"]["treatments"] = [question["columns"].pop("treatment")]
+    question["design"] |= dict.fromkeys(["time", "frequency", "unit"])
+    question["doses"] = []
+    if rows is not None:
+        treatment = rows.pop("treatment").require(content["findings"]["rows"]).read()
+        rows |= {"treatments": treatment[:, None], "cluster_labels": None}
 
 
 def _roles(identification: Content) -> Content:

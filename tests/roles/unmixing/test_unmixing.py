@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from pyro_cocoiv import Screening, datasets
-from pyro_cocoiv.data.study import prepare, preparer
+from pyro_cocoiv.data.preparation import prepare, preparer
 from pyro_cocoiv.findings.assembly import findings_of
 from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.methods.latent import LatentSplit
