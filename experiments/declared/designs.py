@@ -8,17 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
+from numpy.typing import NDArray
 
-from pyro_cocoiv.regression.linalg import Array
+Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Draw:
-    """A table with treatment ``x``, outcome ``y`` and instrument ``z``, and the true effect."""
+    """A table with treatment ``x``, outcome ``y`` and instrument ``z``, and the true effect.
+
+    ``arguments`` add to that question or override it. ``other_effects`` are those of any further
+    treatments, by name.
+    """
 
     frame: pd.DataFrame
     effect: float = 1.0
     arguments: dict[str, Any] = field(default_factory=dict)
+    other_effects: dict[str, float] = field(default_factory=dict)
 
     @property
     def question(self) -> dict[str, Any]:

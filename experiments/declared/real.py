@@ -1,4 +1,4 @@
-"""Whole fits on the real tables that have an accepted instrument, beside two other libraries."""
+"""The real tables that have an accepted instrument, beside two other libraries."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from linearmodels.iv import IV2SLS
 
+from experiments.declared.measures import bounded, effects, instability
+from experiments.declared.oracles import textbook_answers
 from experiments.runner import Record
 from experiments.studies import Case, catalogue
-from pyro_cocoiv import CoCoIV
-from pyro_cocoiv.findings.effect import Effect
+from pyro_cocoiv import CoCoIV, Effect, InputError, screen
 
 
 def questions(data: Path | None) -> dict[str, Case]:
@@ -25,71 +25,83 @@ def questions(data: Path | None) -> dict[str, Case]:
     return cases | each
 
 
-def analyse(name: str, data: Path | None) -> Record:
-    """The default, the linear model, and how far that is from the other libraries' answers."""
-    case = questions(data)[name]
-    question = case.question(data)
-    fit = CoCoIV(progress=False).fit(**question, instruments=case.instruments)
-    effect, linear, added = fit.effect(), fit.effect(using="linear"), fit.findings.additions
-    assert effect.estimate is not None
-    assert linear.estimate is not None
-    assert linear.std_error is not None
-    assert added is not None
-    columns = _columns(case, question)
+def all_questions(data: Path | None) -> dict[str, Case]:
+    """:func:`questions`, and the tables whose ``treatment`` is several names, between spaces."""
+    cases = questions(data)
+    if data is not None:
+        listed = pd.read_csv(data / "studies/several_treatments.csv").fillna("")
+        for row in listed.to_dict("records"):
+            cases[row["name"]] = Case(
+                f"studies/{row['name']}.csv.gz",
+                row["treatment"],
+                row["outcome"],
+                instruments=tuple(row["instruments"].split()),
+                controls=tuple(row["controls"].split()),
+                cluster=row["cluster"] or None,
+                weights=row["weights"] or None,
+                absorb=tuple(row["absorb"].split()),
+            )
+    return cases
+
+
+def analyse(name: str, networks: bool, data: Path | None) -> Record:
+    """By treatment: the default, the linear model, and its relative gaps to other libraries."""
+    case = all_questions(data)[name]
+    question, treatments = _declared(case, data), case.treatment.split()
+    try:
+        answer = (
+            CoCoIV(progress=False).fit(**question)
+            if networks
+            else screen(**question, progress=False)
+        )
+    except InputError as error:
+        return {"scores": {x: {"refused": True, "reason": str(error)} for x in treatments}}
+    default, linear = (effects(answer, treatments, using) for using in ("both", "linear"))
+    scores = {x: _scores(default[x], linear[x]) for x in treatments}
+    for library, estimates in textbook_answers(case, question).items():
+        for x, theirs in estimates.items():
+            ours = np.array([linear[x].estimate, linear[x].std_error], float)
+            scores[x][library], scores[x][f"{library}_std_error"] = np.abs(ours / theirs - 1)
+    return {"scores": scores}
+
+
+def score_invariance(design: str, data: Path | None) -> Record:
+    """How far another seed, and another order of the rows, move a table's screening."""
+    return instability(_declared(all_questions(data)[design], data))
+
+
+def real_table(records: pd.DataFrame) -> pd.DataFrame:
+    """A row for each table, or for each treatment where there are several."""
+    return pd.DataFrame(
+        {"name": name if len(by_treatment) == 1 else f"{name}: {treatment}", **scores}
+        for name, by_treatment in zip(records["name"], records["scores"], strict=True)
+        for treatment, scores in by_treatment.items()
+    ).set_index("name")
+
+
+def _declared(case: Case, data: Path | None) -> dict[str, Any]:
+    treatments = case.treatment.split()
+    treatment = treatments if len(treatments) > 1 else case.treatment
+    return case.question(data) | {"treatment": treatment, "instruments": case.instruments}
+
+
+def _scores(default: Effect, linear: Effect) -> Record:
+    """``gap`` is the default less the linear model, in the latter's standard errors."""
+    estimate, textbook, std_error = np.array(
+        [default.estimate, linear.estimate, linear.std_error], float
+    )
+    gap = (estimate - textbook) / std_error
     return {
-        "verdict": effect.verdict,
-        "estimate": effect.estimate,
-        "confidence_set": " ".join(f"[{a:.4g}, {b:.4g}]" for a, b in effect.confidence_set),
-        "method": effect.method,
-        "first_stage_f": effect.first_stage_f,
-        "linear": linear.estimate,
-        "linear_std_error": linear.std_error,
-        "gap": (effect.estimate - linear.estimate) / linear.std_error,
-        "responsible": "; ".join(added.loc[added["responsible"], "term"]),
-        **_differences("linearmodels", linear, *_linearmodels(case, *columns)),
-        **(_differences("pyfixest", linear, *_pyfixest(case, *columns)) if case.absorb else {}),
+        "refused": False,
+        "verdict": default.verdict,
+        "estimate": estimate,
+        "confidence_set": " ".join(f"[{a:.4g}, {b:.4g}]" for a, b in default.confidence_set),
+        "bounded": bounded(default),
+        "first_stage_f": default.first_stage_f,
+        "linear": textbook,
+        "linear_std_error": std_error,
+        "linear_bounded": bounded(linear),
+        "linear_first_stage_f": linear.first_stage_f,
+        "gap": gap,
+        "reason": "" if abs(gap) <= 1 else default.reason,
     }
-
-
-def _differences(library: str, ours: Effect, estimate: float, std_error: float) -> Record:
-    ratios = np.divide(np.array([ours.estimate, ours.std_error]), [estimate, std_error])
-    return dict(zip((library, f"{library}_std_error"), np.abs(ratios - 1), strict=True))
-
-
-def _columns(
-    case: Case, question: dict[str, Any]
-) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """The complete rows, and their instruments and controls as numbers."""
-    rows = question["frame"].dropna(subset=[case.treatment, case.outcome, *question["covariates"]])
-    for name in case.absorb:
-        rows = rows[rows[name].duplicated(keep=False)]
-    controls = [name for name in question["covariates"] if name not in case.instruments]
-    parts = (rows[list(names)] for names in (case.instruments, controls))
-    z, w = (pd.get_dummies(part, drop_first=True).astype(float) for part in parts)
-    return rows, z, w.loc[:, w.nunique() > 1]
-
-
-def _linearmodels(
-    case: Case, rows: pd.DataFrame, z: pd.DataFrame, w: pd.DataFrame
-) -> tuple[float, float]:
-    effects = [pd.get_dummies(rows[n], prefix=n, drop_first=True, dtype=float) for n in case.absorb]
-    exogenous = pd.concat([w.assign(intercept=1.0), *effects], axis=1)
-    weights = rows[case.weights] if case.weights else None
-    model = IV2SLS(rows[case.outcome], exogenous, rows[case.treatment], z, weights=weights)
-    clusters: dict[str, Any] = {}
-    if case.cluster:
-        clusters = {"cov_type": "clustered", "clusters": pd.factorize(rows[case.cluster])[0]}
-    fitted = model.fit(debiased=True, **clusters)
-    return fitted.params[case.treatment], fitted.std_errors[case.treatment]
-
-
-def _pyfixest(
-    case: Case, rows: pd.DataFrame, z: pd.DataFrame, w: pd.DataFrame
-) -> tuple[float, float]:
-    from pyfixest import feols
-
-    parts = (" + ".join(names) for names in (w, case.absorb, z))
-    formula = "{y} ~ {} | {} | {x} ~ {}".format(*parts, x=case.treatment, y=case.outcome)
-    vcov: Any = {"CRV1": case.cluster} if case.cluster else "hetero"
-    fitted: Any = feols(formula, rows.assign(**w, **z), vcov=vcov, weights=case.weights)
-    return fitted.coef()[case.treatment], fitted.se()[case.treatment]
