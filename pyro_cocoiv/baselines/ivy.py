@@ -75,9 +75,9 @@ class Ivy(Baseline):
         if accuracy @ np.corrcoef(study.x, votes.T)[0, 1:] < 0:
             accuracy = -accuracy
         cliques, ranked = [], np.argsort(-np.abs(accuracy))
-        for own in (ranked[group[ranked] == number][:_LARGEST_CLIQUE] for number in range(count)):
-            clique = Clique.matching(votes[:, own], accuracy[own], dependent[np.ix_(own, own)])
-            cliques.append((kept[own], clique))
+        for part in (ranked[group[ranked] == number][:_LARGEST_CLIQUE] for number in range(count)):
+            clique = Clique.matching(votes[:, part], accuracy[part], dependent[np.ix_(part, part)])
+            cliques.append((kept[part], clique))
         return Tally(study.schema, cuts, cliques)
 
     def _structure(self, correlation: Array) -> tuple[Indices, Mask]:

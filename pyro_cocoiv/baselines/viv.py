@@ -113,8 +113,8 @@ class VIV(NeuralBaseline[VIVNetworks]):
     def train(self, networks: VIVNetworks, d: Tensor, x: Tensor, y: Tensor) -> None:
         weights = [*networks.encoders.parameters(), *networks.decoders.parameters()]
         autoencoder, adversary = (
-            torch.optim.RMSprop(own, alpha=0.97, foreach=True)
-            for own in (weights, networks.discriminator.parameters())
+            torch.optim.RMSprop(group, alpha=0.97, foreach=True)
+            for group in (weights, networks.discriminator.parameters())
         )
         autoencoder.register_step_pre_hook(lambda *_: _clip(weights))
         elbo = Trace_ELBO(max_plate_nesting=1)

@@ -1,4 +1,4 @@
-"""Predictive checks that can fail."""
+"""Predictive checks: statistics of the observed table, beside those of simulated ones."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
@@ -32,7 +32,10 @@ def predictive_check(
     joint: Mapping[str, Joint] | None,
     reconstruct: bool,
 ) -> pd.DataFrame:
-    """Compare statistics of each column with those of ``draws`` replicated tables."""
+    """Compare statistics of each column with those of ``draws`` replicated tables.
+
+    They come from the trained priors, or with ``reconstruct`` from each row's posterior.
+    """
     schema, networks = observed.study.schema, observed.networks
     columns = [*schema.covariates, schema.treatment, schema.outcome]
     x, y = schema.treatment.name, schema.outcome.name
@@ -42,14 +45,14 @@ def predictive_check(
     # A discrete column is summed up by the share of each level.
     tests: list[tuple[int, str, Statistic]] = []
     for position, column in enumerate(columns):
-        own = statistics or (STATISTICS if column.kind == "continuous" else _shares(column.codes))
-        tests += [(position, name, statistic) for name, statistic in own.items()]
+        usual = STATISTICS if column.kind == "continuous" else _shares(column.codes)
+        tests += [(position, name, statistic) for name, statistic in (statistics or usual).items()]
 
     def measure(values: Mapping[str, Array]) -> list[float]:
         table = np.column_stack([values["d"], values["treatment"], values["outcome"]])
-        present = [own[~np.isnan(own)] for own in table.T]
+        present = [column[~np.isnan(column)] for column in table.T]
         alone = [statistic(present[position]) for position, _, statistic in tests]
-        return [*alone, *(own(pd.DataFrame(table, columns=names)) for own in joint.values())]
+        return [*alone, *(test(pd.DataFrame(table, columns=names)) for test in joint.values())]
 
     replicated, parts = [], list(observed.parts())
     with isolated(networks.seed, networks.device):

@@ -50,7 +50,7 @@ def posterior_draw(part: Part) -> Draw:
 
 
 def prior_draw(part: Part) -> dict[str, Tensor]:
-    """New rows that owe nothing to the observed ones.
+    """New rows from the trained priors, as ``d``, ``treatment`` and ``outcome``, encoded.
 
     p(z | d) needs some d. It gets a random training row, which makes it the paper's p(z).
     """

@@ -25,7 +25,10 @@ _MAX_NAME = 60
 
 
 def to_arviz(observed: Observed, effects: EffectDraws, weighed: Study) -> Any:
-    """The networks' draws for these rows, with as many of the effect and of ``weighed``'s roles."""
+    """The networks' draws for these rows, as many as there are of the effect.
+
+    ``weighed`` is the study whose covariates the roles are of: the columns, or the latents.
+    """
     study, shape = observed.study, (1, len(effects.effect))
     schema, names = study.schema, target_names(study.schema)
     order = [schema.names.index(name) for name in study.names(schema.positions)]
@@ -33,21 +36,11 @@ def to_arviz(observed: Observed, effects: EffectDraws, weighed: Study) -> Any:
     def labelled(variables: dict[str, Array], *leading: str, rename: bool = True) -> Variables:
         result = {}
         for name, values in variables.items():
-            extra, attributes = (
-                [f"{name}_dim{axis or ''}" for axis in range(values.ndim - len(leading))],
-                {},
-            )
-            if name == "d" and extra:
-                values, extra, attributes = (
-                    values[..., order],
-                    ["column"],
-                    _level_attributes(schema),
-                )
-            result[names.get(name, name) if rename else name] = (
-                (*leading, *extra),
-                values,
-                attributes,
-            )
+            dims, attributes = dimensions(name, values, *leading), {}
+            if name == "d" and values.ndim > len(leading):
+                dims, values = (*leading, "column"), values[..., order]
+                attributes = _level_attributes(schema)
+            result[names.get(name, name) if rename else name] = dims, values, attributes
         return result
 
     by_row, shared = _collect(observed, shape[1])
@@ -63,6 +56,11 @@ def to_arviz(observed: Observed, effects: EffectDraws, weighed: Study) -> Any:
     if weighed.design.drift is not None:
         coordinates["latent"] = [str(name) for name in weighed.covariates]
     return assembled(groups, study, observed.index, shape, **coordinates)
+
+
+def dimensions(name: str, values: Array, *leading: str) -> tuple[str, ...]:
+    """The names of a variable's axes: ``leading``, then ``{name}_dim``, ``{name}_dim1``, ..."""
+    return *leading, *(f"{name}_dim{axis or ''}" for axis in range(values.ndim - len(leading)))
 
 
 def effect_variables(study: Study, draws: EffectDraws, shape: tuple[int, ...]) -> Variables:
@@ -91,13 +89,14 @@ def assembled(
     coordinates = {
         "chain": np.arange(shape[0]),
         "draw": np.arange(shape[1]),
-        "row": np.asarray(labels if labels.dtype.kind in "iu" else [str(own) for own in labels]),
+        "row": np.asarray(labels if labels.dtype.kind in "iu" else list(map(str, labels))),
         "column": [str(name) for name in study.names(study.schema.positions)],
     }
     datasets: dict[str, Any] = {}
     for group, variables in groups.items():
-        own = xarray.Dataset(variables, attrs={"inference_library": "pyro_cocoiv"})
-        datasets[group] = own.assign_coords({k: v for k, v in coordinates.items() if k in own.dims})
+        dataset = xarray.Dataset(variables, attrs={"inference_library": "pyro_cocoiv"})
+        used = {name: values for name, values in coordinates.items() if name in dataset.dims}
+        datasets[group] = dataset.assign_coords(used)
     datasets["posterior"] = datasets["posterior"].assign_coords(of_posterior)
     if int(arviz.__version__.split(".")[0]) >= 1:
         return xarray.DataTree.from_dict(datasets)
@@ -106,8 +105,8 @@ def assembled(
 
 def target_names(schema: Schema) -> dict[str, str]:
     """The user's names for the treatment and outcome, unless they clash."""
-    own = {"treatment": schema.treatment.name, "outcome": schema.outcome.name}
-    names = {site: _storable(name) for site, name in own.items()}
+    given = {"treatment": schema.treatment.name, "outcome": schema.outcome.name}
+    names = {site: _storable(name) for site, name in given.items()}
     return names if len(set(names.values()) - _TAKEN_NAMES) == 2 else {}
 
 

@@ -62,7 +62,7 @@ class Observed:
 
         def effects(targets: Array, design: SamplingDesign) -> Array:
             each = zip(columns, targets.T, strict=True)
-            return np.column_stack([fixed_effects(column, own, design) for column, own in each])
+            return np.column_stack([fixed_effects(*pair, design) for pair in each])
 
         d, index, fold = study.d, study.index, networks.fold
         targets = known = np.column_stack([study.x, study.y])
@@ -92,12 +92,11 @@ class Observed:
         networks, rng = self.networks, np.random.default_rng(self.networks.seed)
         for number, pair in enumerate(networks.pairs):
             seen = rng.permutation(networks.training_rows(number))[:_REFERENCE_ROWS]
-            reference, own = (
-                networks.tensor(self.study.d[seen]),
-                np.flatnonzero(self.fold == number),
-            )
-            for positions in np.array_split(own, len(own) // _CHUNK + 1) if len(own) else ():
+            reference = networks.tensor(self.study.d[seen])
+            held_out = np.flatnonzero(self.fold == number)
+            if not len(held_out):
+                continue
+            for positions in np.array_split(held_out, len(held_out) // _CHUNK + 1):
                 x, y = networks.tensor(self.targets[positions] - self.offsets[positions]).T
-                yield Part(
-                    positions, pair, Batch(networks.tensor(self.d[positions]), x, y), reference
-                )
+                batch = Batch(networks.tensor(self.d[positions]), x, y)
+                yield Part(positions, pair, batch, reference)

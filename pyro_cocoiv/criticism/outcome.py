@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.criticism.checks import STATISTICS, Joint, Statistic, compared, correlation
-from pyro_cocoiv.criticism.export import assembled, effect_variables, target_names
+from pyro_cocoiv.criticism.export import assembled, dimensions, effect_variables, target_names
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.matching import find_rows
 from pyro_cocoiv.data.rows import rows_with
@@ -21,7 +21,11 @@ _TIE = 1e-6
 
 
 def chosen_rows(study: Study, table: Table | None, limit: int) -> Indices:
-    """Positions in the study. Every fit takes the same sample, so that they can be compared."""
+    """The positions in the study of at most ``limit`` rows of ``table``, or of the study.
+
+    Every fit takes the same sample, so that they can be compared. A row that the study lacks
+    raises ``InputError``.
+    """
     positions = np.arange(study.rows)
     if table is not None:
         schema, frame = study.schema, study.schema.cleaned(table)
@@ -71,8 +75,8 @@ def outcome_to_arviz(
     shape, names = posterior.draws.effect.shape, target_names(study.schema)
     x, y = (names.get(site, site) for site in ("treatment", "outcome"))
     sites = {
-        name: (("chain", "draw", *(f"{name}_dim{k or ''}" for k in range(own.ndim - 2))), own)
-        for name, own in {**posterior.draws.latents, **posterior.draws.derived}.items()
+        name: (dimensions(name, draws, "chain", "draw"), draws)
+        for name, draws in {**posterior.draws.latents, **posterior.draws.derived}.items()
     }
 
     def by_row(values: np.ndarray) -> dict[str, Any]:
@@ -90,7 +94,7 @@ def outcome_to_arviz(
 
 
 def _untied(log_likelihood: np.ndarray) -> np.ndarray:
-    """Part the draws of a row that all of them are sure of, such as one far past a limit.
+    """Break the ties in (draws, rows) where a row is constant, as one far past a limit is.
 
     ArviZ fits a tail to each row's draws, and ties make its whole LOO NaN.
     """

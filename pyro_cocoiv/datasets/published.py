@@ -86,5 +86,5 @@ def mnist(
 
 
 def _equicorrelated(rng: np.random.Generator, rows: int, width: int, correlation: float) -> Array:
-    common, own = rng.normal(size=(rows, 1)), rng.normal(size=(rows, width))
-    return np.sqrt(correlation) * common + np.sqrt(1 - correlation) * own
+    common, unique = rng.normal(size=(rows, 1)), rng.normal(size=(rows, width))
+    return np.sqrt(correlation) * common + np.sqrt(1 - correlation) * unique

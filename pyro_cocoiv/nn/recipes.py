@@ -56,7 +56,6 @@ class Recipe:
     # f(x | z, c) adds to p(x | z), which then also learns with c's share taken out.
     nested_heads: bool = True
     deeper_pretraining: bool = False
-    # One of torch's functional optimisers, with the signature of ``adam``.
     # AdamW's weight decay, or else Adam's.
     decoupled_decay: bool = True
     max_gradient_norm: float | None = 10.0

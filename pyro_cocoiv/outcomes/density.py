@@ -34,19 +34,30 @@ def in_double(seed: int) -> Iterator[None]:
 
 
 def traced(model: Any, rows: Observations, latents: Mapping[str, Tensor]) -> Trace:
-    """One run of the story at these latents."""
+    """The trace of ``model(rows)``, conditioned on these latents."""
     return poutine.trace(poutine.condition(model, dict(latents))).get_trace(rows)
 
 
 class Density:
-    """The vector is zero at the priors' centres, and moves by one in a fifth of their spread."""
+    """log p(latents, x, y) as a function of one unconstrained vector (size,).
+
+    Each site is constrain(centre + scale · its part of the vector), where the centre is its
+    prior's, and the scale is about a fifth of its prior's standard deviation.
+
+    Raises
+    ------
+    InputError
+        If a latent is discrete or has a value for each row, or the model cannot produce y.
+    """
 
     def __init__(self, model: Outcome, rows: Observations) -> None:
         self.model, self.rows = model, rows
         sites = dict(sample_sites(traced(model, rows, {})))
         _require_support(model, sites["outcome"])
         self._sites = {}
-        for name, site in ((name, own) for name, own in sites.items() if not own["is_observed"]):
+        for name, site in sites.items():
+            if site["is_observed"]:
+                continue
             if in_rows(site) or site["fn"].support.is_discrete:
                 raise InputError(
                     f"Site {name!r} of {model!r} is discrete, or has a value for each row. An "
@@ -73,14 +84,14 @@ class Density:
         return values, jacobian
 
     def potential(self, vector: Tensor, first_stage: bool = False) -> Tensor:
-        """Minus the log density, or that without the outcome."""
+        """−log p(latents, x, y), or −log p(latents, x) for the ``first_stage`` alone."""
         values, jacobian = self.latents(vector)
         trace = traced(self.model, self.rows, values)
         left_out = ("outcome", "effect_prior") if first_stage else ()
         return -jacobian - trace.log_prob_sum(lambda name, site: name not in left_out)
 
     def gradient(self, vector: Array, first_stage: bool = False) -> tuple[float, Array]:
-        """The potential and its gradient. Where either overflows, a wall to turn back from."""
+        """The potential and its gradient (size,), or 1e100 and zeros if either is not finite."""
         with torch.enable_grad():
             point = torch.tensor(vector, requires_grad=True)
             value = self.potential(point, first_stage)
@@ -90,7 +101,7 @@ class Density:
 
     @torch.no_grad()
     def by_row(self, vector: Array) -> Array:
-        """Each row's weighted log likelihood, followed by the effect."""
+        """Each row's weighted log p(x, y | latents), and then the effect, as (rows + 1,)."""
         nodes: Any = traced(self.model, self.rows, self.latents(torch.tensor(vector))[0]).nodes
         sites: list[Any] = [nodes["treatment"], nodes["outcome"]]
         total = sum(site["fn"].log_prob(site["value"]) for site in sites) * self.rows.weights

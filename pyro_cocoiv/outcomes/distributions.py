@@ -18,7 +18,7 @@ def probit(index: Tensor) -> dist.Bernoulli:
 
 
 class Additive:
-    """x = index + noise · u, so that x gives u away."""
+    """x = index + noise · u with u ~ Normal(0, 1), so that x determines u."""
 
     def __init__(self, index: Tensor, noise: Tensor) -> None:
         self.treatment = dist.Normal(index, noise)
@@ -43,7 +43,7 @@ class Threshold:
 
 
 class Averaged(dist.TorchDistribution):
-    """``given`` (values, rows), with the hidden cause summed out."""
+    """p(y) = Σₖ massesₖ · givenₖ(y), over the hidden cause. ``given`` is (values, rows)."""
 
     arg_constraints: ClassVar[dict] = {}
 
@@ -71,7 +71,7 @@ class Tobit(dist.TorchDistribution):
     def __init__(self, loc: Tensor, scale: Tensor, lower: float, upper: float) -> None:
         self.latent, self.lower, self.upper = dist.Normal(loc, scale), lower, upper
         # A limit that went through a file or an encoding is still the limit.
-        self.slack = 1e-9 * max(abs(own) for own in (lower, upper) if np.isfinite(own))
+        self.slack = 1e-9 * max(abs(limit) for limit in (lower, upper) if np.isfinite(limit))
         super().__init__(self.latent.batch_shape, validate_args=False)
 
     @property

@@ -34,11 +34,11 @@ class Censored(Outcome):
     estimand = "the average effect on the outcome before its limit"
 
     def __init__(self, lower: float | None = None, upper: float | None = None) -> None:
-        limits = [own for own in (lower, upper) if own is not None]
-        numbers = all(isinstance(own, Real) and isfinite(own) for own in limits)
+        limits = [limit for limit in (lower, upper) if limit is not None]
+        numbers = all(isinstance(limit, Real) and isfinite(limit) for limit in limits)
         if not limits or not numbers or limits != sorted(set(limits)):
             raise InputError("Censored needs a finite lower or upper limit, or both in that order.")
-        self.lower, self.upper = (None if own is None else float(own) for own in (lower, upper))
+        self.lower, self.upper = (None if end is None else float(end) for end in (lower, upper))
 
     def family(self, rows: Observations) -> Family:
         noise = pyro.sample("noise", self.noise_prior(rows.outcome_scale))

@@ -27,17 +27,23 @@ _NOISE = 1.15
 
 
 class Laplace:
-    """The posterior's mode, and a ``root`` that takes standard normals to its curvature there.
+    """A normal approximation: vector = mean + root · widening · ε, with ε ~ Normal(0, I).
 
-    ``widening`` stretches those normals to the sandwich (Müller 2013), in each direction where
+    ``root`` (size, size) has root · rootᵀ = H⁻¹, for the potential's Hessian H at the ``mode``.
+    ``widening`` stretches ε to the sandwich covariance (Müller 2013), in each direction where
     that is wider. It is what honours clusters and weights, and noise that the model lacks.
+
+    Raises
+    ------
+    TrainingError
+        If the optimiser stops where H is not positive definite, or the gradient is not small.
     """
 
     def __init__(self, density: Density, design: SamplingDesign) -> None:
         self.density, self.mode = density, _mode(density)
         steps = np.eye(density.size) * _STEP
         gradient = density.gradient(self.mode)[1]
-        hessian = np.array([density.gradient(self.mode + own)[1] - gradient for own in steps])
+        hessian = np.array([density.gradient(self.mode + step)[1] - gradient for step in steps])
         values, vectors = np.linalg.eigh((hessian + hessian.T) / (2 * _STEP))
         if values[0] <= 0 or np.sum((gradient @ vectors) ** 2 / values) > 0.1:
             raise TrainingError(
@@ -49,7 +55,7 @@ class Laplace:
 
         at_mode = density.by_row(self.mode)
         slopes = np.array(
-            [density.by_row(self.mode + own) - at_mode for own in _STEP * self.root.T]
+            [density.by_row(self.mode + step) - at_mode for step in _STEP * self.root.T]
         )
         scores, self._effect = (
             slopes[:, :-1].T / _STEP,
@@ -75,7 +81,7 @@ class Laplace:
         On a curved ridge, as in a hierarchical model, the series fails, and the mode is kept.
         """
         steps = _SKEW_STEP * self.root.T
-        around = [self.density.gradient(self.mode + own)[1] for own in (*steps, *-steps)]
+        around = [self.density.gradient(self.mode + step)[1] for step in (*steps, *-steps)]
         lowest, gradient = self.density.gradient(self.mode)
         skew = np.sum(around - gradient, axis=0) / (2 * _SKEW_STEP**2)
         mean = self.mode - self.root @ (skew @ self.root)
@@ -122,6 +128,6 @@ def _mode(density: Density) -> Array:
 
     for first_stage, tolerance in ((True, 1e-3), (False, 1e-7)):
         with np.errstate(all="ignore"):
-            found = optimize.minimize(per_row, vector, (first_stage,), "BFGS", True, tol=tolerance)
-        vector = found.x
+            best = optimize.minimize(per_row, vector, (first_stage,), "BFGS", True, tol=tolerance)
+        vector = best.x
     return vector

@@ -56,7 +56,7 @@ class OutcomeDraws:
         seed: int,
         count: int = DRAWS,
     ) -> "OutcomeDraws":
-        """Fit the model to the rows."""
+        """About ``count`` posterior draws. Raises what ``Density`` and ``Laplace`` raise."""
 
         def sites(draw: Sites) -> Sites:
             latents = density.latents(draw["vector"])[0]
@@ -72,7 +72,7 @@ class OutcomeDraws:
                 laplace.chains(count) if sampler == "nuts" else (laplace.draws(count, seed), 0)
             )
             drawn = _over_draws(sites, {"vector": on_host(vectors).flatten(0, 1)}, len(rows))
-        derived = {k: own.unflatten(0, vectors.shape[:2]).numpy() for k, own in drawn.items()}
+        derived = {k: site.unflatten(0, vectors.shape[:2]).numpy() for k, site in drawn.items()}
         latents = {name: derived.pop(name) for name in density.names}
         return cls(model, latents, derived, sampler, laplace.factor, divergences)
 
@@ -90,7 +90,7 @@ class OutcomeDraws:
         """At most about ``count`` draws, from the start of each chain."""
         length = max(1, count // len(self.effect))
         latents, derived = (
-            {name: own[:, :length] for name, own in sites.items()}
+            {name: values[:, :length] for name, values in sites.items()}
             for sites in (self.latents, self.derived)
         )
         return replace(self, latents=latents, derived=derived)
@@ -106,7 +106,7 @@ class OutcomePosterior:
 
     @property
     def model(self) -> Outcome:
-        """The story."""
+        """The Pyro program that was fitted."""
         return self.draws.model
 
     @property
@@ -145,7 +145,7 @@ class OutcomePosterior:
     @property
     def samples(self) -> dict[str, Tensor]:
         """The latents (draws, ...), as ``Predictive`` takes them."""
-        return {name: on_host(own).flatten(0, 1) for name, own in self.draws.latents.items()}
+        return {name: on_host(values).flatten(0, 1) for name, values in self.draws.latents.items()}
 
     def thinned(self, count: int) -> "OutcomePosterior":
         """The same with at most about ``count`` draws."""
@@ -170,18 +170,18 @@ class OutcomePosterior:
         return self._each(of, self.model, self.rows)
 
     def response(self, grid: Array, count: int = DRAWS) -> Array:
-        """The mean of what ``effect`` is about (draws, grid), if every row had each treatment."""
+        """E[y | do(x)] at each x in ``grid``, averaged over rows, as (draws, grid)."""
 
         def of(trace: Any) -> Tensor:
             expected = trace.nodes["_RETURN"]["value"]
-            return torch.stack([self.rows.mean(expected(own)) for own in on_host(grid)])
+            return torch.stack([self.rows.mean(expected(dose)) for dose in on_host(grid)])
 
         return self.thinned(count)._each(of, self.model, self.rows)
 
     def _each(self, read: Callable[[Any], Tensor], model: Any, rows: Observations) -> Array:
         with in_double(self.seed), torch.no_grad():
             each = _over_draws(
-                lambda own: {"": read(traced(model, rows, own))}, self.samples, len(rows)
+                lambda draw: {"": read(traced(model, rows, draw))}, self.samples, len(rows)
             )
         return each[""].numpy()
 
@@ -198,6 +198,6 @@ def _over_draws(function: Callable[[Sites], Sites], draws: Sites, rows: int) -> 
         if not VMAP_REFUSAL.search(str(error)):
             raise
     each = [
-        function(dict(zip(draws, own, strict=True))) for own in zip(*draws.values(), strict=True)
+        function(dict(zip(draws, draw, strict=True))) for draw in zip(*draws.values(), strict=True)
     ]
-    return {name: torch.stack([own[name] for own in each]) for name in each[0]}
+    return {name: torch.stack([sites[name] for sites in each]) for name in each[0]}

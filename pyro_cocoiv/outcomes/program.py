@@ -1,4 +1,4 @@
-"""The story of the treatment and the outcome."""
+"""The Pyro program for the treatment and the outcome."""
 
 from collections.abc import Callable
 from typing import Any
@@ -46,7 +46,7 @@ class Outcome:
     estimand = "the average effect on the outcome's own scale"
 
     def __call__(self, rows: Observations) -> Expected:
-        """Run the story. ``pyro.do`` on ``"treatment"`` leaves each row its hidden cause."""
+        """Sample every site. ``pyro.do`` on ``"treatment"`` leaves each row its hidden cause."""
         selection, family = self.first_stage(rows), self.family(rows)
         baseline, slope = self.baseline(rows), self.slope(rows)
         confounding = pyro.sample("confounding", self.prior(self.index_scale(rows)))
@@ -61,10 +61,10 @@ class Outcome:
             with poutine.trace() as chosen:
                 given = pyro.sample("treatment", selection.treatment, obs=rows.treatment)
             # The treatment that the row would choose, which an intervention does not change.
-            own: Any = chosen.trace.nodes["treatment"]["value"]
-            hidden, masses = selection.hidden(own)
+            natural: Any = chosen.trace.nodes["treatment"]["value"]
+            hidden, masses = selection.hidden(natural)
             pyro.sample("outcome", Averaged(family(index(given)), masses), obs=rows.outcome)
-        self.report(rows, expected, own)
+        self.report(rows, expected, natural)
         return expected
 
     def family(self, rows: Observations) -> Family:

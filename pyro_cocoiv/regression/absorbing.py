@@ -31,7 +31,7 @@ class Absorber:
 
     def __init__(self, absorbed: Indices, weights: Array) -> None:
         codes = sorted(map(recoded, absorbed.T), key=np.max, reverse=True)
-        self.cell = reduce(lambda cell, own: recoded(cell * (own.max() + 1) + own), codes)
+        self.cell = reduce(lambda cell, group: recoded(cell * (group.max() + 1) + group), codes)
         totals, rows = np.bincount(self.cell, weights).astype(float), np.arange(len(weights))
         self._averaging = sparse.csc_array((weights / totals[self.cell], (self.cell, rows)))
         groups = np.empty((len(totals), len(codes)), np.uint32)
@@ -82,7 +82,7 @@ def singletons(absorbed: Indices) -> Mask:
     """The rows that their own fixed effects fit exactly. Removing one can expose another."""
     kept = np.arange(len(absorbed))
     while len(kept):
-        shared = np.all([np.bincount(own)[own] > 1 for own in absorbed[kept].T], axis=0)
+        shared = np.all([np.bincount(codes)[codes] > 1 for codes in absorbed[kept].T], axis=0)
         if shared.all():
             break
         kept = kept[shared]
@@ -98,8 +98,9 @@ def degrees_of_freedom(absorbed: Indices, clusters: Sequence[Indices] = ()) -> i
     finest_first = sorted(map(recoded, absorbed.T), key=np.max, reverse=True)
     total = 1
     for position, codes in enumerate(finest_first):
-        if not any(nested(codes, own) for own in clusters):
-            shared = max((_components(codes, own) for own in finest_first[:position]), default=1)
+        if not any(nested(codes, cluster) for cluster in clusters):
+            finer = finest_first[:position]
+            shared = max((_components(codes, other) for other in finer), default=1)
             total += int(codes.max()) + 1 - shared
     return total
 

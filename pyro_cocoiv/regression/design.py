@@ -74,12 +74,12 @@ class SamplingDesign:
         """This design under each way of clustering alone."""
         if self.crossed is None:
             return [self]
-        return [replace(self, clusters=own, crossed=None) for own in (self.clusters, self.crossed)]
+        return [replace(self, clusters=way, crossed=None) for way in (self.clusters, self.crossed)]
 
     @cached_property
     def absorbed_dof(self) -> int:
         """The degrees of freedom that the intercept or the fixed effects cost a standard error."""
-        clusters = [own for own in (self.clusters, self.crossed) if own is not None]
+        clusters = [way for way in (self.clusters, self.crossed) if way is not None]
         return 1 if self.absorbed is None else degrees_of_freedom(self.absorbed, clusters)
 
     @cached_property
@@ -89,15 +89,15 @@ class SamplingDesign:
 
     @cached_property
     def grams(self) -> Grams:
-        """What gives the products of columns that have been through :meth:`within`."""
+        """The cache of XᵀX for wide matrices X that have been through :meth:`within`."""
         return Grams()
 
     def small_sample(self, dof: int) -> float:
-        """The factor by which residuals with ``dof`` degrees of freedom understate a sandwich."""
+        """The CR1 factor on a sandwich: (n − 1) / dof · G / (G − 1), for n rows in G units."""
         return (self.rows - 1) / dof * self.units / (self.units - 1)
 
     def chunks(self) -> list[slice]:
-        """Runs of rows to work through in turn."""
+        """Consecutive slices of at most ``CHUNK_ROWS`` rows, which bound the memory in use."""
         return [slice(start, start + CHUNK_ROWS) for start in range(0, self.rows, CHUNK_ROWS)]
 
     def mean(self, values: Array) -> Any:
@@ -115,7 +115,7 @@ class SamplingDesign:
         return centered
 
     def within(self, values: Array) -> Array:
-        """Demeaned and weighted, so that plain least squares with no intercept is right."""
+        """√weight · :meth:`demeaned`, so that plain least squares with no intercept is right."""
         demeaned = self.demeaned(values)
         return demeaned if self.weights is None else (demeaned.T * self.root).T
 
@@ -128,7 +128,7 @@ class SamplingDesign:
         return residual(self.within(values), basis)
 
     def sums(self, scores: Array) -> Array:
-        """Add up rows within the first way's clusters."""
+        """Sum ``scores`` (rows, k) within ``clusters``, to (units, k)."""
         return scores if self.clusters is None else self._memberships[0] @ scores
 
     def outer(self, scores: Iterable[tuple[slice, Array]]) -> Array:
@@ -137,7 +137,7 @@ class SamplingDesign:
         Two ways add up, less the cells that they share (Cameron, Gelbach and Miller 2011). Where
         that is no covariance the cells stay in, which errs on the wide side.
         """
-        grams = (own.T @ own for own in self._totals(scores))
+        grams = (total.T @ total for total in self._totals(scores))
         if self.crossed is None:
             return reduce(np.add, grams)
         first, second, cells = grams
@@ -145,8 +145,8 @@ class SamplingDesign:
         return first + second - cells * (lowest > 0)
 
     def squares(self, scores: Iterable[tuple[slice, Array]]) -> Array:
-        """:meth:`outer` for each column of the scores on its own."""
-        squares = ((own**2).sum(axis=0) for own in self._totals(scores))
+        """Σ s² (k,) over independent units: :meth:`outer` for one column at a time."""
+        squares = ((total**2).sum(axis=0) for total in self._totals(scores))
         if self.crossed is None:
             return reduce(np.add, squares)
         first, second, cells = squares
@@ -172,7 +172,7 @@ class SamplingDesign:
         return totals
 
     def score_statistic(self, scores: Array) -> tuple[float, int]:
-        """The robust chi-squared statistic that ``scores`` have mean zero, and its rank."""
+        """(Σ s)ᵀ·(Σ s·sᵀ)⁻¹·(Σ s) and its rank: χ² if ``scores`` (rows, k) have mean zero."""
         gram = self.outer([(slice(None), scores)])
         whitened = scores.sum(axis=0) @ any_whitener(gram, RANK_TOLERANCE * np.trace(gram))
         return float(whitened @ whitened), len(whitened)
@@ -194,7 +194,7 @@ class SamplingDesign:
         """The design of some of the rows."""
         return SamplingDesign.of(
             len(rows),
-            [recoded(own[rows]) for own in (self.clusters, self.crossed) if own is not None],
+            [recoded(way[rows]) for way in (self.clusters, self.crossed) if way is not None],
             None if self.weights is None else self.weights[rows],
             None if self.absorbed is None else self.absorbed[rows],
         )
@@ -211,5 +211,5 @@ class SamplingDesign:
         if self.crossed is not None:
             codes += [self.crossed, recoded(self.crossed * self.units + self.clusters)]
         return [
-            sparse.csc_array((np.ones(self.rows), (own, np.arange(self.rows)))) for own in codes
+            sparse.csc_array((np.ones(self.rows), (way, np.arange(self.rows)))) for way in codes
         ]

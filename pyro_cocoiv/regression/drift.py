@@ -43,6 +43,6 @@ class Drift:
             later = (self.latents * effects) @ self.surer.T
             later += (self.rest @ (target @ self.readers / rows))[:, None]
             earlier = (self.pulls * effects) @ self.surer
-            own = (self.latents - self.pulls) * later + self.latents * earlier
-            parts.append((own * self.spread) @ loadings)
+            tilt = (self.latents - self.pulls) * later + self.latents * earlier
+            parts.append((tilt * self.spread) @ loadings)
         return np.hstack(parts)

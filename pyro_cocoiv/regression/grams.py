@@ -46,6 +46,7 @@ def _gram(chunks: Chunks) -> Array:
 
 
 def _marks(chunks: Chunks) -> list[bytes]:
+    """A fingerprint of each column: its random projections, rounded."""
     rng = np.random.default_rng(0)
-    parts = [rng.normal(size=(_PROBES, len(own))) @ own / np.sqrt(len(own)) for own in chunks()]
-    return [own.tobytes() for own in np.sum(parts, axis=0).round(_DECIMALS).T]
+    parts = [rng.normal(size=(_PROBES, len(rows))) @ rows / np.sqrt(len(rows)) for rows in chunks()]
+    return [mark.tobytes() for mark in np.sum(parts, axis=0).round(_DECIMALS).T]

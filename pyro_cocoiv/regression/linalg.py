@@ -31,7 +31,7 @@ def combined(matrix: Array, weights: Array) -> Array:
 
 
 def products(first: Array, second: Array) -> Array:
-    """Every column of ``first`` times every column of ``second``, which varies fastest."""
+    """All products of columns, (n, a) and (n, b) to (n, a·b). ``second`` varies fastest."""
     each = np.multiply(first.T[:, None], second.T, order="C")
     return each.reshape(first.shape[1] * second.shape[1], len(first)).T
 
@@ -44,7 +44,7 @@ def whitener(gram: Array, floor: float = RANK_TOLERANCE) -> Array:
 
 
 def _cholesky_whitener(gram: Array, floor: float) -> Array | None:
-    """The fast way, if the inverse of ``gram`` shows no eigenvalue below ``floor``."""
+    """R⁻¹ for gram = RᵀR, or None unless trace(gram⁻¹) rules out eigenvalues below ``floor``."""
     factor, failed = lapack.dpotrf(gram)
     inverse = lapack.dtrtri(factor, overwrite_c=True)[0]
     return inverse if not failed and floor * np.vdot(inverse.T, inverse.T) < 1 else None
@@ -64,7 +64,7 @@ def principal_axes(gram: Array, floor: float = RANK_TOLERANCE) -> Array:
 
 
 def orthonormal(matrix: Array, floor: float = RANK_TOLERANCE) -> Array:
-    """Uncorrelated columns of mean square one that span ``matrix``, itself of order one."""
+    """A basis B (n, rank) of ``matrix``, with BᵀB = n·I. Its columns must be of order one."""
     return combined(matrix, whitener(matrix.T @ matrix / len(matrix), floor))
 
 
@@ -97,24 +97,24 @@ def new_directions(gram: Array, groups: Sequence[Indices]) -> list[Array]:
     """For each group of columns, orthonormal combinations that earlier groups do not span."""
     floor = 100 * RANK_TOLERANCE
     if len(gram) > LARGE and _cholesky_whitener(gram, floor) is not None:
-        return [np.eye(len(own)) for own in groups]
+        return [np.eye(len(group)) for group in groups]
     # A Cholesky factor grown one group at a time; each row is a direction found so far.
-    factor, rank, found = np.zeros_like(gram), 0, []
-    for own in groups:
-        unexplained = gram[own] - factor[:rank, own].T @ factor[:rank]
-        weights = whitener(unexplained[:, own], floor)
+    factor, rank, directions = np.zeros_like(gram), 0, []
+    for group in groups:
+        unexplained = gram[group] - factor[:rank, group].T @ factor[:rank]
+        weights = whitener(unexplained[:, group], floor)
         factor[rank : rank + weights.shape[1]] = weights.T @ unexplained
         rank += weights.shape[1]
-        found.append(weights / np.linalg.norm(weights, axis=0))
-    return found
+        directions.append(weights / np.linalg.norm(weights, axis=0))
+    return directions
 
 
 def independent_columns(matrix: Array) -> Indices:
-    """Which columns of ``matrix``, itself of order one, those before them do not span."""
-    found = new_directions(
+    """The positions of the columns that earlier ones do not span. They must be of order one."""
+    directions = new_directions(
         matrix.T @ matrix / len(matrix), list(np.arange(matrix.shape[1])[:, None])
     )
-    return np.flatnonzero([own.shape[1] for own in found])
+    return np.flatnonzero([block.shape[1] for block in directions])
 
 
 def log(values: Any) -> Any:

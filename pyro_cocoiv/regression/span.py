@@ -55,7 +55,7 @@ class Span:
         self.center = origin + sums[2] / np.sum(design.root**2)
         if design.absorber is not None and len(origin):
             self._effects = design.absorber.effects(
-                (own, self._scaled(own)) for own in self._slices
+                (rows, self._scaled(rows)) for rows in self._slices
             )
         if len(self._slices) == 1:
             self._whole = self._within(self._slices[0])
@@ -99,11 +99,11 @@ class Span:
         return result
 
     def moments(self, values: Array) -> Array:
-        """Each column's sum of products with ``values``, which have been through ``within``."""
+        """Xᵀ·values (columns, m), for ``values`` (n, m) that have been through ``within``."""
         return np.sum([chunk.T @ values[rows] for rows, chunk in self.chunks()], axis=0)
 
     def slopes(self, values: Array) -> Array:
-        """The least-squares coefficients of such ``values``."""
+        """(XᵀX)⁺·Xᵀ·values (columns, m), for ``values`` that have been through ``within``."""
         return self.weights @ (self.weights.T @ self.moments(values)) / self.design.rows
 
     def remove_from(self, values: Array) -> Array:

@@ -21,7 +21,7 @@ def latent_names(count: int) -> list[str]:
 
 
 def identify_latents(study: Study, unmixing: Unmixing) -> Roles:
-    """Weigh the candidates' linear terms, with the other latents held fixed."""
+    """The posterior over which independent latents are instruments. The rest are controls."""
     latents = latent_study(study, unmixing)
     terms = [linear_term(latents, j) for j in sorted(latents.schema.positions)]
     roles = infer_roles(latents, Dependence.independent(unmixing.candidates), terms)
@@ -35,10 +35,10 @@ def latent_study(study: Study, unmixing: Unmixing) -> Study:
     design, schema, count = study.design, study.schema, unmixing.candidates
     raw = unmixing(study.d)
     values = raw @ denoised(raw, unmixing, study)
-    pulls = [Shape(own, design).pull for own in raw.T[:count]]
+    pulls = [Shape(latent, design).pull for latent in raw.T[:count]]
     parts = values[:, :count], np.reshape(pulls, (count, study.rows)).T
     others = raw[:, count:], raw @ unmixing.denoising[:, count:]
-    latents, pulled, rest, readers = (own * design.root[:, None] for own in (*parts, *others))
+    latents, pulled, rest, readers = (part * design.root[:, None] for part in (*parts, *others))
     rank = unmixing.surest_first.argsort()[:count]
     surer, spread = np.less.outer(rank, rank), np.sqrt(unmixing.inflation[:count])
     drift = Drift(latents, pulled, rest, readers, surer, spread)
@@ -62,10 +62,11 @@ def denoised(raw: Array, unmixing: Unmixing, study: Study) -> Array:
     unbiased score does not. Each latent is then made uncorrelated with those that are surer.
     """
     count, order = unmixing.candidates, unmixing.surest_first
-    own = np.hstack([unmixing.denoising[:, :count], np.eye(unmixing.count)[:, count:]])[:, order]
-    values = study.design.within(raw @ own)
+    unbiased = np.hstack([unmixing.denoising[:, :count], np.eye(unmixing.count)[:, count:]])
+    unbiased = unbiased[:, order]
+    values = study.design.within(raw @ unbiased)
     factor = np.linalg.cholesky(values.T @ values / study.rows)
-    return np.linalg.solve(factor, own.T).T[:, order.argsort()]
+    return np.linalg.solve(factor, unbiased.T).T[:, order.argsort()]
 
 
 def _no_instrument(unmixing: Unmixing) -> str:

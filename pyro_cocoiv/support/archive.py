@@ -39,7 +39,7 @@ class Stored:
 
     def require(self, *shape: int | range) -> "Stored":
         """Refuse any other shape. A range allows several lengths."""
-        allowed = [own if isinstance(own, range) else [own] for own in shape]
+        allowed = [size if isinstance(size, range) else [size] for size in shape]
         if len(shape) != len(self.shape) or not all(map(contains, allowed, self.shape)):
             raise ValueError(f"{self._name} has shape {self.shape}, which the manifest rules out")
         return self

@@ -49,13 +49,15 @@ def independence(shape: Shape, rest: Array, controls: Array) -> Independence:
     first, second = np.triu_indices(min(others.shape[1], _PAIRED), 1)
     products = design.demeaned(np.hstack([others**2, others[:, first] * others[:, second]]))
     features = np.hstack([others, products])
-    own = design.demeaned(np.column_stack([np.abs(s), np.tanh(s)]))
-    lines = design.mean(own * s[:, None])
-    own -= np.outer(s, lines)
+    curves = design.demeaned(np.column_stack([np.abs(s), np.tanh(s)]))
+    lines = design.mean(curves * s[:, None])
+    curves -= np.outer(s, lines)
     slopes = design.mean(np.column_stack([np.sign(s), 1 - np.tanh(s) ** 2])) - lines
     # The direction was estimated, and its error would pass for dependence.
     leak = shape.pull[:, None] * (rest @ ((rest.T * design.root**2) @ features) / design.rows)
     scores = [s[:, None] * products - leak[:, others.shape[1] :]]
-    scores += [f[:, None] * features - slope * leak for f, slope in zip(own.T, slopes, strict=True)]
+    scores += [
+        f[:, None] * features - slope * leak for f, slope in zip(curves.T, slopes, strict=True)
+    ]
     weighted = np.hstack(scores) * design.root[:, None] ** 2
     return Independence(*design.score_statistic(orthonormal(weighted, 1e-3)), design.units)

@@ -61,31 +61,37 @@ class Unmixing(Subspace):
 
 
 def unmix(study: Study) -> Unmixing:
-    """The start: FastICA's directions, each refined by its own score, among what is still left."""
+    """The map that training starts from.
+
+    FastICA's directions are refined by Newton's method, and admitted if they are non-Gaussian
+    and independent of the rest. That repeats in their orthogonal complement until none is new.
+    """
     space = _Space(study, signal_subspace(study))
-    found: list[Array] = []
+    admitted: list[Array] = []
     while True:
-        known, starts = len(found), space.components(found)
-        hopeful = (own for own in starts if space.shape(own).non_gaussianity > space.least / 4)
+        known, starts = len(admitted), space.components(admitted)
+        hopeful = (
+            start for start in starts if space.shape(start).non_gaussianity > space.least / 4
+        )
         ends = [settled(start, space.coordinates, study.design) for start in hopeful]
         # The surest come first, or a search that stalled on its way to a latent would stand for it.
-        for direction in sorted(ends, key=lambda own: -space.shape(own).non_gaussianity):
-            found += [direction] * space.admits(direction, found)
-        if len(found) == known:
-            return space.arranged(found, starts, lost=0)
+        for direction in sorted(ends, key=lambda end: -space.shape(end).non_gaussianity):
+            admitted += [direction] * space.admits(direction, admitted)
+        if len(admitted) == known:
+            return space.arranged(admitted, starts, lost=0)
 
 
 def learned_unmixing(study: Study, start: Unmixing, z: Array) -> Unmixing:
-    """The map that the guide's ``z`` (rows, candidates) holds, put to the same tests again."""
+    """The map from ``d`` to the guide's ``z`` (rows, candidates), tested as in ``unmix``."""
     space, design = _Space(study, start), study.design
-    found: list[Array] = []
-    for own in design.demeaned(z).T:
-        direction = design.mean(space.coordinates * own[:, None])
-        if direction @ direction > _LINEAR * design.mean(own**2) + 1e-12:
+    admitted: list[Array] = []
+    for latent in design.demeaned(z).T:
+        direction = design.mean(space.coordinates * latent[:, None])
+        if direction @ direction > _LINEAR * design.mean(latent**2) + 1e-12:
             direction /= np.linalg.norm(direction)
-            found += [direction] * space.admits(direction, found)
+            admitted += [direction] * space.admits(direction, admitted)
     others = np.roll(np.linalg.inv(space.whitening).T, -start.candidates, axis=0)
-    return space.arranged(found, list(others), lost=start.candidates - len(found))
+    return space.arranged(admitted, list(others), lost=start.candidates - len(admitted))
 
 
 class _Space:
@@ -125,25 +131,25 @@ class _Space:
         test = self._test(direction, self.shape(direction))
         return test is not None and test.holds
 
-    def arranged(self, found: Sequence[Array], others: Sequence[Array], lost: int) -> Unmixing:
-        """The ``found`` directions, and then enough ``others``, made orthogonal to them."""
+    def arranged(self, admitted: Sequence[Array], others: Sequence[Array], lost: int) -> Unmixing:
+        """The ``admitted`` directions, and then enough ``others``, made orthogonal to them."""
         rest: list[Array] = []
         for other in others:
-            left = null_space(np.reshape([*found, *rest], (-1, len(other))))
+            left = null_space(np.reshape([*admitted, *rest], (-1, len(other))))
             if (size := np.linalg.norm(other @ left)) > 1e-6:
                 rest.append(left @ (other @ left) / size)
-        directions = np.array([*self._by_strength(found), *self._by_strength(rest)]).T
+        directions = np.array([*self._by_strength(admitted), *self._by_strength(rest)]).T
         change = self.whitening @ directions
         denoising = np.asarray(np.linalg.solve(change, self.subspace.denoising @ change), float)
         space = self.subspace.center, self.subspace.weights @ change, denoising
-        shapes, dependence, inflation = np.array([self._measures(own) for own in directions.T]).T
-        return Unmixing(*space, len(found), shapes, dependence, inflation, lost)
+        shapes, dependence, inflation = np.array([self._measures(unit) for unit in directions.T]).T
+        return Unmixing(*space, len(admitted), shapes, dependence, inflation, lost)
 
     def _by_strength(self, directions: Sequence[Array]) -> list[Array]:
         """Signed to raise the treatment, and ordered by how much."""
         slopes = self.design.mean(self.coordinates * self.study.x[:, None])
-        signed = (own * np.copysign(1, own @ slopes) for own in directions)
-        return sorted(signed, key=lambda own: -own @ slopes)
+        signed = (unit * np.copysign(1, unit @ slopes) for unit in directions)
+        return sorted(signed, key=lambda unit: -unit @ slopes)
 
     def _test(self, direction: Array, shape: Shape) -> Independence | None:
         if shape.non_gaussianity < self.least:

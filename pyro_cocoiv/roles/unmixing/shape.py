@@ -49,7 +49,7 @@ class Shape:
 
     @property
     def pull(self) -> Array:
-        """A row leaks −``pull``·r/n of another coordinate r into the estimated latent."""
+        """ψ / sharpness (rows,). A row tilts the estimate by −pull·r/n towards a coordinate r."""
         return self.score / self.sharpness
 
     def step(self, coordinates: Array) -> Array:

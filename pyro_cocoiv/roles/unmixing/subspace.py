@@ -85,7 +85,7 @@ def _factors(correlation: Array, study: Study) -> tuple[Array, Array] | None:
 
 
 def _moves_treatment(noise: Array, study: Study, controls: Span) -> bool:
-    """A column's own cause looks like its noise, but for this."""
+    """Whether ``noise`` (rows, k) predicts x, and so holds a cause that only one column has."""
     x = controls.partial(study.x)
     statistic, rank = study.design.score_statistic(noise * x[:, None])
     return bool(stats.chi2.sf(statistic, rank) < _NOISE_MOVES_TREATMENT)
