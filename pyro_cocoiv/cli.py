@@ -26,6 +26,11 @@ _LISTS = {
     "cluster": "one or two columns of group labels",
     "absorb": "columns of group labels whose fixed effects are removed",
 }
+_SINGLE = {
+    "weights": "a column of sampling weights",
+    "time": "a column of periods, over which errors may be correlated",
+    "frequency": "a column that says how many rows each stands for",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -116,7 +121,14 @@ def _parser() -> argparse.ArgumentParser:
     table.add_argument(
         "file", metavar="FILE", help="text, Excel, Parquet, Feather, Stata, SPSS, SAS or R"
     )
-    table.add_argument("--treatment", required=True, action="append", metavar="X")
+    table.add_argument(
+        "--treatment",
+        required=True,
+        nargs="+",
+        action="extend",
+        metavar="X",
+        help="one column, or several with --instruments",
+    )
     table.add_argument("--outcome", required=True, action="append", metavar="Y")
     for name, meaning in {
         **_LISTS,
@@ -124,7 +136,8 @@ def _parser() -> argparse.ArgumentParser:
         "numeric": "labelled columns whose codes are quantities",
     }.items():
         table.add_argument(f"--{name}", nargs="+", action="extend", metavar="A", help=meaning)
-    table.add_argument("--weights", metavar="A", help="a column of sampling weights")
+    for name, meaning in _SINGLE.items():
+        table.add_argument(f"--{name}", metavar="A", help=meaning)
     for flag, metavar, meaning in (
         ("--prior", "NAME=V", "a field of Priors, such as no_instrument=0.2"),
         ("--instrument-prior", "A=P", "a column's probability of being an instrument"),
@@ -146,6 +159,15 @@ def _parser() -> argparse.ArgumentParser:
         type=float,
         metavar=("MEAN", "SD"),
         help="a normal prior on the effect",
+    )
+    table.add_argument(
+        "--exclusion",
+        nargs="+",
+        action="extend",
+        type=_named_normal,
+        default=[],
+        metavar="A=MEAN,SD",
+        help="a normal prior on a declared instrument's own effect on the outcome",
     )
     table.add_argument("--sheet", metavar="NAME", help="a workbook's sheet, or R's data frame")
     table.add_argument("--encoding", default="utf-8", metavar="E", help="default: utf-8")
@@ -171,6 +193,15 @@ def _pair(text: str) -> tuple[str, float]:
         return name, float(value if name else "")
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a name, '=' and a number") from None
+
+
+def _named_normal(text: str) -> tuple[str, tuple[float, float]]:
+    name, _, numbers = text.rpartition("=")
+    try:
+        mean, deviation = map(float, numbers.split(",") if name else ())
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=MEAN,SD") from None
+    return name, (mean, deviation)
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
@@ -219,7 +250,8 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
     from pyro_cocoiv.priors import SCALARS
 
     lists = {key: vars(arguments)[key] for key in _LISTS}
-    single = {"weights": arguments.weights}
+    single = {key: vars(arguments)[key] for key in _SINGLE}
+    design = list(single.values())
     for key in ("treatment", "outcome"):
         given = vars(arguments)[key]
         single[key] = given[0] if len(set(given)) == 1 else given
@@ -227,7 +259,7 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
     named = [
         *arguments.treatment,
         *arguments.outcome,
-        arguments.weights,
+        *design,
         *dict(codes),
         *arguments.by,
         *(arguments.counts or ()),
@@ -235,13 +267,15 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
     named += [name for names in lists.values() for name in names or ()]
     groups = [*(arguments.cluster or ()), *(arguments.absorb or ())]
     beliefs, chances = dict(arguments.prior), dict(arguments.instrument_prior)
-    known = SCALARS
-    for name in beliefs.keys() - known:
-        raise InputError(f"There is no prior {name!r}. They are {', '.join(known)}.")
-    priors = pyro_cocoiv.Priors(instrument=chances, effect=arguments.effect_prior, **beliefs)
+    exclusion = dict(arguments.exclusion)
+    for name in beliefs.keys() - SCALARS:
+        raise InputError(f"There is no prior {name!r}. They are {', '.join(SCALARS)}.")
+    priors = pyro_cocoiv.Priors(
+        instrument=chances, effect=arguments.effect_prior, exclusion=exclusion, **beliefs
+    )
     frame = pyro_cocoiv.read_table(
         arguments.file,
-        header=list(filter(None, [*named, *chances])),
+        header=list(filter(None, [*named, *chances, *exclusion])),
         categorical=[*(arguments.categorical or ()), *groups],
         numeric=arguments.numeric or (),
         sheet=arguments.sheet,
@@ -249,7 +283,7 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
         progress=sys.stderr.isatty(),
     )
     require_columns(frame, arguments.by)
-    measured = [name for name in frame.columns if name not in (*groups, arguments.weights)]
+    measured = [name for name in frame.columns if name not in (*groups, *design)]
     missing: dict[str, list[str]] = {}
     for column, code in codes:
         for name in [column] if column else measured:

@@ -5,11 +5,14 @@ import sys
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import pyro_cocoiv
 from pyro_cocoiv import datasets
 from pyro_cocoiv.cli import main
+from pyro_cocoiv.data.preparation import prepare
+from pyro_cocoiv.reporting.repeat import question_arguments
 
 
 @pytest.fixture
@@ -122,9 +125,36 @@ def test_missing_codes_and_two_ways_of_clustering_have_flags(run, mixed_table):
     assert json.loads(out)["interval"] == pytest.approx(expected.effect().interval)
 
 
-def test_a_second_treatment_is_refused(run, mixed_table):
+def test_a_second_treatment_needs_declared_instruments(run, mixed_table):
     status, _, err = run(mixed_table, "--treatment", "income", command="screen")
-    assert (status, "one treatment" in err) == (2, True)
+    assert (status, "as many instruments as treatments" in err) == (2, True)
+
+
+def test_treatments_time_frequency_and_exclusion_reach_the_question(run, mixed_table, monkeypatch):
+    studies = []
+
+    def screen(frame, seed, progress, **question):
+        studies.append(prepare(frame, **question))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pyro_cocoiv, "screen", screen, raising=False)
+    days = pd.date_range("2020-01-01", periods=len(mixed_table)).strftime("%Y-%m-%d")
+    options = "--treatment Income --instruments OFFER region --time DAY --frequency Count"
+    options += " --exclusion OFFER=-0.5,0.1 --missing 2"
+    run(mixed_table.assign(day=days, count=2), *options.split(), command="screen")
+    (study,) = studies
+    arguments = question_arguments(study)
+    assert (arguments["treatment"], study.rows) == ("['x', 'Income']", 2 * len(mixed_table))
+    assert (arguments["time"], arguments["frequency"]) == ("'DAY'", "'Count'")
+    assert study.priors.exclusion == {"OFFER": (-0.5, 0.1)}
+    assert study.cluster_labels[0].startswith("2020-01-01 to 2020-02")
+
+
+@pytest.mark.parametrize("text", ["offer=0.1", "0,0.1", "offer=0,1,2", "offer=a,b"])
+def test_a_malformed_exclusion_shows_the_form(run, mixed_table, capsys, text):
+    with pytest.raises(SystemExit):
+        run(mixed_table, "--exclusion", text)
+    assert "NAME=MEAN,SD" in capsys.readouterr().err
 
 
 def test_a_narrow_pipe_loses_nothing(run, mixed_table, tmp_path, monkeypatch):

@@ -12,6 +12,8 @@ from pyro_cocoiv.data.arguments import Names
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.missing import Missing
 from pyro_cocoiv.data.preparation import preparer
+from pyro_cocoiv.data.question import Question
+from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.assembly import findings_of
 from pyro_cocoiv.findings.estimation import Estimation
@@ -157,12 +159,14 @@ class CoCoIV:
             One row for each unit. It is not changed. Levels of its index can be named as
             columns. Polars and Arrow tables work too, and an array's columns are 0, 1, ...
         treatment, outcome
-            Columns that are continuous or binary.
+            Columns that are continuous or binary. ``treatment`` may be a list, given at least as
+            many ``instruments``. The networks read the first.
         covariates
             The columns to consider. The default is all the others, or only the named ones if
             ``controls`` is given beside ``instruments`` or ``candidates``.
         instruments
             Columns known to be instruments. The estimate then rests on these alone.
+            One may be a column of up to 20,000 labels, such as judges.
         controls
             Columns known not to be instruments.
         candidates
@@ -176,6 +180,12 @@ class CoCoIV:
             Sampling weights, which may also be a control. Rows with weight zero are dropped.
         absorb
             Columns of group labels whose fixed effects are removed. Groups of one are dropped.
+        time
+            A column of periods, when errors may be correlated over them: numbers, dates or an
+            ordered category. Runs of consecutive periods are clusters, beside one ``cluster`` at
+            most. In a panel with none, the finest absorbed column is the second way.
+        frequency
+            A column of whole numbers: each row stands for that many identical ones.
         missing
             Codes that stand for a missing value, such as ``[-9, -8]`` or ``{"income": 999}``.
             Without a column they apply to the treatment, the outcome and the covariates.
@@ -247,6 +257,7 @@ class CoCoIV:
         with working("Reading the columns", self.progress):
             study, roles = method.identify(prepare)
         if self.outcome_model is not None:
+            _require_plain(study)
             require_suited(self.outcome_model, study, roles.split)
         fits = []
         for networks in learn(study, method.network_spec(study, roles, settings), run, seeds):
@@ -290,6 +301,21 @@ class CoCoIV:
 
     def __repr__(self) -> str:
         return f"CoCoIV({', '.join(f'{k}={v!r}' for k, v in self.get_params().items())})"
+
+
+def _require_plain(question: Question) -> None:
+    """Refuse an outcome model for a question that its program cannot describe."""
+    schema = question.schema
+    if len(schema.treatments) > 1:
+        cause = f"several treatments ({listed(schema.targets[:-1])})"
+    elif schema.coded is not None:
+        column = schema.covariates[schema.coded]
+        cause = f"the instrument {column.name!r}, which has {len(column.levels):,} levels"
+    elif question.priors.exclusion:
+        cause = f"a prior on the direct effect of {listed(question.priors.exclusion)}"
+    else:
+        return
+    raise InputError(f"An outcome_model cannot be used with {cause}. Fit without one.")
 
 
 def _head_notes(networks: Networks) -> tuple[str, ...]:

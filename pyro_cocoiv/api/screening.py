@@ -48,9 +48,10 @@ def screen(
 ) -> Screening:
     """The roles, the verdict and the estimate from fixed terms, with no networks.
 
-    The arguments are those of :meth:`CoCoIV.fit`, and the effect is the one that a fit with the
-    same ``seed`` gives under ``using="terms"``. With ``progress``, a step that takes over a few
-    seconds is named on standard error.
+    The arguments are those of :meth:`CoCoIV.fit`, with several treatments, ``time`` and
+    ``frequency`` among them. The effect is the one that a fit with the same ``seed`` gives under
+    ``using="terms"``. With ``progress``, a step that takes over a few seconds is named on standard
+    error.
     """
     seed, method = require_seed(seed), ColumnSplit()
     prepare = preparer(

@@ -17,7 +17,7 @@ def question_arguments(question: Question) -> dict[str, str]:
     """The arguments of ``fit`` or ``screen`` that ask this question."""
     grouping, schema = question.grouping, question.schema
     arguments = {
-        "treatment": schema.treatment.name,
+        "treatment": schema.targets[:-1] if len(schema.treatments) > 1 else schema.treatment.name,
         "outcome": schema.outcome.name,
         "covariates": list(question.covariates) if "covariates" in question.given else None,
         **{
@@ -28,6 +28,8 @@ def question_arguments(question: Question) -> dict[str, str]:
         "cluster": list(grouping.cluster) or None,
         "weights": grouping.weights,
         "absorb": list(grouping.absorb) or None,
+        "time": grouping.time,
+        "frequency": grouping.frequency,
         "counts": [column.name for column in schema.covariates if column.counted] or None,
         "missing": dict(schema.missing) or None if "missing" in question.given else None,
     }

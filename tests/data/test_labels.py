@@ -178,7 +178,7 @@ def test_several_arms_or_treatments_are_refused_for_what_they_are(trial, labelle
     doses = {0: "0 mg", 1: "1 mg", 2: "2 mg"}
     for table in (labelled(trial, {"x": doses}), labelled(trial, {"x": arms}, numeric=["x"])):
         assert answer(table).effect().estimate == estimate(trial)
-    with pytest.raises(InputError, match="one treatment, so give one name and not a list: x, w"):
+    with pytest.raises(InputError, match=r"Several treatments \(x, w\) need declared instruments"):
         screen(trial, ["x", "w"], "y")
 
 
