@@ -35,7 +35,9 @@ def test_the_wheel_holds_the_package_alone_and_runs_the_demo(tmp_path):
 
 def test_no_two_modules_define_the_same_class_or_alias():
     pattern = re.compile(r"^(?:class )?([A-Z][a-z]\w*)(?:[(:]| =)", re.MULTILINE)
-    sources = (path.read_text() for path in (ROOT / "pyro_cocoiv").rglob("*.py"))
+    # The converter of old formats may import none of the live definitions.
+    paths = (path for path in (ROOT / "pyro_cocoiv").rglob("*.py") if "legacy" not in path.parts)
+    sources = (path.read_text() for path in paths)
     counts = Counter(name for source in sources for name in pattern.findall(source))
     assert counts["Model"] == 1
     assert [name for name, count in counts.items() if count > 1] == []

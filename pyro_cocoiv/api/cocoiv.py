@@ -27,7 +27,7 @@ from pyro_cocoiv.outcomes.posterior import OutcomePosterior
 from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.settings import PAPER, Settings, require_seed
-from pyro_cocoiv.storage.record import Record, Rows
+from pyro_cocoiv.storage.record import FittedRows, Record
 from pyro_cocoiv.support.progress import working
 from pyro_cocoiv.support.writing import FilePath, require_writable
 from pyro_cocoiv.training.choices import Callback, Choices
@@ -281,7 +281,7 @@ class CoCoIV:
             references=(),
             plan=plan,
             outcome=posterior.draws if isinstance(posterior, OutcomePosterior) else None,
-            rows=Rows(estimation.study, estimation.representation),
+            rows=FittedRows(estimation.study, estimation.representation),
         ).anonymized()
 
     def _options(self) -> dict[str, str]:

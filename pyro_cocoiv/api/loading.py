@@ -22,7 +22,7 @@ from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.reporting.summary import Account
 from pyro_cocoiv.roles.identification import Roles
 from pyro_cocoiv.storage import fits
-from pyro_cocoiv.storage.record import Record, Rows
+from pyro_cocoiv.storage.record import FittedRows, Record
 from pyro_cocoiv.support.progress import working
 from pyro_cocoiv.support.writing import FilePath
 from pyro_cocoiv.training.representation import Representation
@@ -72,7 +72,7 @@ def load(
     return Fit(record, estimation, progress)
 
 
-def _todays_stages(record: Record, rows: Rows) -> Estimation:
+def _todays_stages(record: Record, rows: FittedRows) -> Estimation:
     """The stages of a fit again, with the saved networks in place of training."""
     spec, seed, representation = record.networks.spec, record.networks.seed, rows.representation
     method = METHODS[spec.settings.variant]
@@ -90,7 +90,7 @@ def _todays_stages(record: Record, rows: Rows) -> Estimation:
         return Estimation(method, study, roles, rows.representation, nothing, seed)
 
 
-def _saved_posterior(record: Record, rows: Rows) -> OutcomePosterior | None:
+def _saved_posterior(record: Record, rows: FittedRows) -> OutcomePosterior | None:
     """The outcome model's draws, beside the design matrices that they were drawn for."""
     if record.outcome is None or record.plan is None:
         return None

@@ -23,7 +23,7 @@ from pyro_cocoiv.regression.linalg import Array, independent_columns, standardiz
 from pyro_cocoiv.settings import require_seed, require_valid
 
 
-class Representation(Protocol):
+class Encoder(Protocol):
     """What a method learns."""
 
     def __call__(self, d: Array, x: Array | None) -> tuple[Array, Array]:
@@ -65,14 +65,14 @@ class Baseline(ABC):
         return BaselineFit(self, study, self.learn(study))
 
     @abstractmethod
-    def learn(self, study: Study) -> Representation:
+    def learn(self, study: Study) -> Encoder:
         """The method itself."""
 
 
 class BaselineFit:
     """The result of :meth:`Baseline.fit`."""
 
-    def __init__(self, method: Baseline, study: Study, representation: Representation) -> None:
+    def __init__(self, method: Baseline, study: Study, representation: Encoder) -> None:
         self.method, self.study, self.representation = method, study, representation
         z, controls = representation(study.d, study.x if method.reads_treatment else None)
         self._columns = z, controls

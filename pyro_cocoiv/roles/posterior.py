@@ -75,7 +75,7 @@ class RoleModel:
                 )
 
 
-class Posterior:
+class RolePosterior:
     """The posterior when the ``named`` columns have these probabilities of being instruments."""
 
     def __init__(self, model: RoleModel, named: Mapping[int, float], eligible: Split) -> None:

@@ -11,7 +11,7 @@ from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.regression.intervals import LEVEL, Interval, central, normal_point
 from pyro_cocoiv.regression.linalg import Array, Mask
-from pyro_cocoiv.roles.posterior import Draws, Posterior, RoleModel
+from pyro_cocoiv.roles.posterior import Draws, RoleModel, RolePosterior
 from pyro_cocoiv.roles.terms import Split
 
 Verdict = Literal["identified", "unconfirmed", "ambiguous", "no_instrument", "unchecked"]
@@ -77,7 +77,7 @@ class Reading:
 def read(model: RoleModel) -> Reading:
     """The verdict of the posterior, for an outcome that is linear in the treatment."""
     question, eligible = model.question, model.relevance.columns
-    reading = _read(Posterior(model, question.believed, eligible | question.instruments))
+    reading = _read(RolePosterior(model, question.believed, eligible | question.instruments))
     if not question.instruments:
         return reading
     draws = _given_declared(model)
@@ -108,10 +108,10 @@ def _given_declared(model: RoleModel) -> Draws:
     # A declared instrument cannot vouch for the columns that it is correlated with.
     tied = (block for block in model.dependence.blocks if question.instruments.intersection(block))
     named = {**question.believed, **dict.fromkeys(question.instruments, 1.0)}
-    return Posterior(model, named, model.relevance.columns.difference(*tied)).sample()
+    return RolePosterior(model, named, model.relevance.columns.difference(*tied)).sample()
 
 
-def _read(posterior: Posterior) -> Reading:
+def _read(posterior: RolePosterior) -> Reading:
     draws, question = posterior.sample(), posterior.model.question
     some = draws.sources > 0
     doubt, modes = float(1 - some.mean()), _modes(posterior, draws)
@@ -143,7 +143,7 @@ def _read(posterior: Posterior) -> Reading:
     )
 
 
-def _modes(posterior: Posterior, draws: Draws) -> list[tuple[Explanation, Mask]]:
+def _modes(posterior: RolePosterior, draws: Draws) -> list[tuple[Explanation, Mask]]:
     """Peel modes off the draws, sharpest first, so that a vague one cannot absorb a rival."""
     effects = posterior.model.form.effect(posterior.model.bias)
     remaining = draws.sources > 0

@@ -14,7 +14,7 @@ from pyro_cocoiv.storage import keys, legacy
 from pyro_cocoiv.storage import networks as stored_networks
 from pyro_cocoiv.storage.codecs import optional
 from pyro_cocoiv.storage.outcome import outcome_draws
-from pyro_cocoiv.storage.record import Record, Rows
+from pyro_cocoiv.storage.record import FittedRows, Record
 from pyro_cocoiv.support import archive
 from pyro_cocoiv.support.writing import FilePath
 
@@ -81,4 +81,6 @@ def _with_stored_rows(record: Record, stored: Any) -> Record:
         # The first two formats have no profile of the columns.
         by_position = findings.roles.loc[study.schema.names, :"declared"].reset_index(drop=True)
         findings = replace(findings, roles=profiled(study, by_position))
-    return replace(record, findings=findings, networks=networks, rows=Rows(study, representation))
+    return replace(
+        record, findings=findings, networks=networks, rows=FittedRows(study, representation)
+    )

@@ -19,7 +19,7 @@ from pyro_cocoiv.training.sampling import pooled_references, represent
 
 
 @dataclass(frozen=True)
-class Rows:
+class FittedRows:
     """The rows that a fit was made from, and what its networks made of them."""
 
     study: Study
@@ -49,7 +49,7 @@ class Record:
     references: Sequence[Array]
     plan: Plan | None
     outcome: OutcomeDraws | None
-    rows: Rows | None
+    rows: FittedRows | None
     digests: Mapping[str, str] | None = None
 
     def anonymized(self) -> "Record":
@@ -92,5 +92,5 @@ class Record:
             return self
         networks = replace(networks, fold=fold)
         plan = self.plan and self.plan.changed(lambda term: term.refitted(study.d))
-        rows = Rows(study, represent(networks, study.d))
+        rows = FittedRows(study, represent(networks, study.d))
         return replace(self, networks=networks, plan=plan, rows=rows, digests=None)

@@ -14,7 +14,7 @@ from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.roles import search
 from pyro_cocoiv.roles.blocks import find_dependence
 from pyro_cocoiv.roles.evidence import Evidence
-from pyro_cocoiv.roles.posterior import Posterior, RoleModel
+from pyro_cocoiv.roles.posterior import RoleModel, RolePosterior
 from pyro_cocoiv.roles.reduced_form import reduced_form
 from pyro_cocoiv.roles.relevance import first_stage_signal
 from pyro_cocoiv.roles.selection import select_terms
@@ -27,7 +27,7 @@ def model_of(frame, **declared):
 
 
 def posterior_of(model):
-    return Posterior(model, model.question.believed, model.relevance.columns)
+    return RolePosterior(model, model.question.believed, model.relevance.columns)
 
 
 def prior_by_split(prior):

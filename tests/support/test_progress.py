@@ -37,8 +37,8 @@ def test_only_the_outer_task_is_shown_and_an_error_frees_the_line(every_task_is_
 def test_the_switch_reaches_what_is_worked_out_later(every_task_is_long, mixed_table):
     screen(mixed_table, "x", "y", progress=False).summary()
     assert every_task_is_long == []
-    screen(mixed_table, "x", "y").effect()
-    assert every_task_is_long == ["Reading the columns", "Estimating"]
+    screen(mixed_table, "x", "y").effect("gmm")
+    assert every_task_is_long == ["Reading the columns", "Estimating", "Estimating"]
 
 
 @pytest.mark.parametrize("shown", [False, True])

@@ -17,7 +17,7 @@ def matrices():
 )
 def test_the_optimiser_takes_the_steps_of_torchs_own(method, stock):
     ours, theirs = matrices(), matrices()
-    fused = FusedAdam(RECIPES[method].optimizer, ours, 0.3, graphed=False)
+    fused = FusedAdam(RECIPES[method].decoupled_decay, ours, 0.3, graphed=False)
     for weights, inner in ((ours, fused), (theirs, stock(theirs, weight_decay=0.3))):
         optimizer = EnsembleOptimizer(inner, weights, max_norm=None)
         optimizer.set_learning_rate(0.1)

@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from pyro_cocoiv.nn.recipes import RECIPES
-
 ROOT = Path(__file__).parents[2]
 
 
@@ -67,7 +65,6 @@ def test_each_kind_of_private_name_is_noticed(source):
     assert list(private_names(source))
 
 
-@pytest.mark.parametrize("method", RECIPES)
-def test_torch_exports_the_functional_optimisers(method):
-    update = RECIPES[method].optimizer
-    assert update.__name__ in importlib.import_module(update.__module__).__all__
+@pytest.mark.parametrize("name", ["adam", "adamw"])
+def test_torch_exports_the_functional_optimisers(name):
+    assert name in importlib.import_module(f"torch.optim.{name}").__all__

@@ -12,7 +12,7 @@ from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.settings import PAPER
 from pyro_cocoiv.training.crossfit import Run, learn
 from pyro_cocoiv.training.devices import resolve_device
-from pyro_cocoiv.training.sampling import out_of_fold_predictions
+from pyro_cocoiv.training.sampling import represent
 
 SHORT = Settings(epochs=3, epoch_steps=5, draws=2)
 
@@ -37,9 +37,7 @@ def test_no_rows_z_comes_from_a_network_trained_on_it(strong, number):
         y=np.where(in_fold, 0.0, study.y),
     )
     second = networks_for(flipped)
-    before, after = (
-        np.hstack([*vars(out_of_fold_predictions(n, study.d)).values()]) for n in (first, second)
-    )
+    before, after = (np.hstack([*vars(represent(n, study.d)).values()]) for n in (first, second))
     np.testing.assert_array_equal(before[in_fold], after[in_fold])
     assert np.abs(before[~in_fold] - after[~in_fold]).max() > 0.01
 

@@ -6,6 +6,7 @@ Formats 1 and 2 wrote each dataclass as ``{"object": [class name, fields]}``.
 from pyro_cocoiv.storage.legacy.findings import findings_and_exporter
 from pyro_cocoiv.storage.legacy.plan import Z_COLUMNS, implied_plan
 from pyro_cocoiv.storage.legacy.study import Content, read_small, require_size
+from pyro_cocoiv.support.archive import Stored
 
 _STOCK_CLASSES = ("pyro_cocoiv.model.Model", "pyro_cocoiv.guide.Guide")
 
@@ -156,6 +157,8 @@ def _from_5(content: Content) -> None:
 
 def _roles(identification: Content) -> Content:
     posterior = _fields(identification["roles"])
+    for term in map(_fields, posterior["terms"]):
+        _read_terms(term["recipe"])
     return {
         "terms": [
             {
@@ -176,6 +179,15 @@ def _transform(saved: Content) -> Content:
     if name == "Product":
         fields = {key: _transform(factor) for key, factor in fields.items()}
     return {name.lower(): fields}
+
+
+def _read_terms(saved: Content) -> None:
+    """Read a transform's arrays, so that damage shows even if no plan uses it."""
+    for value in _fields(saved).values():
+        if isinstance(value, dict):
+            _read_terms(value)
+        elif isinstance(value, Stored):
+            read_small(value)
 
 
 def _bend(saved: Content | None) -> Content | None:
