@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from pyro_cocoiv import InputError, compare, comparison
+from pyro_cocoiv import InputError, compare
+from pyro_cocoiv.api import comparison
 from pyro_cocoiv.support import archive
 from pyro_cocoiv.training.devices import resolve_device
 
