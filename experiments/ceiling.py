@@ -7,28 +7,18 @@ from collections.abc import Sequence
 
 from experiments.designs import FIRST_SEED
 from experiments.runner import Record, argument_parser, run_grid, write_table
-from pyro_cocoiv import datasets
-from pyro_cocoiv.data.preparation import prepare
-from pyro_cocoiv.moments.linear import two_stage_least_squares
-from pyro_cocoiv.moments.pooling import fixed_moments, pooled
-from pyro_cocoiv.roles.blocks import find_dependence
-from pyro_cocoiv.roles.regressors import Regressors
-from pyro_cocoiv.roles.selection import select_terms
+from pyro_cocoiv import datasets, screen
 
 
 def best_ratio(seed: int) -> Record:
-    """The true signal's standard error over that of the fixed terms."""
+    """The standard error with the true signal as the instrument, over that with the columns."""
     truth = datasets.paper(seed=seed)
-    assert truth.signal is not None
-    study = prepare(truth.frame, "x", "y")
-    split = frozenset(map(study.schema.names.index, truth.instruments))
-    terms = select_terms(study, find_dependence(study))
-    moments = fixed_moments(study, Regressors.of(study, terms, split))
-    ideal, fixed = (
-        two_stage_least_squares(moments.with_instruments(instruments)).std_error
-        for instruments in (truth.signal[:, None], pooled(moments, seed)[0])
-    )
-    return {"ratio": ideal / fixed}
+    frame = truth.frame.drop(columns=list(truth.instruments)).assign(signal=truth.signal)
+    ideal = screen(frame, "x", "y", instruments="signal", progress=False).effect()
+    fixed = screen(truth.frame, "x", "y", instruments=truth.instruments, progress=False).effect()
+    assert ideal.std_error is not None
+    assert fixed.std_error is not None
+    return {"ratio": ideal.std_error / fixed.std_error}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

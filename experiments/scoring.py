@@ -10,7 +10,6 @@ from pyro_cocoiv.api.answer import Answer
 from pyro_cocoiv.datasets import Simulation
 from pyro_cocoiv.moments.linear import least_squares, two_stage_least_squares
 from pyro_cocoiv.moments.moments import Moments
-from pyro_cocoiv.moments.pooling import fixed_moments
 from pyro_cocoiv.moments.response import Response, straighten
 from pyro_cocoiv.roles.regressors import Regressors
 
@@ -63,7 +62,8 @@ def _yardsticks(answer: Answer, truth: Simulation) -> Record:
     }
     names = study.schema.names
     if split := frozenset(j for j, name in enumerate(names) if name in truth.instruments):
-        moments = fixed_moments(study, Regressors.of(study, roles.terms, split))
+        z, w = Regressors.of(study, roles.terms, split).values(study)
+        moments = Moments.of(study.y, study.x, z, w, study.design)
         oracle = Response(
             straighten(moments, roles.curvature), roles.curvature
         ).average_derivative()

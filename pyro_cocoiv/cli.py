@@ -72,7 +72,9 @@ def _deliver(answer: "Answer", frame: Any, arguments: argparse.Namespace) -> Non
         if arguments.save:
             outputs.callback(answer.save, arguments.save, rows=arguments.save_rows)  # type: ignore[attr-defined]
         for name in arguments.by if answer.effect().estimate is not None else ():
-            groups.append(answer.effect_by(name, bins=arguments.bins, level=level, frame=frame))
+            options = {"bins": arguments.bins, "level": level, "frame": frame}
+            for treatment in answer.study.schema.targets[:-1]:
+                groups.append(answer.effect_by(name, treatment=treatment, **options))
 
 
 def _parser() -> argparse.ArgumentParser:

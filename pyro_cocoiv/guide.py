@@ -9,7 +9,7 @@ import pyro.distributions as dist
 from pyro.infer.autoguide import AutoGuide, AutoNormal, init_to_median
 from torch import Tensor
 
-from pyro_cocoiv.nn.layers import Features, GaussianNetwork, Network
+from pyro_cocoiv.nn.layers import GaussianNetwork, Inputs, Network
 from pyro_cocoiv.nn.linear_map import Coordinates, LinearMap, Readout
 from pyro_cocoiv.nn.program import Program
 from pyro_cocoiv.nn.spec import Spec
@@ -42,8 +42,8 @@ class Guide(Program):
             self.z_encoder, self.c_encoder = Readout(), Readout()
             return
         depths, recipe = spec.depths, spec.recipe
-        self.z_inputs = Features(spec.z_features, spec)
-        self.c_inputs = Features(spec.c_features, spec)
+        self.z_inputs = Inputs(spec.z_features, spec)
+        self.c_inputs = Inputs(spec.c_features, spec)
         self.z_encoder = GaussianNetwork(
             self.z_inputs.width, spec.z_dim, spec, depths.z_encoder, recipe.z_log_variance
         )

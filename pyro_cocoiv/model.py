@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyro_cocoiv.nn.heads import Head, OutcomeHead, mutual_information
-from pyro_cocoiv.nn.layers import Features, GaussianNetwork, Network, NoiseScale, join
+from pyro_cocoiv.nn.layers import GaussianNetwork, Inputs, Network, NoiseScale, join
 from pyro_cocoiv.nn.likelihood import Covariates, Layout, poisson
 from pyro_cocoiv.nn.mixture import GaussianMixture, IndependentMixtures
 from pyro_cocoiv.nn.program import Program
@@ -46,7 +46,7 @@ class Model(Program):
         super().__init__(spec)
         treatment, depths, recipe = spec.schema.treatment, spec.depths, spec.recipe
         self.mixture = GaussianMixture(spec.settings.components, spec.c_dim)
-        self.z_inputs = Features(spec.z_features, spec)
+        self.z_inputs = Inputs(spec.z_features, spec)
         self.z_prior = GaussianNetwork(
             self.z_inputs.width, spec.z_dim, spec, depths.z_prior, recipe.z_log_variance
         )

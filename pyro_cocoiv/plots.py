@@ -1,4 +1,7 @@
-"""Plots of a fit. Each draws on ``ax`` or on a new figure, and returns the axes."""
+"""Plots of a fit. Each draws on ``ax`` or on a new figure, and returns the axes.
+
+Of several treatments, a plot shows the one named by ``treatment``, or else the first.
+"""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
@@ -36,21 +39,23 @@ def influence(fit: Fit, ax: Axes | None = None) -> Axes:
     return figures.influence(fit.findings, fit.influence(), ax)
 
 
-def effect(fit: Answer, ax: Axes | None = None) -> Axes:
+def effect(fit: Answer, ax: Axes | None = None, *, treatment: Hashable | None = None) -> Axes:
     """The estimate and its interval, beside its rivals and OLS."""
-    return figures.effect(fit.findings, ax)
+    return figures.effect(fit._about(treatment).findings, ax)
 
 
-def response(fit: Answer, ax: Axes | None = None) -> Axes:
+def response(fit: Answer, ax: Axes | None = None, *, treatment: Hashable | None = None) -> Axes:
     """The response curve and its band."""
+    fit = fit._about(treatment)
     findings = fit.findings
     if findings.response is None and findings.effect.estimate is not None:
         findings = replace(findings, response=fit.response(central_grid(fit.study)))
     return figures.response(findings, ax)
 
 
-def density(fit: Answer, ax: Axes | None = None) -> Axes:
+def density(fit: Answer, ax: Axes | None = None, *, treatment: Hashable | None = None) -> Axes:
     """The density of the effect's draws."""
+    fit = fit._about(treatment)
     if fit.effect().estimate is None:
         raise fit.effect().missing()
     return figures.density(fit.findings, effect_draws(fit.estimation, _DRAWS).effect, ax)
@@ -58,6 +63,7 @@ def density(fit: Answer, ax: Axes | None = None) -> Axes:
 
 def effect_by(fit: Answer, column: Hashable, ax: Axes | None = None, **options: Any) -> Axes:
     """The effect in each group. The options are those of ``fit.effect_by``."""
+    fit = fit._about(options.pop("treatment", None))
     return figures.groups(fit.findings, fit.effect_by(column, **options), ax)
 
 

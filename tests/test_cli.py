@@ -184,3 +184,55 @@ def test_outcome_models_and_a_prior_on_the_effect_have_flags(run, mixed_table):
     assert result["interval"][0] < 2 < result["interval"][1]
     assert "The answer rests on your Priors(effect=(2.0, 5.0))." in result["notes"]
     assert run(capped, "--lower", "0")[0] == 2
+
+
+class TestDeclaredQuestions:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def frame(cls):
+        rng = np.random.default_rng(0)
+        z, z2, w, u = rng.normal(size=(4, 400))
+        x, x2 = rng.normal(z + u), rng.normal(z2 - u)
+        columns = {"x": x, "x2": x2, "y": rng.normal(x - 2 * x2 + w + u), "z": z, "z2": z2, "w": w}
+        return pd.DataFrame(columns).assign(t=np.arange(400), count=1 + np.arange(400) % 3)
+
+    @pytest.mark.parametrize(
+        ("options", "arguments"),
+        [
+            ([], {}),
+            (["--time", "t"], {"time": "t"}),
+            (["--frequency", "count"], {"frequency": "count"}),
+            (
+                ["--exclusion", "z=-0.1,0.2"],
+                {"priors": pyro_cocoiv.Priors(exclusion={"z": (-0.1, 0.2)})},
+            ),
+        ],
+        ids=["plain", "time", "frequency", "exclusion"],
+    )
+    def test_two_treatments_get_the_librarys_answer(self, run, frame, options, arguments):
+        roles = "--treatment", "x2", "--instruments", "z", "z2", "--controls", "w"
+        status, out, _ = run(frame, *roles, *options, "--json", command="screen")
+        question = {"instruments": ["z", "z2"], "controls": "w", **arguments}
+        answer = pyro_cocoiv.screen(frame, ["x", "x2"], "y", **question)
+        assert status == 0
+        for name, result in json.loads(out)["treatments"].items():
+            assert result["interval"] == pytest.approx(answer.effect(treatment=name).interval)
+
+    def test_a_fit_of_two_treatments_writes_every_file(self, run, frame, tmp_path):
+        roles = "--treatment", "x2", "--instruments", "z", "z2", "--controls", "w", "--by", "w"
+        paths = {"table": "table.md", "report": "report.html", "save": "fit"}
+        files = [f"--{flag}={tmp_path / name}" for flag, name in paths.items()]
+        status, out, _ = run(frame, *roles, *files)
+        assert (status, out.count("Effect by w")) == (0, 2)
+        assert "x2: CoCoIV" in (tmp_path / "table.md").read_text()
+        assert "Effect of x2 on y" in (tmp_path / "report.html").read_text()
+        assert pyro_cocoiv.load(tmp_path / "fit").effect(treatment="x2").interval[1] < -1
+
+    @pytest.mark.parametrize(
+        ("flag", "change"), [("--time", "t = t.where(t > 0)"), ("--frequency", "t = t / 2")]
+    )
+    def test_a_bad_column_is_named(self, run, frame, flag, change):
+        status, _, error = run(
+            frame.eval(change), "--instruments", "z", flag, "t", command="screen"
+        )
+        assert (status, "'t'" in error) == (2, True)

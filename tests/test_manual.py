@@ -15,7 +15,7 @@ import pytest
 from markdown_it import MarkdownIt
 from matplotlib import pyplot
 
-from pyro_cocoiv import Settings, baselines, cli, cocoiv
+from pyro_cocoiv import CoCoIV, Settings, baselines, cli
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -48,13 +48,15 @@ def readers_folder(tmp_path, monkeypatch):
     training = rng.normal(2 * offer + u) > 1
     earnings = rng.normal(1 + training + age + u).clip(min=0)
     columns = {"training": training * 1, "earnings": earnings, "offer": offer, "age": age}
+    distance = rng.normal(size=600)
+    columns |= {"distance": distance, "hours": rng.normal(distance + u)}
     pd.DataFrame(columns).to_csv(tmp_path / "survey.csv", index=False)
     monkeypatch.chdir(tmp_path)
     brief = replace(Settings(), epochs=1, epoch_steps=2, draws=1)
     monkeypatch.setattr(
-        cocoiv.CoCoIV.__init__,
+        CoCoIV.__init__,
         "__kwdefaults__",
-        {**cocoiv.CoCoIV.__init__.__kwdefaults__, "settings": brief},
+        {**CoCoIV.__init__.__kwdefaults__, "settings": brief},
     )
     monkeypatch.setattr(baselines, "DVAECIV", partial(baselines.DVAECIV, epochs=1))
     yield

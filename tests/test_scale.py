@@ -144,11 +144,12 @@ def test_the_later_of_hundreds_of_columns_are_the_redundant_ones(repeated):
     assert independent_columns(matrix).tolist() == sorted(set(range(250)) - set(repeated))
 
 
-def test_a_span_is_shared_only_for_the_same_values_and_design_and_is_not_kept():
+def test_a_span_is_shared_only_for_the_same_columns_and_design_and_is_not_kept():
     design, matrix = SamplingDesign(50), np.random.default_rng(0).normal(size=(50, 3))
     span, changed = Span.of(design, matrix), matrix.copy()
     changed[-1, -1] += 1e-9
-    assert Span.of(design, np.asfortranarray(matrix)) is span
+    assert Span.of(design, matrix) is span
+    assert Span.of(design, matrix, np.arange(2)) is not span
     assert Span.of(design, changed) is not span
     assert Span.of(design.reweighted(np.arange(1, 51)), matrix) is not span
     reference = weakref.ref(span)

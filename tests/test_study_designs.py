@@ -49,10 +49,12 @@ def test_the_regressions_equal_weighted_ones_with_dummies(fit):
         weights=frame["w"],
     )
     expected = model.fit(cov_type="clustered", clusters=frame["village"], debiased=True)
-    effect = fit.effect(using="terms")
+    stated, effect = fit.effect(using="linear"), fit.effect(using="terms")
     assert effect.instruments == ("offer",)
-    assert effect.estimate == pytest.approx(expected.params["x"])
-    assert effect.std_error == pytest.approx(expected.std_errors["x"])
+    assert [stated.estimate, effect.estimate] == pytest.approx([expected.params["x"]] * 2)
+    assert stated.std_error == pytest.approx(expected.std_errors["x"])
+    # The default's error allows for leverage, which the textbook's sandwich leaves out.
+    assert 1 < effect.std_error / stated.std_error < 1.25
 
 
 def test_exported_instruments_need_only_the_weights(fit):

@@ -12,10 +12,10 @@ import pandas as pd
 from experiments.paper import figures, fresh, plan, tables
 from experiments.paper.cases import COVARIATES, Sources
 from experiments.paper.methods import DEFAULT
+from experiments.paper.protocol import ESTIMATORS
 from experiments.paper.replication import INFORMATION_PAIRS, replicate, replicate_default
 from experiments.runner import RESULTS, argument_parser, run_grid, write_table
 from pyro_cocoiv import InputError
-from pyro_cocoiv.estimators import NAMES
 
 Writer = Callable[[pd.DataFrame, Path, str], None]
 
@@ -96,7 +96,7 @@ def _check_data(sources: Sources, cells: Sequence[plan.Cell]) -> None:
 def _write(
     name: str, runs: pd.DataFrame, cells: Sequence[plan.Cell], folder: Path, write: Writer
 ) -> None:
-    measures = _MEASURES.get(name, NAMES)
+    measures = _MEASURES.get(name, tuple(ESTIMATORS))
     if name in _FIGURES:
         table = tables.summarized(runs, cells, measures)
         write_table(table, folder, name)

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from experiments.paper import methods
+from experiments.paper.protocol import ESTIMATORS
 from experiments.runner import Record
 from pyro_cocoiv import Effect, datasets
 from pyro_cocoiv.baselines import METHODS
-from pyro_cocoiv.estimators import NAMES, Result, estimate
+from pyro_cocoiv.estimators import Result, estimate
 
 # For a binary treatment, the nonlinear response is the linear one with another effect.
 SETTINGS = ("binary_linear", "continuous_linear", "continuous_nonlinear")
@@ -29,7 +30,7 @@ def score_draw(setting: str, method: str, draw: int, *, rows: int, quick: bool) 
     design: dict[str, Any] = dict(zip(("treatment", "response"), setting.split("_"), strict=True))
     truth = datasets.paper(rows, seed=_FIRST_SEED + draw, **design)
     answer, record = _fit(truth.frame, method, draw, quick), {}
-    for estimator in NAMES:
+    for estimator in ESTIMATORS:
         effect = answer(estimator)
         error = np.inf if effect.estimate is None else abs(effect.estimate - truth.effect)
         low, high = getattr(effect, "conditional_interval", None) or effect.interval
@@ -39,7 +40,7 @@ def score_draw(setting: str, method: str, draw: int, *, rows: int, quick: bool) 
 
 def fresh_table(runs: pd.DataFrame) -> pd.DataFrame:
     """Median errors and lengths, and coverage, by setting, method and estimator."""
-    long = runs.melt(["setting", "method"], list(NAMES), "estimator", ignore_index=False)
+    long = runs.melt(["setting", "method"], list(ESTIMATORS), "estimator", ignore_index=False)
     long = long.sort_index(kind="stable")
     long[["error", "covered", "length"]] = np.array(long["value"].tolist(), dtype=float)
     return long.groupby(["setting", "method", "estimator"], sort=False).agg(

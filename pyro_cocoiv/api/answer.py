@@ -9,7 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pyro_cocoiv.api.writeup import WriteUp
+from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
 from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.registry import require_known
 from pyro_cocoiv.findings.assembly import findings_of, illustrated
 from pyro_cocoiv.findings.curves import response_table
@@ -42,22 +44,31 @@ class Answer(WriteUp, ABC):
 
     @reported("Estimating")
     def effect(
-        self, estimator: str | None = None, *, using: Using = "both", level: float = LEVEL
+        self,
+        estimator: str | None = None,
+        *,
+        using: Using = "both",
+        level: float = LEVEL,
+        treatment: Hashable | None = None,
     ) -> Effect:
         """The effect, its interval and the verdict.
 
         Parameters
         ----------
         estimator
-            ``"2sls"``, ``"gmm"``, ``"dml"``, ``"ortho"``, ``"poly2sls"`` or ``"kernel_iv"``.
-            The default is 2SLS, or the posterior of the fit's outcome model if it has one.
+            ``"2sls"``, ``"gmm"``, ``"dml"``, ``"ortho"``, ``"poly2sls"``, ``"kernel_iv"``,
+            ``"liml"`` or ``"ujive"``. The default is 2SLS on a left-out first stage, or the
+            posterior of the fit's outcome model if it has one.
         using
-            ``"both"`` takes the instrument columns' fixed ``"terms"``, and those learned through
-            ``"z"`` where they earn their place. Weak or rare instruments always use the terms.
+            ``"both"`` weighs the fixed ``"terms"`` and the learned ``"z"`` by their evidence.
             ``"linear"`` is the textbook model: the columns and linear controls, on complete rows.
         level
             That of the intervals, here and wherever it is an argument. It never changes a verdict.
+        treatment
+            Which one, if there are several. The default is the first.
         """
+        if treatment is not None:
+            return self._about(treatment).effect(estimator, using=using, level=level)
         require_known("2sls" if estimator is None else estimator)
         headline = estimator is None or (estimator == "2sls" and not self.findings.outcome_model)
         if (require_using(using), require_level(level)) == ("both", LEVEL) and headline:
@@ -102,19 +113,31 @@ class Answer(WriteUp, ABC):
 
     @reported("Estimating")
     def response(
-        self, grid: ArrayLike, estimator: str | None = None, *, level: float = LEVEL
+        self,
+        grid: ArrayLike,
+        estimator: str | None = None,
+        *,
+        level: float = LEVEL,
+        treatment: Hashable | None = None,
     ) -> pd.DataFrame:
         """The mean outcome if every row had each treatment in ``grid``, with a pointwise band.
 
         The band covers the same doubts as the headline interval. Outside the observed range of
         a curved response, it is infinite. ``"poly2sls"`` and ``"kernel_iv"`` also give curves.
+        Any other treatments stay as they were observed.
         """
         require_known("2sls" if estimator is None else estimator)
-        effect = effect_of(estimation := self.estimation, estimator, level=require_level(level))
+        effect = effect_of(
+            estimation := self._about(treatment).estimation, estimator, level=require_level(level)
+        )
         return response_table(estimation, effect, grid, estimator)
 
     def sensitivity(
-        self, direct_effects: ArrayLike | None = None, *, level: float = LEVEL
+        self,
+        direct_effects: ArrayLike | None = None,
+        *,
+        level: float = LEVEL,
+        treatment: Hashable | None = None,
     ) -> pd.DataFrame:
         """The estimate and interval if the instruments had these direct effects on the outcome.
 
@@ -122,7 +145,7 @@ class Answer(WriteUp, ABC):
         instrument, signed so that the instrument raises the treatment. The default grid reaches
         past the value that would cancel the estimate.
         """
-        return sensitivity_table(self._shown(level), direct_effects)
+        return sensitivity_table(self._about(treatment)._shown(level), direct_effects)
 
     @reported("Trying other priors")
     def prior_sensitivity(
@@ -132,6 +155,8 @@ class Answer(WriteUp, ABC):
 
         The default varies the prior on the effect, and those on the roles if they were inferred.
         """
+        if self.findings.others:
+            raise InputError("Priors are compared for one treatment, and this fit has several.")
         level = require_level(level)
         priors = neighbouring_priors(self.study, self.effect()) if priors is None else priors
         return prior_table(priors, lambda other: effect_of(self._under(other), level=level))
@@ -149,7 +174,8 @@ class Answer(WriteUp, ABC):
 
     def report(self, path: FilePath, *, level: float = LEVEL, by: By = None) -> None:
         """Write one self-contained HTML page with the findings, plots and how to repeat the run."""
-        content = self._page(self._illustrated(self._shown(level, by))).encode()
+        findings = self._illustrated(self._shown(level, by)).anonymized(MIN_POOLED_ROWS)
+        content = self._page(findings).encode()
         with write_atomically(path) as file:
             file.write(content)
 
@@ -166,11 +192,19 @@ class Answer(WriteUp, ABC):
             findings = replace(findings_of(self.estimation, level), notes=findings.notes)
         if by is None or findings.effect.estimate is None:
             return findings
-        groups = (
-            column if isinstance(column, pd.DataFrame) else self.effect_by(column, level=level)
-            for column in (by if isinstance(by, list) else [by])
-        )
-        return replace(findings, groups=tuple(groups))
+
+        def grouped(part: Findings) -> Findings:
+            treatment, tables = part.question.schema.treatment.name, []
+            for column in by if isinstance(by, list) else [by]:
+                if not isinstance(column, pd.DataFrame):
+                    column = self.effect_by(column, level=level, treatment=treatment)
+                # A table is about the treatment that it was made for, or else the first.
+                if column.attrs.get("treatment", first) == treatment:
+                    tables.append(column)
+            return replace(part, groups=tuple(tables))
+
+        first = findings.question.schema.treatment.name
+        return replace(grouped(findings), others=tuple(map(grouped, findings.others)))
 
     @reported("Estimating")
     def _illustrated(self, findings: Findings) -> Findings:
@@ -181,7 +215,7 @@ class Answer(WriteUp, ABC):
 
     def __repr__(self) -> str:
         schema = self.findings.question.schema
-        question = f"{schema.outcome.name!r} on {schema.treatment.name!r}"
+        question = f"{schema.outcome.name!r} on {', '.join(map(repr, schema.targets[:-1]))}"
         return f"<{type(self).__name__} of {question}, {self.findings.rows:,} rows>"
 
     def _repr_html_(self) -> str:

@@ -272,14 +272,12 @@ class CoCoIV:
 
     def _record(self, estimation: Estimation, networks: Networks) -> Record:
         findings, posterior = findings_of(estimation), estimation.posterior
-        instrument_map, plan = estimation.method.instrument_map(estimation)
         # New rows then get the same instruments from the fit as from its file.
         return Record(
             findings=replace(findings, notes=(*findings.notes, *_head_notes(networks))),
             networks=replace(networks, options=self._options()),
-            instrument_map=instrument_map,
+            instrument_map=estimation.method.instrument_map(estimation),
             references=(),
-            plan=plan,
             outcome=posterior.draws if isinstance(posterior, OutcomePosterior) else None,
             rows=FittedRows(estimation.study, estimation.representation),
         ).anonymized()

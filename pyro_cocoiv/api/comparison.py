@@ -15,15 +15,18 @@ from pyro_cocoiv.api.cocoiv import CoCoIV
 from pyro_cocoiv.api.fit import Fit
 from pyro_cocoiv.criticism.observed import Observed
 from pyro_cocoiv.criticism.scores import treatment_scores
+from pyro_cocoiv.data.arguments import Names
 from pyro_cocoiv.data.frames import Table, as_frame, with_levels
 from pyro_cocoiv.data.grouping import Grouping
 from pyro_cocoiv.data.preparation import prepare
-from pyro_cocoiv.data.rows import rows_with
+from pyro_cocoiv.data.rows import repeats, rows_with
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
+from pyro_cocoiv.nn.recipes import RECIPES
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.support.parallel import run_jobs
+from pyro_cocoiv.training.crossfit import UNLEARNABLE, learnable
 from pyro_cocoiv.training.devices import resolve_device
 
 Row = dict[str, Any]
@@ -45,7 +48,7 @@ class _Question:
 
 def compare(
     frame: Table,
-    treatment: Hashable,
+    treatment: Hashable | Names,
     outcome: Hashable,
     *,
     models: Sequence[type[Model]] | None = None,
@@ -58,6 +61,8 @@ def compare(
     **arguments: Any,
 ) -> pd.DataFrame:
     """One row for each model, guide and seed. A fifth of the rows is held out from all of them.
+
+    Clusters and runs of periods are held out whole. A row with a frequency counts as that many.
 
     Parameters
     ----------
@@ -79,13 +84,17 @@ def compare(
         what Z is for. ``score_se`` is its standard error, and ``gap_se`` that of its gap to the
         best. Then come the held-out :meth:`Fit.score`, the learned instruments' ``first_stage_f``,
         the effect and the ``seconds``. A fit that failed has its message under ``failure``.
+        With several treatments, the scores and the effect are the first one's.
     """
-    frame, estimator = as_frame(frame), estimator or CoCoIV()
+    estimator = estimator or CoCoIV()
     arguments |= {"treatment": treatment, "outcome": outcome}
     # Bad input is one error, not a table of failures.
-    clusters = Grouping(prepare(frame, **arguments).grouping.cluster)
-    held_out = clusters.design(with_levels(frame)).folds(_HELD_OUT_PARTS, seed=0) == 0
-    question = _Question(frame[~held_out], frame[held_out], arguments, truth)
+    training, held_out = _split(as_frame(frame), prepare(frame, **arguments).grouping)
+    if not learnable(prepare(training, **arguments), RECIPES[estimator.settings.variant]):
+        raise InputError(
+            f"There would be no networks to compare: the rows left for training have {UNLEARNABLE}."
+        )
+    question = _Question(training, held_out, arguments, truth)
     grid = list(product(models or [estimator.model], guides or [estimator.guide], seeds))
     if not grid:
         raise InputError("seeds is empty, so there is nothing to compare.")
@@ -106,6 +115,18 @@ def compare(
     ranking = _ranking(by_unit.dropna()).reindex(table.index)
     table = pd.concat([table.iloc[:, :3], ranking, table.iloc[:, 3:]], axis=1)
     return table[[*table.columns.drop(_LAST_COLUMNS), *_LAST_COLUMNS]]
+
+
+def _split(frame: pd.DataFrame, grouping: Grouping) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows to train on and those held out. Clusters and runs of periods stay whole."""
+    if grouping.frequency is not None:
+        # Holding out whole cells would score the fits on kinds of row that they never saw.
+        frame = with_levels(frame, [grouping.frequency])
+        frame = frame.iloc[repeats(frame, grouping)].copy()
+        frame[grouping.frequency] = 1
+    clusters = Grouping(grouping.cluster, time=grouping.time, unit=grouping.unit)
+    held_out = clusters.design(with_levels(frame)).folds(_HELD_OUT_PARTS, seed=0) == 0
+    return frame[~held_out], frame[held_out]
 
 
 def _ranking(by_unit: pd.Series) -> pd.DataFrame:

@@ -20,7 +20,6 @@ from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
-from pyro_cocoiv.moments.diagnostics import effective_f
 from pyro_cocoiv.outcomes.fitting import with_posterior
 from pyro_cocoiv.outcomes.inference import DRAWS
 from pyro_cocoiv.outcomes.posterior import OutcomePosterior
@@ -61,8 +60,7 @@ class Fit(Answer):
     @property
     def learned_strength(self) -> float:
         """The effective first-stage F of the instruments that come from Z."""
-        specifications = self.estimation.specifications
-        return effective_f(specifications.learned or specifications["z"].moments)
+        return self.estimation.specifications["z"].first_stage_f
 
     @property
     def history(self) -> pd.DataFrame:
@@ -84,13 +82,16 @@ class Fit(Answer):
         """Instruments for any IV library, on the frame's index. Columns are matched by name.
 
         The controls are already partialled out, and rows from the fit get their out-of-fold
-        values. A row with a gap for which the fit dropped rows gets NaN. The paper's method gives
-        the posterior mean of z, or ``draws`` draws of it with (draw, coordinate) columns.
+        values. There is one column for each treatment. A row with a gap for which the fit dropped
+        rows gets NaN. The paper's method gives the posterior mean of z, or ``draws`` draws of it
+        with (draw, coordinate) columns.
         """
         _require_count("draws", 1 if draws is None else draws)
         if self.effect().estimate is None:
             raise self.effect().missing()
-        return instruments_of(self._record, self.study.schema.cleaned(frame), draws)
+        return instruments_of(
+            self._record, self._estimation, self.study.schema.cleaned(frame), draws
+        )
 
     def save(self, path: FilePath, *, rows: bool = False) -> None:
         """Write the fit to one file for :func:`load`. It holds no rows unless ``rows`` is set."""

@@ -6,26 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from pyro_cocoiv.api.fit import Fit
+from pyro_cocoiv.api.reopening import reopened
 from pyro_cocoiv.data.frames import Table
-from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Estimation
+from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.findings.headline import effect_of
+from pyro_cocoiv.findings.tables.leave_one_out import hinge
 from pyro_cocoiv.guide import Guide
-from pyro_cocoiv.methods import METHODS
 from pyro_cocoiv.model import Model
-from pyro_cocoiv.moments.instruments import Instruments
-from pyro_cocoiv.moments.specification import Specifications
-from pyro_cocoiv.outcomes.fitting import observations
-from pyro_cocoiv.outcomes.posterior import OutcomePosterior
 from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.reporting.summary import Account
-from pyro_cocoiv.roles.identification import Roles
 from pyro_cocoiv.storage import fits
-from pyro_cocoiv.storage.record import FittedRows, Record
 from pyro_cocoiv.support.progress import working
 from pyro_cocoiv.support.writing import FilePath
-from pyro_cocoiv.training.representation import Representation
 
 # In standard errors. Draws of Z on another device move an estimate by less.
 _SAME_ANSWER = 0.25
@@ -63,8 +57,8 @@ def load(
         record = record if frame is None else record.with_rows(frame)
         if record.rows is None:
             return Fit(record, None, progress)
-        estimation = _todays_stages(record, record.rows)
-        estimation = replace(estimation, posterior=_saved_posterior(record, record.rows))
+        estimation = reopened(record, record.rows)
+        record = replace(record, findings=_named(record.findings, estimation))
         today = effect_of(estimation)
     if _differ(record.findings.effect, today):
         record = replace(record, findings=replace(record.findings, today=today))
@@ -72,33 +66,18 @@ def load(
     return Fit(record, estimation, progress)
 
 
-def _todays_stages(record: Record, rows: FittedRows) -> Estimation:
-    """The stages of a fit again, with the saved networks in place of training."""
-    spec, seed, representation = record.networks.spec, record.networks.seed, rows.representation
-    method = METHODS[spec.settings.variant]
-    try:
-        study, roles = method.identify(rows.study.again, spec.unmixing)
-        # Networks that were trained on another split would let its controls into Z.
-        same_inputs = method.network_spec(study, roles, spec.settings).z_features == spec.z_features
-        if not same_inputs or study.rows != rows.study.rows:
-            representation = Representation.empty(study.rows)
-        roles = method.revise(study, roles, representation)
-        return Estimation.of(method, study, roles, representation, seed)
-    except InputError as refusal:
-        study, reason = rows.study, str(refusal)
-        roles, nothing = Roles.unchecked(study, reason), Specifications.none(study, reason)
-        return Estimation(method, study, roles, rows.representation, nothing, seed)
-
-
-def _saved_posterior(record: Record, rows: FittedRows) -> OutcomePosterior | None:
-    """The outcome model's draws, beside the design matrices that they were drawn for."""
-    if record.outcome is None or record.plan is None:
-        return None
-    seed, model = record.networks.seed, record.outcome.model
-    instruments = Instruments.of(rows.study, record.plan, rows.representation, seed)
-    return OutcomePosterior(
-        record.outcome, observations(rows.study, instruments, model, seed), seed
-    )
+def _named(findings: Findings, estimation: Estimation) -> Findings:
+    """The findings with the name of the unit that they hang on, which a file without rows omits."""
+    if estimation.others:
+        others = tuple(map(_named, findings.others, estimation.others))
+        findings = replace(findings, others=others)
+    saved, default = findings.hangs_on, estimation.specifications.get()
+    if saved is None or saved.name is not None or default is None:
+        return findings
+    today = hinge(estimation.study, default)
+    if today is None or not np.isclose(today.estimate, saved.estimate, rtol=1e-3, equal_nan=True):
+        return findings
+    return replace(findings, hangs_on=replace(saved, name=today.name))
 
 
 def _differ(reported: Effect, today: Effect) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -10,7 +11,6 @@ from pyro_cocoiv.api.answer import Answer
 from pyro_cocoiv.data.arguments import as_names
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators.registry import NAMES
 from pyro_cocoiv.findings.comparisons import adjusted_ols
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.findings import TEXTBOOK
@@ -22,7 +22,14 @@ _TITLES = {
     "default": "CoCoIV",
     "ols": "OLS",
     "linear": "Textbook 2SLS",
-    **dict(zip(NAMES, ("2SLS", "GMM", "DML", "OrthoIV", "Poly2SLS", "Kernel IV"), strict=True)),
+    "2sls": "2SLS",
+    "gmm": "GMM",
+    "dml": "DML",
+    "ortho": "OrthoIV",
+    "poly2sls": "Poly2SLS",
+    "kernel_iv": "Kernel IV",
+    "liml": "LIML",
+    "ujive": "UJIVE",
 }
 
 
@@ -32,14 +39,14 @@ def side_by_side(
     *,
     level: float = LEVEL,
 ) -> Printable:
-    """A results table with a column for each fit and estimator, for LaTeX, Markdown or CSV.
+    """A table with a column for each fit, treatment and estimator, for LaTeX, Markdown or CSV.
 
     Parameters
     ----------
     fits
         A fit or a screening, a list of them, or a mapping from column titles to them.
     estimators
-        Any of ``"ols"``, ``"linear"``, ``"default"`` and the six estimators' names. One fit gets
+        Any of ``"ols"``, ``"linear"``, ``"default"`` and the estimators' names. One fit gets
         the first three, and several get the default alone.
 
     Examples
@@ -52,9 +59,11 @@ def side_by_side(
         raise InputError(f"estimators must be among {', '.join(_TITLES)}, not {wanted!r}.")
     columns, titles = [], []
     for name, fit in named:
-        for estimator in wanted:
-            columns.append(_column(fit, estimator, level))
-            parts = name, _TITLES[estimator] if len(wanted) > 1 or not name else ""
+        for findings, estimator in product(fit.findings.by_treatment, wanted):
+            treatment = findings.question.schema.treatment.name
+            columns.append(_column(fit._about(treatment), estimator, level))
+            title = _TITLES[estimator] if len(wanted) > 1 or not name else ""
+            parts = name, str(treatment) if fit.findings.others else "", title
             titles.append(": ".join(filter(None, parts)))
     table = pd.DataFrame(columns, titles, dtype=object).T
     return Printable(table.dropna(how="all"))
@@ -81,7 +90,7 @@ def _named(fits: Any) -> list[tuple[str, Answer]]:
 def _column(fit: Answer, estimator: str, level: float) -> dict[str, Any]:
     findings = fit.findings
     schema, grouping = findings.question.schema, findings.question.grouping
-    rows, units = findings.rows, min(findings.units)
+    rows, units, several = findings.rows, min(findings.units), len(schema.treatments) > 1
     if estimator == "linear":
         design = fit.estimation.study.complete_rows().design
         rows, units = design.rows, design.units
@@ -100,14 +109,16 @@ def _column(fit: Answer, estimator: str, level: float) -> dict[str, Any]:
         "Interval, given the instruments": (given,) if doubted else None,
         "p-value, given the instruments": effect.p_value if doubted else None,
         "Instruments": listed(effect.instruments) or None,
-        "First-stage F": effect.first_stage_f,
+        "First-stage F": None if several else effect.first_stage_f,
+        "Conditional F": effect.first_stage_f if several else None,
+        "Combined F": effect.pooled_f,
         "p-value, instruments agree": tests[0] and tests[0].p_value,
         "p-value, OLS and 2SLS agree": tests[1] and tests[1].p_value,
         "Outcome model": findings.outcome_model if estimator == "default" else None,
         "Fixed effects": listed(grouping.absorb) or None,
         "Weights": None if grouping.weights is None else str(grouping.weights),
-        "Clustered by": listed(grouping.cluster) or None,
-        "Clusters": units if grouping.cluster else None,
+        "Clustered by": listed(grouping.clustered_by) or None,
+        "Clusters": units if grouping.clustered_by else None,
         "Rows": rows,
     }
 

@@ -3,21 +3,26 @@
 import numpy as np
 import pandas as pd
 
+from pyro_cocoiv.api.reopening import reopened
 from pyro_cocoiv.data.matching import find_rows, with_effects
 from pyro_cocoiv.data.preparation import prepare_again
-from pyro_cocoiv.data.rows import rows_with
+from pyro_cocoiv.data.rows import repeats, rows_with
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.moments.instrument_map import InstrumentMap
-from pyro_cocoiv.moments.instruments import Instruments
+from pyro_cocoiv.findings.estimation import Estimation
+from pyro_cocoiv.moments.gaussian import totals
+from pyro_cocoiv.moments.instrument_map import RowInstruments
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.storage import legacy
 from pyro_cocoiv.storage.digests import covariates_digest
-from pyro_cocoiv.storage.record import Record
+from pyro_cocoiv.storage.record import FittedRows, Record
 from pyro_cocoiv.training import sampling
 from pyro_cocoiv.training.representation import Representation
 
 
-def instruments_of(record: Record, frame: pd.DataFrame, draws: int | None) -> pd.DataFrame:
+def instruments_of(
+    record: Record, estimation: Estimation | None, frame: pd.DataFrame, draws: int | None
+) -> pd.DataFrame:
     """Instruments on the index of a cleaned ``frame``. See :meth:`Fit.instruments`."""
     question, mapping = record.findings.question, record.instrument_map
     if mapping is None:
@@ -27,28 +32,39 @@ def instruments_of(record: Record, frame: pd.DataFrame, draws: int | None) -> pd
             "These instruments are not draws of one Z. Only CoCoIV.paper() takes draws here, "
             "and to_arviz() gives any fit's draws of z, by fold."
         )
-    record = _recognising(record, frame)
+    if record.rows is None and (whole := _recognised(record, frame)).rows is not None:
+        record, estimation = whole, reopened(whole, whole.rows)
+    # A row with a frequency gets the mean of its copies, which may lie in different folds.
+    copies = repeats(frame, question.grouping, least=1)
+    values = _of_rows(record, estimation, mapping, frame.iloc[copies])
+    means = totals(values, copies) / np.bincount(copies)[:, None]
+    return pd.DataFrame(means, frame.index, list(mapping.names))
+
+
+def _of_rows(
+    record: Record, estimation: Estimation | None, mapping: RowInstruments, frame: pd.DataFrame
+) -> Array:
+    """The instruments (rows, names), whether the rows are the fit's or new."""
+    question = record.findings.question
     values = np.full((len(frame), len(mapping.names)), np.nan)
     new = np.flatnonzero(rows_with(frame, question.complete))
     d = question.schema.encode(frame.iloc[new])
-    if record.rows is not None and record.plan is not None:
-        study, representation = record.rows.study, record.rows.representation
-        known = (source := find_rows(study, frame.iloc[new], d)) >= 0
+    if record.rows is not None and estimation is not None and mapping.leaves_out:
+        known = (source := find_rows(record.rows.study, frame.iloc[new], d)) >= 0
         if known.any():
-            fitted = Instruments.of(study, record.plan, representation, record.networks.seed)
-            values[new[known]] = fitted.net_of_controls[source[known]]
+            values[new[known]] = _of_fitted_rows(record, record.rows, estimation)[source[known]]
         new, d = new[~known], d[~known]
     if len(new):
         values[new] = _of_new_rows(record, mapping, frame.iloc[new], d)
-    return pd.DataFrame(values, frame.index, list(mapping.names))
+    return values
 
 
-def _recognising(record: Record, frame: pd.DataFrame) -> Record:
+def _recognised(record: Record, frame: pd.DataFrame) -> Record:
     """The record with its rows, if it lacks them and ``frame`` holds them.
 
     Served as new rows, they would get values from networks that trained on them.
     """
-    if record.digests is None or record.plan is None:
+    if record.digests is None or not (record.instrument_map and record.instrument_map.leaves_out):
         return record
     question = record.findings.question
     try:
@@ -66,17 +82,30 @@ def _recognising(record: Record, frame: pd.DataFrame) -> Record:
         ) from error
 
 
-def _of_new_rows(record: Record, mapping: InstrumentMap, frame: pd.DataFrame, d: Array) -> Array:
+def _of_fitted_rows(record: Record, rows: FittedRows, estimation: Estimation) -> Array:
+    """The left-out instruments (n, any) of the fit's own rows."""
+    study, mapping = rows.study, record.instrument_map
+    if isinstance(mapping, legacy.Instruments):
+        learned = rows.representation.table
+        return mapping.fitted(study.d, study.x, learned, study.design, estimation.seed)
+    moments = estimation.specifications["both"].moments
+    return (
+        moments.layer.residual(study.design.within(moments.instruments))
+        / study.design.root[:, None]
+    )
+
+
+def _of_new_rows(record: Record, mapping: RowInstruments, frame: pd.DataFrame, d: Array) -> Array:
     grouping, rows = record.findings.question.grouping, record.rows
-    representation = Representation.empty(len(d))
-    if mapping.z_columns:
-        representation = sampling.mean_predictions(record.networks, d, record.references)
+    learned = Representation.empty(len(d)).table
+    if mapping.reads_networks:
+        learned = sampling.mean_predictions(record.networks, d, record.references).table
 
     def mapped(design: SamplingDesign, after: int) -> Array:
         if rows is None or not after:
-            return mapping(d, representation, design.demeaned if grouping.absorb else np.asarray)
-        both = np.vstack([rows.study.d, d]), rows.representation.followed_by(representation)
-        return mapping(*both, design.demeaned)
+            return mapping(d, learned, design.demeaned if grouping.absorb else np.asarray)
+        both = pd.concat([rows.representation.table, learned], ignore_index=True)
+        return mapping(np.vstack([rows.study.d, d]), both, design.demeaned)
 
     return with_effects(mapped, frame, grouping, None if rows is None else rows.study)
 

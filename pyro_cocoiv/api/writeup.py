@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
+from copy import copy
+from typing import Self
 
 import pandas as pd
 
@@ -16,6 +18,7 @@ from pyro_cocoiv.findings.tables.balance import balance
 from pyro_cocoiv.findings.tables.coefficients import LinearModel
 from pyro_cocoiv.findings.tables.conditional import ConditionalEffect
 from pyro_cocoiv.findings.tables.groups import groups_of
+from pyro_cocoiv.findings.tables.leave_one_out import leave_one_out
 from pyro_cocoiv.findings.tables.subgroups import effects_by
 from pyro_cocoiv.moments.specification import Specification, Using, require_using
 from pyro_cocoiv.regression.intervals import LEVEL, require_level
@@ -77,10 +80,11 @@ class WriteUp:
         using: Using = "both",
         level: float = LEVEL,
         frame: Table | None = None,
+        treatment: Hashable | None = None,
     ) -> pd.DataFrame:
         """The effect in each group, in sorted order. ``p_equal`` tests that they are all equal.
 
-        Where the instruments are weak or rare in a group, its interval is Anderson-Rubin's.
+        Each interval holds however weak the instruments are in that group.
 
         Parameters
         ----------
@@ -93,15 +97,33 @@ class WriteUp:
             As in :meth:`effect`. ``"linear"`` is textbook 2SLS within each group.
         frame
             The table that was fitted.
+        treatment
+            Which one, if there are several. The default is the first.
         """
         self._default(level)
-        estimation, study = self.estimation, self.estimation.study
+        answer = self._about(treatment)
+        estimation, study = answer.estimation, answer.estimation.study
         require_single("grouping column", column, pd.DataFrame(columns=study.labels))
         _require_modifiers(estimation, [column])
         groups, labels = groups_of(study, column, bins, frame)
         specification = estimation.specifications[require_using(using)]
         groups = groups[study.complete_positions()] if using == "linear" else groups
-        return self._judged(effects_by(specification, groups, labels, level))
+        table = answer._judged(effects_by(specification, groups, labels, level))
+        table.attrs["treatment"] = study.schema.treatment.name
+        return table
+
+    @reported("Estimating")
+    def leave_one_out(
+        self, *, using: Using = "both", treatment: Hashable | None = None
+    ) -> pd.DataFrame:
+        """The ``estimate`` and ``first_stage_f`` without each cluster, or else without each row.
+
+        Up to 500 of the most influential are ``refitted``, and the rest come from the jackknife's
+        closed form. With two ways of clustering, the clusters are those of the way with fewer.
+        """
+        answer = self._about(treatment)
+        specification = answer.estimation.specifications[require_using(using)]
+        return answer._judged(leave_one_out(answer.estimation.study, specification))
 
     @reported("Estimating")
     def conditional_effect(self, columns: Names, *, level: float = LEVEL) -> ConditionalEffect:
@@ -122,16 +144,26 @@ class WriteUp:
         """Each control's mean among ``everyone``, and among ``compliers`` with its interval."""
         return self._judged(compliance.complier_means(self._default(level), level))
 
-    def first_stage(self, *, level: float = LEVEL) -> pd.DataFrame:
-        """The linear model's regression of the treatment on the instruments and the controls."""
-        return self._judged(self._linear(level).first_stage())
+    def first_stage(
+        self, *, level: float = LEVEL, treatment: Hashable | None = None
+    ) -> pd.DataFrame:
+        """The linear model's regression of the treatment on the instruments and the controls.
+
+        With several treatments and none named, the index has a first level for the treatment.
+        """
+        if treatment is None and self.findings.others:
+            names = self.findings.question.schema.targets[:-1]
+            each = [self.first_stage(level=level, treatment=name) for name in names]
+            return pd.concat(each, keys=pd.Index(names, tupleize_cols=False), names=["treatment"])
+        answer = self._about(treatment)
+        return answer._judged(answer._linear(level).first_stage())
 
     def reduced_form(self, *, level: float = LEVEL) -> pd.DataFrame:
         """The linear model's regression of the outcome on the instruments and the controls."""
         return self._judged(self._linear(level).reduced_form())
 
     def coefficients(self, *, level: float = LEVEL) -> pd.DataFrame:
-        """The linear model's 2SLS coefficients. Only the treatment's is a causal effect."""
+        """The linear model's 2SLS coefficients. Only a treatment's is a causal effect."""
         return self._judged(self._linear(level).second_stage())
 
     def balance(self, *, level: float = LEVEL) -> pd.DataFrame:
@@ -152,8 +184,21 @@ class WriteUp:
         return default
 
     def _linear(self, level: float) -> LinearModel:
-        default = self._default(level)
-        return LinearModel(default.study, default.split, level)
+        self._default(level)
+        specifications = self.estimation.specifications
+        return LinearModel(specifications[specifications.tabled], level)
+
+    def _about(self, treatment: Hashable | None) -> Self:
+        """This answer with the named treatment in place of the first."""
+        names = self.findings.question.schema.targets[:-1]
+        if treatment is None or treatment == names[0]:
+            return self
+        if treatment not in names:
+            raise InputError(f"treatment must be one of {listed(names)}, not {treatment!r}.")
+        answer, position = copy(self), names.index(treatment) - 1
+        answer.findings = self.findings.others[position]
+        answer._estimation = self._estimation and self._estimation.others[position]
+        return answer
 
     def _judged(self, table: pd.DataFrame) -> pd.DataFrame:
         return table.assign(verdict=self.findings.effect.verdict)
@@ -168,7 +213,7 @@ def _controls(estimation: Estimation) -> list[Hashable]:
 
 def _require_modifiers(estimation: Estimation, names: Sequence[Hashable]) -> None:
     schema = estimation.study.schema
-    barred = {schema.treatment.name, schema.outcome.name, *schema.names}
+    barred = {*schema.targets, *schema.names}
     for name in barred.difference(_controls(estimation)).intersection(names):
         raise InputError(
             f"{name!r} is the treatment or the outcome, or holds an instrument. Within its "

@@ -14,7 +14,7 @@ from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators.registry import solve
+from pyro_cocoiv.estimators.registry import CURVES, solve
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.verdict import unchecked
 from pyro_cocoiv.moments.specification import Specification
@@ -95,9 +95,13 @@ class BaselineFit:
     def effect(self, estimator: str = "2sls") -> Effect:
         """The effect on the fit's rows, with an intercept. It is right only if the method is."""
         specification = Specification.on_trust(self.study, *self._columns)
-        estimate, _ = solve(estimator, specification.response, self.method.seed)
+        estimate, _ = solve(
+            estimator, specification.response, specification.stage, self.method.seed
+        )
         reason = f"{self.method.name} does not check which columns are instruments."
-        return unchecked(specification, estimate, reason, LEVEL)
+        return unchecked(
+            specification, *specification.tested(estimate, estimator in CURVES), reason, LEVEL
+        )
 
     def __repr__(self) -> str:
         schema, name = self.study.schema, self.method.name

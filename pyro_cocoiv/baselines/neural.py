@@ -57,7 +57,7 @@ Built = TypeVar("Built", bound=RivalNetworks)
 
 
 @dataclass(frozen=True)
-class Encoder:
+class NeuralEncoder:
     """Trained networks, on arrays."""
 
     networks: RivalNetworks
@@ -84,7 +84,7 @@ class NeuralBaseline(Baseline, Generic[Built]):
     progress: bool = True
     learning_rate: float = 0.001
 
-    def learn(self, study: Study) -> Encoder:
+    def learn(self, study: Study) -> NeuralEncoder:
         device = resolve_device(self.device)
         d, x, y = (as_tensor(values, device) for values in (study.d, study.x, study.y))
         with isolated(self.seed, device), torch.enable_grad():
@@ -92,7 +92,7 @@ class NeuralBaseline(Baseline, Generic[Built]):
             self.train(networks, d, x, y)
         weights = nn.utils.parameters_to_vector(networks.parameters())
         require_finite({"weights": weights}, f"{self.name}'s training")
-        return Encoder(networks, device)
+        return NeuralEncoder(networks, device)
 
     @abstractmethod
     def build(self, schema: Schema) -> Built:

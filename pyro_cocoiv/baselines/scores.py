@@ -13,7 +13,7 @@ from pyro_cocoiv.regression.linalg import Array, standardized
 
 
 @dataclass(frozen=True)
-class Score:
+class WeightedSum:
     """A weighted sum of the covariates. A missing value counts as its column's mean."""
 
     schema: Schema
@@ -31,11 +31,11 @@ class AlleleScore(Baseline):
 
     standardize: bool = False
 
-    def learn(self, study: Study) -> Score:
+    def learn(self, study: Study) -> WeightedSum:
         values = candidates(study.schema, study.d)
         means = np.nanmean(values, axis=0)
         weights = self.weights(_filled(values, means), study.x)
-        return Score(study.schema, means, weights / np.abs(weights).sum())
+        return WeightedSum(study.schema, means, weights / np.abs(weights).sum())
 
     @abstractmethod
     def weights(self, values: Array, x: Array) -> Array:

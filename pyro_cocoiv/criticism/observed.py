@@ -10,7 +10,7 @@ from torch import Tensor
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.grouping import Grouping
 from pyro_cocoiv.data.matching import find_rows, with_effects
-from pyro_cocoiv.data.rows import rows_with
+from pyro_cocoiv.data.rows import repeats, rows_with
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.design import SamplingDesign
@@ -69,6 +69,7 @@ class Observed:
         offsets = effects(known, study.design)
         if table is not None:
             frame = study.schema.cleaned(table)
+            frame = frame.iloc[repeats(frame, study.grouping)]
             frame = frame[rows_with(frame, study.required)]
             if not len(frame):
                 raise InputError("The table has no rows with both the treatment and the outcome.")

@@ -10,7 +10,7 @@ from pyro_cocoiv.criticism.checks import STATISTICS, Joint, Statistic, compared,
 from pyro_cocoiv.criticism.export import assembled, dimensions, effect_variables, target_names
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.matching import find_rows
-from pyro_cocoiv.data.rows import rows_with
+from pyro_cocoiv.data.rows import repeats, rows_with
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.draws import EffectDraws
@@ -29,6 +29,7 @@ def chosen_rows(study: Study, table: Table | None, limit: int) -> Indices:
     positions = np.arange(study.rows)
     if table is not None:
         schema, frame = study.schema, study.schema.cleaned(table)
+        frame = frame.iloc[repeats(frame, study.grouping)]
         frame = frame[rows_with(frame, study.required)]
         positions = find_rows(study, frame, schema.encode(frame))
         if (positions < 0).any():

@@ -72,6 +72,17 @@ def rows_with(frame: pd.DataFrame, names: Sequence[Hashable]) -> Mask:
     return present
 
 
+def repeats(frame: pd.DataFrame, grouping: Grouping, least: int = 0) -> Indices:
+    """The position of each row of a later table, as often as its frequency or ``least`` times.
+
+    A table without the column of frequencies has each row once.
+    """
+    positions, name = np.arange(len(frame)), grouping.frequency
+    if name is None or name not in frame.columns:
+        return positions
+    return np.repeat(positions, _frequencies(frame[name], 1).clip(min=least))
+
+
 def _frequencies(values: pd.Series, covariates: int) -> Indices:
     """How many rows each stands for, if a table that long is within the limits."""
     counts = tidy_values(values.name, values)

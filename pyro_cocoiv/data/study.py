@@ -88,7 +88,12 @@ class Study(Question):
 
     def thinned(self, limit: int) -> "Study":
         """This study, or a random part of it if it has more than ``limit`` rows."""
-        return self if self.rows <= limit else self.subset(self.design.thinned(limit))
+        return self if self.rows <= limit else self.subset(self.sampled(limit))
+
+    def sampled(self, limit: int) -> Indices:
+        """The positions of about ``limit`` rows: the same rows, in whatever order they come."""
+        weights = np.random.default_rng(0).random(self.schema.width)
+        return self.design.thinned(limit, self.d @ weights + np.pi * self.x + self.y)
 
     def subset(self, rows: Indices) -> "Study":
         """Some of the rows, encoded as they are here."""

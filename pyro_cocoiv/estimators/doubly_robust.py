@@ -46,7 +46,7 @@ def doubly_robust(base: Moments, functions: Array, seed: int) -> Surface:
     moments = base.with_controls(varying)
     design, root = moments.design, moments.design.root
     instrument, x = moments.fitted[:, 0] / root / moments.fitted.std(), moments.x[:, 0] / root
-    exposures = moments.span.partial(functions * moments.treatments)
+    exposures = moments.partial(functions * moments.treatments)
     # Each row counts by how far the instrument moves rows like it.
     strength = functions @ design.mean(functions * (instrument * x)[:, None])
     weights = _weights(moments, functions * (instrument * strength)[:, None], exposures)
@@ -75,7 +75,7 @@ def doubly_robust(base: Moments, functions: Array, seed: int) -> Surface:
 
 def _weights(moments: Moments, instruments: Array, exposures: Array) -> Array:
     """The weights w for which the IV coefficients on the ``exposures`` are y · w."""
-    instruments = moments.span.partial(instruments)
+    instruments = moments.partial(instruments)
     jacobian = instruments.T @ exposures
     if np.linalg.cond(jacobian) > 1e8:
         raise InputError(

@@ -53,7 +53,7 @@ def kernel_iv(moments: Moments, seed: int = 0, landmarks: int = 200) -> SeriesCu
         z = np.hstack([z, start])
     x_map, z_map = feature_map(x[:, None]), feature_map(z)
     line = moments.slope_weights[:, 0]
-    x_features, z_features = moments.span.partial(x_map(x[:, None])), moments.span.partial(z_map(z))
+    x_features, z_features = moments.partial(x_map(x[:, None])), moments.partial(z_map(z))
     rest = moments.residuals
 
     half = design.folds(2, seed) == 0

@@ -48,11 +48,13 @@ def _fit(estimator: Any, moments: Moments, seed: int, **options: Any) -> Any:
     fold = design.folds(_FOLDS, seed)
     splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
     models = {name: LinearRegression() for name in ("model_y_xw", "model_t_xw", "model_t_xwz")}
+    # econml takes out the linear controls, and so gets the targets less the layer's curves.
+    linear = moments.span.basis
+    targets = np.column_stack([moments.y, moments.x]) + linear @ (linear.T @ moments.targets)
     return estimator(**models, cv=splits, random_state=seed, **options).fit(
-        design.within(moments.outcome),
-        design.within(moments.treatments[:, 0]),
+        *targets.T,
         Z=moments.z,
-        W=moments.span.combine(moments.span.weights) if moments.span.rank else None,
+        W=linear * np.sqrt(design.rows) if moments.span.rank else None,
         cache_values=True,
     )
 

@@ -1,4 +1,4 @@
-"""The six estimators by name."""
+"""The estimators by name."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators import gmm, kernel, orthogonal, series
+from pyro_cocoiv.estimators import gmm, kernel, many_instruments, orthogonal, series
+from pyro_cocoiv.moments.first_stage import FirstStage
 from pyro_cocoiv.moments.linear import Estimate, two_stage_least_squares
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.response import BentSeries, Curve, Response
@@ -26,7 +27,13 @@ CURVES: dict[str, Callable[[Moments, int], Curve]] = {
     "poly2sls": lambda moments, seed: series.poly2sls(moments),
     "kernel_iv": kernel.kernel_iv,
 }
-NAMES = (*SLOPES, *CURVES)
+# These fit a first stage of their own to the instrument columns.
+MANY: dict[str, Callable[[FirstStage], Estimate]] = {
+    "liml": many_instruments.liml,
+    "ujive": many_instruments.ujive,
+}
+NAMES = (*SLOPES, *CURVES, *MANY)
+_ANY_TREATMENTS = ("2sls", "gmm", *MANY)
 
 
 @dataclass(frozen=True)
@@ -45,12 +52,26 @@ def require_known(name: str) -> None:
         raise InputError(f"estimator must be one of {', '.join(NAMES)}, not {name!r}.")
 
 
-def solve(estimator: str, response: Response, seed: int) -> tuple[Estimate, Curve | None]:
+def solve(
+    estimator: str, response: Response, stage: FirstStage, seed: int
+) -> tuple[Estimate, Curve | None]:
     """One estimator's average derivative, and its curve if it fits one.
 
     Each is fitted to the moments of the 2SLS ``response``, and gets that response's bend added.
+    ``stage`` has the instrument columns as they are.
+
+    Raises
+    ------
+    InputError
+        If the estimator takes only one treatment, and there are several.
     """
     require_known(estimator)
+    if response.moments.x.shape[1] > 1 and estimator not in _ANY_TREATMENTS:
+        raise InputError(
+            f"{estimator} takes one treatment. {', '.join(_ANY_TREATMENTS)} take several."
+        )
+    if estimator in MANY:
+        return response.with_bend(MANY[estimator](stage)), None
     if estimator == "2sls":
         return response.average_derivative(), response
     if estimator in SLOPES:
@@ -95,7 +116,7 @@ def estimate(
     )
     if moments.x.var() <= 1e-12 * x.var():
         raise InputError("The treatment is constant once the controls are held fixed.")
-    slope, fitted = solve(estimator, Response(moments, None), seed)
+    slope, fitted = solve(estimator, Response(moments, None), FirstStage(moments), seed)
     curve = fitted.curve if fitted and estimator in CURVES else None
     return Result(slope.value, slope.std_error, slope.interval(level), curve)
 

@@ -22,7 +22,7 @@ class SeriesCurve:
         design, observed = moments.design, features(moments.treatments[:, 0])
         self._coefficients = operator.T @ moments.y
         untreated = moments.outcome - observed @ self._coefficients
-        influence = operator * moments.span.partial(untreated)[:, None]
+        influence = operator * moments.partial(untreated)[:, None]
         self._level = design.mean(untreated)
         level_influence = design.root**2 * (untreated - self._level) / design.rows
         level_influence -= influence @ design.mean(observed)
@@ -64,12 +64,12 @@ def poly2sls(moments: Moments, degree: int = 2) -> SeriesCurve:
     products = [moved**j * unmoved**k for j in range(1, degree + 1) for k in range(degree + 1 - j)]
     # Without controls ``unmoved`` is constant, up to rounding that scaling would blow up.
     products = products if moments.span.rank else [moved**j for j in range(1, degree + 1)]
-    extra = moments.span.partial(standardized(np.column_stack(products)))
+    extra = moments.partial(standardized(np.column_stack(products)))
     instruments = orthonormal(np.hstack([moments.z, extra]), NEW_INSTRUMENT)
     powers = np.arange(1, min(degree, instruments.shape[1], len(np.unique(x)) - 1) + 1)
 
     def features(values: Array) -> Array:
         return ((values[:, None] - center) / scale) ** powers
 
-    fitted = instruments @ (instruments.T @ moments.span.partial(features(x))) / len(x)
+    fitted = instruments @ (instruments.T @ moments.partial(features(x))) / len(x)
     return SeriesCurve(moments, features, np.linalg.pinv(fitted).T.astype(float))

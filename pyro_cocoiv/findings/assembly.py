@@ -34,6 +34,7 @@ def findings_of(estimation: Estimation, level: float = LEVEL) -> Findings:
         spread=None if default is None else default.instrument_spread,
         outcome_model=None if posterior is None else posterior.name,
         notes=() if posterior is None else posterior.notes,
+        others=tuple(findings_of(other, level) for other in estimation.others),
     )
     return estimation.method.annotate(estimation, findings)
 
@@ -42,12 +43,13 @@ def illustrated(estimation: Estimation, findings: Findings) -> Findings:
     """Findings that have an estimate, with the curve and the tables that a report adds."""
     study, roles, level = estimation.specifications.study, estimation.roles, findings.effect.level
     first_stage = balanced = None
-    if estimation.specifications.get("linear") or (roles.split and roles.unmixing):
-        table = LinearModel(study, roles.split, level).first_stage()
+    if roles.split and (stated := estimation.specifications.get(estimation.specifications.tabled)):
+        table = LinearModel(stated, level).first_stage()
         first_stage = table.query("role == 'instrument'").drop(columns="role")
     # Latents are uncorrelated by construction.
     if roles.split and roles.unmixing is None:
         balanced = balance(study, roles.split, level, _BALANCED_INSTRUMENTS)
     details = Details(first_stage, balanced, effect_draws(estimation, _DRAWS, level).effect)
     response = response_table(estimation, findings.effect, central_grid(study))
-    return replace(findings, response=response, details=details)
+    others = tuple(map(illustrated, estimation.others, findings.others))
+    return replace(findings, response=response, details=details, others=others)

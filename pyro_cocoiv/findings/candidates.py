@@ -1,5 +1,6 @@
 """The table of the columns' roles."""
 
+import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.data.study import Study
@@ -20,6 +21,11 @@ def roles_table(study: Study, roles: Roles) -> pd.DataFrame:
 def profiled(study: Study, table: pd.DataFrame) -> pd.DataFrame:
     """A table by position in the schema, ranked and profiled, and put in the user's order."""
     table = table.join(profile(study))
+    if len(study.schema.treatments) > 1:
+        # No one column gives an effect then. Its F is for the treatment that it moves most.
+        table["implied_effect"] = np.nan
+        each = (profile(study.focused(j)) for j in range(len(study.schema.treatments)))
+        table["first_stage_f"] = np.max([part["first_stage_f"] for part in each], axis=0)
     keys = table.assign(
         open=~table.index.isin(study.held_fixed),
         given=table.index.isin(study.instruments),

@@ -10,20 +10,19 @@ from pyro_cocoiv.moments.linear import Estimate, least_squares
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.specification import Specifications
 from pyro_cocoiv.regression.intervals import hull
-from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.regression.linalg import Indices
 
 
 def comparisons_table(specifications: Specifications, effect: Effect) -> pd.DataFrame:
     """OLS without and with the controls, and the textbook 2SLS, at the level of ``effect``."""
     study, level = specifications.study, effect.level
-    plain, adjusted = _ols(study, study.d[:, :0]), adjusted_ols(study, effect)
+    plain, adjusted = _ols(study, np.arange(0)), adjusted_ols(study, effect)
     rows = {
         "OLS, plain": (plain.value, *plain.interval(level)),
         "OLS, adjusted": (adjusted.value, *adjusted.interval(level)),
     }
     if textbook := specifications.get("linear"):
-        slope = textbook.response.slope
-        rows[TEXTBOOK] = slope.value, *hull(textbook.confidence.set(slope, level))
+        rows[TEXTBOOK] = textbook.slope.value, *hull(textbook.score.confidence_set(level))
     return pd.DataFrame.from_dict(rows, "index", columns=BOUNDED) * study.schema.effect_unit
 
 
@@ -35,8 +34,10 @@ def adjusted_ols(study: Study, effect: Effect) -> Estimate:
     """
     known = study.instruments or effect.verdict == "identified"
     split = [j for j, name in enumerate(study.schema.names) if known and name in effect.instruments]
-    return _ols(study, np.delete(study.d, study.schema.values(split), axis=1))
+    return _ols(study, np.delete(np.arange(study.schema.width), study.schema.values(split)))
 
 
-def _ols(study: Study, controls: Array) -> Estimate:
-    return least_squares(Moments.of(study.y, study.x, study.d[:, :0], controls, study.design))
+def _ols(study: Study, controls: Indices) -> Estimate:
+    return least_squares(
+        Moments.of(study.y, study.treatments, study.d[:, :0], study.d, study.design, controls)
+    )

@@ -55,7 +55,7 @@ def central_grid(study: Study) -> list[Level]:
 
 def _moment_band(estimation: Estimation, effect: Effect, x: Array, estimator: str) -> Array:
     study, specification = estimation.study, estimation.specifications["both"]
-    slope, curve = solve(estimator, specification.response, estimation.seed)
+    slope, curve = solve(estimator, specification.response, specification.stage, estimation.seed)
     if curve is None:
         raise InputError(f"{estimator!r} fits no curve. 2sls, {' and '.join(CURVES)} do.")
     assert effect.estimate is not None
@@ -80,4 +80,4 @@ def _posterior_band(posterior: Posterior, effect: Effect, x: Array) -> Array:
     quantiles = central(effect.level)
     low, middle, high = np.quantile(posterior.response(x, _POSTERIOR_DRAWS), quantiles, 0)
     stretch = np.ptp(effect.interval) / np.ptp(np.quantile(posterior.effect(), quantiles))
-    return middle[:, None] + stretch * np.column_stack([0 * middle, low - middle, high - middle])
+    return np.column_stack([middle, *(middle + stretch * (end - middle) for end in (low, high))])

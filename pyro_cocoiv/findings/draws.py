@@ -49,16 +49,14 @@ def effect_draws(estimation: Estimation, count: int, level: float = LEVEL) -> Ef
     """About ``count`` draws of the headline's effect, whose quantiles match its interval."""
     linear, seed = moment_effect(estimation, level), estimation.seed
     posterior, prior = estimation.posterior, estimation.study.priors.effect
-    draws = _moment_draws(estimation, linear)
-    if estimation.roles.posterior.draws is None:
-        return draws.thinned(count, seed)
-    draws = draws.calibrated(linear)
+    draws = _moment_draws(estimation, linear).calibrated(linear)
     if posterior is not None:
         modelled = posterior.effect(count)
         draws = draws.thinned(len(modelled), seed)
-        settled = linear.method == "Wald" and linear.interval == linear.conditional_interval
-        if settled or linear.estimate is None:
-            return replace(draws, effect=modelled)
+        default = estimation.specifications.get()
+        settled = default and not default.fragile and linear.interval == linear.conditional_interval
+        if settled or default is None:
+            return replace(draws, effect=modelled).calibrated(effect_of(estimation, level=level))
         # Under more doubt than the model has, these are 2SLS's draws in the order of its own.
         wider = replace(draws, effect=carried(draws.effect, linear, posterior))
         order = wider.effect.argsort()[modelled.argsort().argsort()]

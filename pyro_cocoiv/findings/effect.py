@@ -3,14 +3,17 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from math import inf, isfinite
+from typing import Literal
 
 import pandas as pd
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.moments.confidence import Inference
 from pyro_cocoiv.moments.diagnostics import ChiSquaredTest
 from pyro_cocoiv.regression.intervals import LEVEL, Interval, hull, merged
 from pyro_cocoiv.roles.reading import Verdict
+
+# The wild bootstrap is only among the findings that earlier releases saved.
+Inference = Literal["Anderson-Rubin", "Wald", "posterior", "wild bootstrap"]
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Effect:
     interval
         The headline interval, which also covers doubt about the roles. Ends may be infinite.
     confidence_set
-        The same as disjoint pieces. There is more than one only with weak or rare instruments.
+        The same as disjoint pieces. There is more than one only with weak instruments.
     instruments
         The columns that the estimate rests on.
     std_error, conditional_interval
@@ -49,10 +52,10 @@ class Effect:
     varies_with
         The controls along which the effect clearly does differ.
     first_stage_f, pooled_f
-        The effective F of the instruments' fixed terms, and that of the one cross-fitted index
-        that takes their place when there are many.
+        The effective F of the instrument columns, given any other treatments, and the jackknife F
+        of the one index that stands for them, where that is more than the one column itself.
     weak
-        Whether the last of those is too low for a Wald interval.
+        Whether the last of those is under 23.1, so that ``std_error`` may mislead.
     method
         Where the conditional interval comes from.
     overidentification

@@ -1,7 +1,7 @@
 """The stages that a method supplies, and the values that they have returned."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Protocol
 
 from pyro_cocoiv.data.preparation import Preparer
@@ -11,7 +11,7 @@ from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.findings.verdict import judge
 from pyro_cocoiv.moments.instrument_map import InstrumentMap
 from pyro_cocoiv.moments.linear import Estimate
-from pyro_cocoiv.moments.plan import Plan
+from pyro_cocoiv.moments.score import Score
 from pyro_cocoiv.moments.specification import Specification, Specifications
 from pyro_cocoiv.nn.spec import Spec
 from pyro_cocoiv.regression.linalg import Array
@@ -53,27 +53,27 @@ class Method(ABC):
         return roles
 
     @abstractmethod
-    def specify(
-        self, study: Study, roles: Roles, representation: Representation, seed: int
-    ) -> Specifications:
+    def specify(self, study: Study, roles: Roles, representation: Representation) -> Specifications:
         """The moment conditions, for each choice of instruments."""
 
     def judge(
-        self, roles: Roles, specification: Specification, estimate: Estimate, level: float
+        self,
+        roles: Roles,
+        specification: Specification,
+        estimate: Estimate,
+        score: Score,
+        level: float,
     ) -> Effect:
-        """The verdict on an estimate from one specification, with intervals at ``level``."""
-        return judge(roles, specification, estimate, level)
+        """The verdict on an estimate and its score, with intervals at ``level``."""
+        return judge(roles, specification, estimate, score, level)
 
     def annotate(self, estimation: "Estimation", findings: Findings) -> Findings:
         """The findings, with the parts that only this method has."""
         return findings
 
-    def instrument_map(self, estimation: "Estimation") -> tuple[InstrumentMap | None, Plan | None]:
-        """What gives new rows their instruments, and the plan that gives the study's own theirs.
-
-        Without a plan, the map serves those too. Without a map, Z is the instrument as it is.
-        """
-        return None, None
+    def instrument_map(self, estimation: "Estimation") -> InstrumentMap | None:
+        """What gives new rows their instruments. None if Z is the instrument as it is."""
+        return None
 
     def varying(self, estimation: "Estimation") -> Specification:
         """The specification for a model in which the effect varies with the controls."""
@@ -110,7 +110,8 @@ class Posterior(Protocol):
 class Estimation:
     """The value of every stage before the findings. Each table is a pure function of it.
 
-    ``posterior`` is that of the user's outcome model, if there is one.
+    ``posterior`` is that of the user's outcome model, if there is one. With several treatments it
+    is about the first, and ``others`` has the same with each of the rest put first.
     """
 
     method: Method
@@ -120,11 +121,22 @@ class Estimation:
     specifications: Specifications
     seed: int
     posterior: Posterior | None = None
+    others: tuple["Estimation", ...] = ()
 
     @classmethod
     def of(
         cls, method: Method, study: Study, roles: Roles, representation: Representation, seed: int
     ) -> "Estimation":
         """Run the moments stage on the values before it."""
-        specifications = method.specify(study, roles, representation, seed)
-        return cls(method, study, roles, representation, specifications, seed)
+        first, *others = (
+            cls(
+                method,
+                rows,
+                roles,
+                representation,
+                method.specify(rows, roles, representation),
+                seed,
+            )
+            for rows in (study, *map(study.focused, range(1, len(study.schema.treatments))))
+        )
+        return replace(first, others=tuple(others))

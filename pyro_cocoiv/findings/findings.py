@@ -1,7 +1,8 @@
 """Everything that a summary or a report shows. It holds no rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 
 import numpy as np
 import pandas as pd
@@ -22,11 +23,34 @@ BIN_EDGES = np.linspace(-4, 4, 41)
 
 @dataclass(frozen=True)
 class Contribution:
-    """Z's own effective F, its factor on the standard error, and any reason to leave it out."""
+    """What the networks add to the estimate.
+
+    Attributes
+    ----------
+    first_stage_f, refusal
+        The effective F of Z alone and, if Z adds nothing to the first stage, why not.
+    error_ratio
+        The standard error with the networks, over that without them.
+    first_stage_share, precision_share
+        The share of the first stage's explained variance, and of one over the estimate's
+        variance, that would be lost without them.
+    """
 
     first_stage_f: float | None
     error_ratio: float | None
     refusal: str
+    first_stage_share: float | None = None
+    precision_share: float | None = None
+
+
+@dataclass(frozen=True)
+class Hinge:
+    """A cluster or row that the answer hangs on, its size, and the estimate and F without it."""
+
+    name: str | None
+    rows: int
+    estimate: float
+    first_stage_f: float
 
 
 @dataclass(frozen=True)
@@ -61,7 +85,11 @@ class Findings:
         What the default added to the stated model: each ``kind`` and ``term``, the ``shift`` that
         it gave the estimate, and whether it is ``responsible`` for a gap of over a standard error.
     learned
-        What Z contributed. None for a screening, or with no instruments to compare it with.
+        What the networks contributed. None with no instruments to compare them with.
+    hangs_on
+        The one cluster or row without which the answer would be another, if there is one.
+    others
+        With several treatments these findings are the first one's, and those are the others'.
     curved
         Whether the response bends.
     spread
@@ -94,6 +122,8 @@ class Findings:
     spread: float | None
     additions: pd.DataFrame | None = None
     learned: Contribution | None = None
+    hangs_on: Hinge | None = None
+    others: tuple["Findings", ...] = ()
     outcome_model: str | None = None
     notes: tuple[str, ...] = ()
     endogeneity: ChiSquaredTest | None = None
@@ -103,6 +133,18 @@ class Findings:
     groups: tuple[pd.DataFrame, ...] = ()
     release: str = RELEASE
     today: Effect | None = None
+
+    @property
+    def by_treatment(self) -> tuple["Findings", ...]:
+        """The findings about each treatment, in the user's order."""
+        return self, *self.others
+
+    def anonymized(self, fewest: float = inf) -> "Findings":
+        """The same, without naming what they hang on if that has under ``fewest`` rows."""
+        hinge, others = self.hangs_on, tuple(other.anonymized(fewest) for other in self.others)
+        if hinge is not None and hinge.rows < fewest:
+            hinge = replace(hinge, name=None)
+        return replace(self, hangs_on=hinge, others=others)
 
     def require_latents(self) -> Latents:
         """The latents, or an error if the columns were split."""

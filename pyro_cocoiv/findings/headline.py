@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pyro_cocoiv.estimators.registry import solve
+from pyro_cocoiv.estimators.registry import CURVES, solve
 from pyro_cocoiv.findings.belief import with_prior
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Estimation, Posterior
 from pyro_cocoiv.moments.specification import Using
-from pyro_cocoiv.regression.intervals import LEVEL, Interval, central, hull
+from pyro_cocoiv.regression.intervals import LEVEL, Interval, central, normal_point
 from pyro_cocoiv.regression.linalg import Array
 
 
@@ -65,8 +65,12 @@ def _judged(estimation: Estimation, estimator: str, using: Using) -> Callable[[f
     if isinstance(reason := specifications.choices["both"], str):
         return lambda level: Effect.unknown(reason, level)
     specification = specifications[using]
-    estimate, _ = solve(estimator, specification.response, estimation.seed)
-    return lambda level: estimation.method.judge(estimation.roles, specification, estimate, level)
+    estimate, _ = solve(estimator, specification.response, specification.stage, estimation.seed)
+    tested = specification.tested(estimate, curved=estimator in CURVES)
+    if estimator == "ujive":
+        # Its error is the score's already, so it lacks nothing.
+        tested = estimate, tested[1]
+    return lambda level: estimation.method.judge(estimation.roles, specification, *tested, level)
 
 
 def _modelled(linear: Effect, posterior: Posterior) -> Effect:
@@ -75,15 +79,14 @@ def _modelled(linear: Effect, posterior: Posterior) -> Effect:
     draws = posterior.effect()
     low, estimate, high = np.quantile(draws, central(linear.level)).tolist()
 
-    def covering(interval: Interval, wider: Interval) -> Interval:
-        start, end = carried(wider, linear, posterior).tolist()
-        return hull([interval, (start, end)])
+    reach = normal_point(linear.level) * draws.std() * np.array([-1, 1])
 
-    interval = given = low, high
-    if linear.method != "Wald":
-        interval = given = covering(given, linear.conditional_interval)
-    if linear.interval != linear.conditional_interval:
-        interval = covering(given, linear.interval)
+    def covering(moment: Interval) -> Interval:
+        """The posterior's interval, plus as many standard errors as ``moment`` adds to Wald's."""
+        before, after = carried(moment, linear, posterior) - estimate - reach
+        return low + min(float(before), 0.0), high + max(float(after), 0.0)
+
+    given, interval = covering(linear.conditional_interval), covering(linear.interval)
     return replace(
         linear,
         verdict="ambiguous" if posterior.doubt else linear.verdict,

@@ -6,13 +6,11 @@ import pandas as pd
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.findings.findings import BIN_EDGES, BOUNDED, Latents
-from pyro_cocoiv.moments.confidence import Confidence
-from pyro_cocoiv.moments.linear import two_stage_least_squares
-from pyro_cocoiv.moments.pooling import fixed_moments
+from pyro_cocoiv.moments.jackknife import score_of
+from pyro_cocoiv.moments.stated import Columns
 from pyro_cocoiv.regression.intervals import hull
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.roles.latents import latent_names
-from pyro_cocoiv.roles.regressors import Regressors
 from pyro_cocoiv.roles.unmixing.search import Unmixing
 
 
@@ -51,10 +49,7 @@ def _loadings(study: Study, latents: Array) -> pd.DataFrame:
 def _implied(estimation: Estimation, latent: int, level: float) -> Array:
     """The estimate and its interval's ends, if this latent were the only instrument."""
     study = estimation.specifications.study
-    moments = fixed_moments(
-        study, Regressors.of(study, estimation.roles.terms, frozenset([latent]))
-    )
-    confidence = Confidence.of(moments)
-    estimate = confidence.widened(two_stage_least_squares(moments))
-    ends = hull(confidence.set(estimate, level))
-    return np.multiply([estimate.value, *ends], study.schema.effect_unit)
+    stage = Columns.of(study, frozenset([latent])).first_stage(study)
+    score = score_of(stage.moments, stage.index)
+    ends = hull(score.confidence_set(level))
+    return np.multiply([score.estimates[0], *ends], study.schema.effect_unit)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from pyro_cocoiv.data.arguments import check_exclusion
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.effect import Effect
@@ -21,6 +22,7 @@ def under(estimation: Estimation, priors: Priors) -> Estimation:
     method, study = estimation.method, replace(estimation.study, priors=priors)
     if estimation.roles.posterior.verdict == "unchecked":
         raise InputError("The paper's method has no priors to vary.")
+    check_exclusion(priors, study.schema, study.instruments)
     if replace(priors, effect=None) == replace(estimation.study.priors, effect=None):
         return replace(estimation, study=study, posterior=None)
     study, roles = method.identify(study.again, estimation.roles.unmixing)

@@ -5,9 +5,10 @@ from math import isfinite
 
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.findings.effect import Effect, Rival
-from pyro_cocoiv.moments.anderson_rubin import AndersonRubin
 from pyro_cocoiv.moments.heterogeneity import extreme_columns
 from pyro_cocoiv.moments.linear import Estimate
+from pyro_cocoiv.moments.overidentification import overidentification
+from pyro_cocoiv.moments.score import Score
 from pyro_cocoiv.moments.specification import Specification
 from pyro_cocoiv.regression.intervals import Interval, hull, merged, scaled
 from pyro_cocoiv.roles.identification import Roles
@@ -15,20 +16,23 @@ from pyro_cocoiv.roles.reading import Explanation, Reading, Verdict, at_level
 from pyro_cocoiv.support.numerals import p_is
 
 _POORLY = 0.05
+# These choose only the words for a set that is already unbounded.
+_FEW_DOF, _SEEMS_STRONG = 10, 10
 
 
-def judge(roles: Roles, specification: Specification, estimate: Estimate, level: float) -> Effect:
+def judge(
+    roles: Roles, specification: Specification, estimate: Estimate, score: Score, level: float
+) -> Effect:
     """The answer for an ``estimate`` in encoded units, with the doubts that the table leaves.
 
-    Its interval covers the confidence set given the instruments, any rivals that contradict them
+    Its interval covers the ``score``'s set given the instruments, any rivals that contradict them
     and, unless they were declared, the role posterior's own interval.
     """
-    study, confidence, bend = specification.study, specification.confidence, specification.bend
+    study, bend = specification.study, specification.bend
     posterior, declared = at_level(roles.posterior, level), bool(study.instruments)
-    estimate = confidence.widened(estimate)
     verdict: Verdict = "identified" if declared else posterior.verdict
     reason = _declared(specification) if declared else posterior.reason
-    pieces = conditional = confidence.set(estimate, level, bend)
+    pieces = conditional = score.confidence_set(level)
     doubts, rivals = _failed_tests(posterior, specification, hull(conditional), verdict, level)
     if rivals:
         pieces = (hull([*pieces, *(rival.interval for rival in rivals)]),)
@@ -47,7 +51,7 @@ def judge(roles: Roles, specification: Specification, estimate: Estimate, level:
     unit = study.schema.effect_unit
     return Effect(
         verdict=verdict,
-        reason=reason,
+        reason=f"{reason} {specification.remark}".strip(),
         estimate=estimate.value * unit,
         interval=scaled(hull(pieces), unit),
         confidence_set=tuple(scaled(piece, unit) for piece in pieces),
@@ -60,11 +64,11 @@ def judge(roles: Roles, specification: Specification, estimate: Estimate, level:
         ),
         estimand=specification.estimand,
         varies_with=specification.varies_with,
-        first_stage_f=confidence.first_stage_f,
-        pooled_f=confidence.pooled_f,
-        weak=confidence.weak,
-        method=confidence.method,
-        p_value=confidence.p_value(estimate, bend),
+        first_stage_f=specification.first_stage_f,
+        pooled_f=specification.pooled_f,
+        weak=specification.weak,
+        method="Anderson-Rubin",
+        p_value=score.p_value(),
         level=level,
         probability=None if declared else posterior.explanations[0].probability,
         overidentification=specification.overidentification,
@@ -72,13 +76,14 @@ def judge(roles: Roles, specification: Specification, estimate: Estimate, level:
 
 
 def unchecked(
-    specification: Specification, estimate: Estimate, reason: str, level: float
+    specification: Specification, estimate: Estimate, score: Score, reason: str, level: float
 ) -> Effect:
-    """A published method's answer, which takes its learned Z on trust, and as strong."""
-    unit, confidence = specification.study.schema.effect_unit, specification.confidence
-    few_clusters = specification.moments.design.clusters is not None and confidence.rare
-    ends = hull(confidence.set(estimate, level)) if few_clusters else estimate.interval(level)
-    interval = scaled(ends, unit)
+    """A published method's answer, which takes its learned Z on trust, and as strong.
+
+    The interval is Wald's, as published. No such method has clusters, so those get the score's.
+    """
+    unit, wald = specification.study.schema.effect_unit, specification.study.design.clusters is None
+    interval = scaled(estimate.interval(level) if wald else hull(score.confidence_set(level)), unit)
     return Effect(
         verdict="unchecked",
         reason=reason,
@@ -87,10 +92,10 @@ def unchecked(
         confidence_set=(interval,),
         std_error=estimate.std_error * unit,
         conditional_interval=interval,
-        first_stage_f=confidence.first_stage_f,
-        method=confidence.method if few_clusters else "Wald",
-        overidentification=AndersonRubin(specification.moments).overidentification(),
-        p_value=confidence.p_value(estimate) if few_clusters else estimate.p_value,
+        first_stage_f=specification.first_stage_f,
+        method="Wald" if wald else "Anderson-Rubin",
+        overidentification=overidentification(specification.moments),
+        p_value=estimate.p_value if wald else score.p_value(),
         level=level,
     ).with_breakdown(specification.instrument_spread)
 
@@ -110,7 +115,7 @@ def _failed_tests(
             "The instruments contradict each other: they give different effects. Either some "
             "are invalid, or they move people whose effects differ."
         )
-        extremes = extreme_columns(specification.confidence.terms, specification.by_column)
+        extremes = extreme_columns(specification.stage.moments, specification.by_column)
         for columns, slope in extremes:
             alone = slope.shifted(bend)
             rivals.append(Rival(study.names(columns), None, alone.value, alone.interval(level)))
@@ -130,25 +135,44 @@ def _declared(specification: Specification) -> str:
     names = listed(specification.study.names(specification.split))
     test = specification.overidentification
     poorly = test is not None and test.p_value < _POORLY
+    study = specification.study
+    if study.priors.exclusion and not specification.textbook:
+        doubted = listed(study.priors.exclusion)
+        text = f"You declared {names}, with a prior on the direct effect of {doubted}."
+        return f"{text} They agree poorly, even so." if poorly else text
+    if test is None and len(study.schema.treatments) > 1:
+        return f"You declared {names}, and they cannot be tested against each other."
     if len(specification.split) == 1:
-        text = f"You declared {names}, and one instrument cannot be tested."
+        limit = "cannot be tested" if test is None else "can be tested only between its levels"
+        text = f"You declared {names}, and one instrument {limit}."
         return f"{text} Its levels give different effects, which are averaged." if poorly else text
     if test is None:
-        return f"You declared {names}. There are too few clusters to test them against each other."
+        return f"You declared {names}. There are too few rows or clusters to compare them."
     if poorly:
         return f"You declared {names}. They agree poorly ({p_is(test.p_value)})."
     return f"You declared {names}, and they agree with each other."
 
 
 def _unbounded(specification: Specification) -> str:
-    confidence = specification.confidence
-    if confidence.weak:
-        return "The instruments are too weak to bound the effect."
+    schema, score = specification.study.schema, specification.score
     unit = "rows" if specification.study.design.clusters is None else "clusters"
-    return (
-        f"The instruments vary in too few {unit} to bound the effect: in effect, "
-        f"{confidence.effective_units:.0f}."
-    )
+    weakest = int(score.strength.argmin())
+    if weakest and score.strength[0] > _SEEMS_STRONG:
+        return (
+            f"The instruments move {schema.treatments[weakest].name} too little to hold it fixed, "
+            f"so they do not bound the effect of {schema.treatment.name} either."
+        )
+    if score.dof[0] < (_FEW_DOF if specification.first_stage_f > _SEEMS_STRONG else 1):
+        return (
+            f"The instruments vary in too few {unit} to bound the effect: about "
+            f"{score.dof[0] + 1:.0f} hold their variation."
+        )
+    if len(schema.treatments) > 1:
+        return (
+            f"The instruments move {schema.treatment.name} too little, apart from the other "
+            "treatments, to bound its effect."
+        )
+    return "The instruments are too weak to bound the effect."
 
 
 def _rival(specification: Specification, explanation: Explanation) -> Rival:

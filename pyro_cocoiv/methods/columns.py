@@ -2,26 +2,40 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from pyro_cocoiv.data.preparation import Preparer
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.findings.additions import additions_table, contribution
+from pyro_cocoiv.findings.additions import additions_table, contribution, departure
+from pyro_cocoiv.findings.estimand import estimand
 from pyro_cocoiv.findings.estimation import Estimation, Method
 from pyro_cocoiv.findings.findings import Findings
+from pyro_cocoiv.findings.tables.leave_one_out import hinge
 from pyro_cocoiv.moments.diagnostics import endogeneity
+from pyro_cocoiv.moments.first_stage import FirstStage
+from pyro_cocoiv.moments.flexible import Flexible, flexible
+from pyro_cocoiv.moments.heterogeneity import by_column
 from pyro_cocoiv.moments.instrument_map import InstrumentMap
-from pyro_cocoiv.moments.instruments import Instruments
-from pyro_cocoiv.moments.plan import Plan, make_plan, plan_for_varying_effects
+from pyro_cocoiv.moments.learned import with_networks
 from pyro_cocoiv.moments.specification import Specification, Specifications, Using
+from pyro_cocoiv.moments.stated import Columns, with_leniency
 from pyro_cocoiv.nn.spec import Spec
-from pyro_cocoiv.roles.curvature import Curvature
+from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.roles.curvature import Curvature, instruments_confirm
 from pyro_cocoiv.roles.identification import Roles, identify_on_safe_rows
+from pyro_cocoiv.roles.regressors import Regressors
 from pyro_cocoiv.roles.unmixing.search import Unmixing
 from pyro_cocoiv.settings import Settings
 from pyro_cocoiv.training.representation import Representation
 
 _NO_Z = (
-    "There is no Z: screen() trains no networks, and nor does a fit with very few rows or clusters."
+    "There is no Z: screen() trains no networks, and nor does a fit with very few rows or "
+    "clusters, or with thousands of judges."
+)
+_LEANS = (
+    "With so many instruments, 2SLS leans towards OLS by over a standard error. The interval does "
+    'not, and nor do effect("ujive") and effect("liml").'
 )
 
 
@@ -34,57 +48,116 @@ class ColumnSplit(Method):
     def network_spec(self, study: Study, roles: Roles, settings: Settings) -> Spec:
         return Spec.split(study.schema, settings, roles.split)
 
-    def specify(
-        self, study: Study, roles: Roles, representation: Representation, seed: int
-    ) -> Specifications:
+    def specify(self, study: Study, roles: Roles, representation: Representation) -> Specifications:
         if not roles.split:
             return Specifications.none(study, roles.posterior.reason)
+        shown, columns = with_leniency(study), Columns.of(study, roles.split)
+        linear = columns.first_stage(study)
+        textbook = _textbook(study, columns, linear)
+        fixed, curvature = _fixed_model(study, roles, columns, linear)
+        compared = by_column(study, roles.terms, roles.split)
 
-        def follow(plan: Plan, bend: Curvature | None) -> tuple[Instruments, Specification]:
-            instruments = Instruments.of(study, plan, representation, seed)
-            return instruments, Specification.planned(study, instruments, bend, seed)
+        def specified(model: Flexible) -> Specification:
+            plain = Specification.indexed(shown, roles.split, model.stage, model.index)
+            words = estimand(shown, roles.split, model.stage.moments, model.compliers)
+            plain = replace(plain, curvature=curvature, by_column=compared, estimand=words)
+            return replace(plain, remark=departure(study, model, plain, textbook))
 
-        instruments, default = follow(*make_plan(study, roles, representation, seed))
-        # Additions are there to mend instruments. Where they cannot, there is no one effect for
-        # them to improve on, and they would only trade the user's average for another.
-        if study.instruments and default.contradicted:
-            stated = follow(
-                instruments.plan.stripped("the instruments contradict each other"), None
-            )
-            instruments, default = stated if stated[1].contradicted else (instruments, default)
-
-        terms, learned = default.estimated_from(instruments.fixed), instruments.learned
-        choices: dict[Using, Specification | str] = {"both": default, "terms": terms}
-        if default.confidence.method != "Wald":
-            # Such a set is made from the fixed terms, and must go with their estimate.
-            choices["z"] = _NO_Z if learned is None else terms
-        else:
-            choices["z"] = _NO_Z if learned is None else default.estimated_from(learned)
-        try:
-            choices["linear"] = Specification.textbook(study, roles.split)
-        except InputError as refusal:
-            choices["linear"] = str(refusal)
-        return Specifications(study, choices, instruments, learned)
+        model = with_networks(fixed, representation)
+        choices: dict[Using, Specification | str] = {"terms": specified(fixed), "linear": textbook}
+        choices["both"] = default = specified(model) if model.learned else choices["terms"]
+        assert isinstance(default, Specification)
+        choices["z"] = _learned_alone(default, representation)
+        return Specifications(shown, choices, model)
 
     def annotate(self, estimation: Estimation, findings: Findings) -> Findings:
         specifications = estimation.specifications
-        if specifications.instruments is None:
+        if specifications.model is None:
             return findings
         textbook = specifications.get("linear")
         return replace(
             findings,
             endogeneity=None if textbook is None else endogeneity(textbook.moments),
-            additions=additions_table(estimation, specifications.instruments, findings.effect),
-            learned=contribution(specifications.instruments, specifications["both"].curvature),
+            additions=additions_table(estimation, specifications.model, findings.effect),
+            learned=contribution(estimation, specifications.model),
+            hangs_on=hinge(estimation.study, specifications["both"]),
         )
 
-    def instrument_map(self, estimation: Estimation) -> tuple[InstrumentMap | None, Plan | None]:
-        if (instruments := estimation.specifications.instruments) is None:
-            return None, None
-        return InstrumentMap.of(instruments), instruments.plan
+    def instrument_map(self, estimation: Estimation) -> InstrumentMap | None:
+        if (model := estimation.specifications.model) is None:
+            return None
+        study, learned = estimation.study, estimation.representation.table
+        return InstrumentMap.of(study, Columns.of(study, estimation.roles.split), model, learned)
 
     def varying(self, estimation: Estimation) -> Specification:
-        study, representation, seed = estimation.study, estimation.representation, estimation.seed
-        plan = plan_for_varying_effects(study, estimation.roles, representation, seed)
-        instruments = Instruments.of(study, plan, representation, seed)
-        return Specification.planned(study, instruments, None, seed)
+        """It has no bend, since an effect that varies with a control can pass for one."""
+        study, split = estimation.study, estimation.roles.split
+        columns = Columns.of(study, split)
+        stage = _with_exclusion(study, columns.first_stage(study), study.y)
+        model = flexible(study, columns, stage, wary=False)
+        model = with_networks(model, estimation.representation, wary=False)
+        return Specification.indexed(study, split, model.stage, model.index)
+
+
+def _with_exclusion(study: Study, linear: FirstStage, outcome: Array) -> FirstStage:
+    """The ``linear`` model of this outcome, under the prior on the instruments' direct effects."""
+    mean, direct = study.direct_effects
+    return replace(linear, moments=replace(linear.moments, outcome=outcome - mean, direct=direct))
+
+
+def _fixed_model(
+    study: Study, roles: Roles, columns: Columns, linear: FirstStage
+) -> tuple[Flexible, Curvature | None]:
+    """The model without the networks, and the bend of the response if its curves leave one."""
+    if (bend := roles.curvature) is not None:
+        model = flexible(study, columns, _with_exclusion(study, linear, bend.straightened))
+        # Inferred roles rest on the bend, so they keep it.
+        if not study.instruments:
+            return model, bend
+        # A curve in a control that the roles' terms missed can pass for one in the treatment.
+        z, w = Regressors.of(study, roles.terms, roles.split).values(study)
+        confirmed = instruments_confirm(
+            bend, study.x, z, np.hstack([w, model.curves]), study.design
+        )
+        # Instruments that contradict each other can confirm nothing.
+        compared = by_column(study, roles.terms, roles.split)
+        trial = Specification.indexed(study, roles.split, model.stage, model.index)
+        if confirmed and not replace(trial, by_column=compared).contradicted:
+            return model, bend
+    return flexible(study, columns, _with_exclusion(study, linear, study.y)), None
+
+
+def _textbook(whole: Study, columns: Columns, linear: FirstStage) -> Specification | str:
+    """The columns and linear controls on the rows that have them all, or why that cannot be."""
+    split = columns.split
+    try:
+        study = whole.complete_rows()
+        linear = linear if study is whole else columns.first_stage(study)
+        stated = Specification.stated(with_leniency(study), split, linear)
+    except InputError as refusal:
+        return str(refusal)
+    schema = study.schema
+    compared = [(frozenset([j]), study.d[:, schema.values([j])]) for j in split - {schema.coded}]
+    kinds = [schema.covariates[j].kind for j in split]
+    tested = len(split) > 1 or kinds == ["categorical"]
+    words = estimand(stated.study, split, stated.moments, None)
+    leans = abs(stated.slope.value - stated.score.estimates[0]) > stated.slope.std_error
+    return replace(
+        stated, by_column=compared if tested else (), estimand=words, remark=_LEANS * bool(leans)
+    )
+
+
+def _learned_alone(default: Specification, representation: Representation) -> Specification | str:
+    """The default with Z as its only instruments, and with what C predicts among the controls."""
+    if representation.instruments.empty:
+        return _NO_Z
+    moments = default.stage.moments.with_instruments(representation.instruments.to_numpy())
+    controls = representation.controls.to_numpy()
+    # So wide a prior is flat, and spares a second copy of the linear controls.
+    layer = moments.layer.shrunk(moments.layer.residual(moments.design.within(controls)))
+    stage = FirstStage(replace(moments, layer=layer))
+    try:
+        alone = Specification.indexed(default.study, default.split, stage, stage.index)
+    except InputError as refusal:
+        return str(refusal)
+    return replace(alone, curvature=default.curvature, estimand=default.estimand)

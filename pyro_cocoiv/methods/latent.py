@@ -7,19 +7,21 @@ import numpy as np
 from pyro_cocoiv.data.preparation import Preparer
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.findings.estimand import estimand
 from pyro_cocoiv.findings.estimation import Estimation, Method
 from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.findings.latents import latents_of
 from pyro_cocoiv.moments.diagnostics import endogeneity
-from pyro_cocoiv.moments.instrument_map import InstrumentMap
-from pyro_cocoiv.moments.instruments import Instruments
-from pyro_cocoiv.moments.plan import Plan
+from pyro_cocoiv.moments.first_stage import FirstStage
+from pyro_cocoiv.moments.heterogeneity import by_column
+from pyro_cocoiv.moments.instrument_map import InstrumentMap, Regression
+from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.specification import Specification, Specifications
+from pyro_cocoiv.moments.stated import Columns
 from pyro_cocoiv.nn.spec import Spec
+from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.roles.identification import Roles
 from pyro_cocoiv.roles.latents import denoised, identify_latents, latent_names, latent_study
-from pyro_cocoiv.roles.regressors import Regressors
-from pyro_cocoiv.roles.terms import Linear, Term
 from pyro_cocoiv.roles.unmixing.search import Unmixing, learned_unmixing, unmix
 from pyro_cocoiv.roles.unmixing.subspace import MAX_LATENTS
 from pyro_cocoiv.settings import Settings
@@ -52,18 +54,16 @@ class LatentSplit(Method):
         z, start = representation.instruments.to_numpy(), _unmixing(roles)
         return identify_latents(study, learned_unmixing(study, start, z)) if z.size else roles
 
-    def specify(
-        self, study: Study, roles: Roles, representation: Representation, seed: int
-    ) -> Specifications:
+    def specify(self, study: Study, roles: Roles, representation: Representation) -> Specifications:
         latents = latent_study(study, _unmixing(roles))
         if not roles.split:
             return Specifications.none(latents, roles.posterior.reason)
-        fixed = Regressors.of(latents, roles.terms, roles.split)
-        plan = Plan(fixed, None, (), (), "the latents are Z itself")
-        instruments = Instruments.of(latents, plan, representation, seed)
-        return Specifications.only_z(
-            Specification.planned(latents, instruments, None, seed), _ONLY_Z
-        )
+        stage = Columns.of(latents, roles.split).first_stage(latents)
+        index = FirstStage(stage.moments.with_instruments(_by_precision(stage.moments))).index
+        z = Specification.indexed(latents, roles.split, stage, index)
+        compared = by_column(latents, roles.terms, roles.split)
+        words = estimand(latents, roles.split, stage.moments, None)
+        return Specifications.only_z(replace(z, by_column=compared, estimand=words), _ONLY_Z)
 
     def annotate(self, estimation: Estimation, findings: Findings) -> Findings:
         specifications, unmixing = estimation.specifications, _unmixing(estimation.roles)
@@ -76,10 +76,10 @@ class LatentSplit(Method):
             latents=latents_of(estimation, unmixing, findings.effect.level),
         )
 
-    def instrument_map(self, estimation: Estimation) -> tuple[InstrumentMap | None, Plan | None]:
+    def instrument_map(self, estimation: Estimation) -> InstrumentMap | None:
         """The instrument, net of the other latents and the controls, as a linear function of d."""
         if (default := estimation.specifications.get()) is None:
-            return None, None
+            return None
         study, unmixing, moments = estimation.study, _unmixing(estimation.roles), default.moments
         latents = unmixing.weights @ denoised(unmixing(study.d), unmixing, study)
         controls = np.eye(study.schema.width)[:, study.schema.features(study.controls)]
@@ -87,9 +87,15 @@ class LatentSplit(Method):
         net = moments.span.partial(moments.instruments)
         slopes = np.linalg.lstsq(moments.design.within(default.study.d), net, rcond=None)[0]
         weights = np.hstack([latents, controls]) @ slopes
-        term = Term(frozenset(), Linear(np.arange(len(weights)), unmixing.center, weights), True)
-        regressors, no_slopes = Regressors((term,), (), np.empty(0, np.intp)), np.empty((0, 1))
-        return InstrumentMap(("z",), regressors, None, np.eye(1), (), no_slopes, np.zeros(1)), None
+        return InstrumentMap(("z",), Regression((), weights, -unmixing.center @ weights))
+
+
+def _by_precision(moments: Moments) -> Array:
+    """GMM's combination (n, 1) of the latents, whose directions are not all equally sure."""
+    z, untreated = moments.z, moments.outcome - moments.treatments @ moments.slopes
+    covariance = moments.design.drifted(z, untreated[:, None]) / len(z)
+    covariance += moments.residuals.var() * np.eye(len(covariance))
+    return moments.instruments @ moments.z_weights @ np.linalg.solve(covariance, z.T @ moments.x)
 
 
 def _unmixing(roles: Roles) -> Unmixing:

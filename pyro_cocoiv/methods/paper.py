@@ -7,6 +7,7 @@ from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Method
 from pyro_cocoiv.findings.verdict import unchecked
 from pyro_cocoiv.moments.linear import Estimate
+from pyro_cocoiv.moments.score import Score
 from pyro_cocoiv.moments.specification import Specification, Specifications
 from pyro_cocoiv.nn.spec import Spec
 from pyro_cocoiv.roles.identification import Roles
@@ -35,9 +36,7 @@ class Paper(Method):
     def network_spec(self, study: Study, roles: Roles, settings: Settings) -> Spec:
         return Spec.shared(study.schema, settings)
 
-    def specify(
-        self, study: Study, roles: Roles, representation: Representation, seed: int
-    ) -> Specifications:
+    def specify(self, study: Study, roles: Roles, representation: Representation) -> Specifications:
         controls = study.d[:, study.schema.features(study.controls)]
         try:
             z = Specification.on_trust(study, representation.instruments.to_numpy(), controls)
@@ -46,6 +45,11 @@ class Paper(Method):
         return Specifications.only_z(z, _ONLY_Z)
 
     def judge(
-        self, roles: Roles, specification: Specification, estimate: Estimate, level: float
+        self,
+        roles: Roles,
+        specification: Specification,
+        estimate: Estimate,
+        score: Score,
+        level: float,
     ) -> Effect:
-        return unchecked(specification, estimate, _REASON, level)
+        return unchecked(specification, estimate, score, _REASON, level)

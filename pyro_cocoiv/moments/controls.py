@@ -1,200 +1,180 @@
-"""Nonlinear terms of the controls, chosen for the instruments as well as for x and y.
+"""The controls' curves and products, shrunk by the evidence for them.
 
 A function of the controls biases the estimate only if it is in both the instrument and the
-outcome. Terms that predict either are kept, so that what is missed is small in both.
+outcome. So the layer gets the outcome's blocks, and also the instruments' own curved mean.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.moments.blocks import Block, control_blocks, features, sharp_blocks, unranked_curve
+from pyro_cocoiv.moments.evidence import Features
+from pyro_cocoiv.moments.first_stage import FirstStage
+from pyro_cocoiv.moments.gaussian import Layer, totals
 from pyro_cocoiv.moments.moments import Moments
-from pyro_cocoiv.regression.absorbing import degrees_of_freedom, recoded
-from pyro_cocoiv.regression.linalg import Array, orthonormal, residual, side_by_side, standardized
-from pyro_cocoiv.regression.span import Span
-from pyro_cocoiv.roles.admission import FEW_COLUMNS, NEW_VARIANCE, Admission
-from pyro_cocoiv.roles.regressors import Regressors
-from pyro_cocoiv.roles.selection import SCREENING_ROWS, gap_terms, pair_factors, smooth_terms
-from pyro_cocoiv.roles.terms import Evaluator, Linear, Polynomial, Powers, Split, Term, evaluate
+from pyro_cocoiv.moments.shortlist import Sample
+from pyro_cocoiv.regression.linalg import (
+    RANK_TOLERANCE,
+    Array,
+    Indices,
+    Mask,
+    any_whitener,
+    standardized,
+    unit_columns,
+)
+from pyro_cocoiv.roles.terms import Polynomial
 
-_DEGREES = (2, 4)
-_FINER_DEGREES = (12, 24)
-_RELATED = 0.01
-_ROWS_PER_BIN = 5
-# An instrument is a rule of some controls if our terms leave this little of it, or if noise is
-# this small a part of what they leave.
-_SWALLOWED = 0.02
-_NOISE_SHARE = 0.25
-_LEAST_LEFT = 1e-3
+# How strongly the prior favours an idle block: see ``Features.variances``. A missed curve in the
+# outcome is a bias, so it is least there.
+OUTCOME_CAUTION, CAUTION = 2.0, 3.0
+# The least n·λ of the curve in a cut-off's running variable. Its cubic term then has a prior
+# scale of two standard errors, which is as large as one can be and still go unseen.
+_UNSEEN_TREND = 300.0
+# That curve's λ rests on two or three coefficients, and too small a one is a bias.
+_TREND_MARGIN = 10.0
 
 
 @dataclass(frozen=True)
-class Adjustment:
-    """The regressors with their new control terms, and the controls that fix the instruments."""
+class CurvedMean:
+    """E[z | w] beyond the linear controls, for some columns z (n, k).
 
-    regressors: Regressors
-    determining: Split
-
-
-def depends_on_controls(controls: Span, z: Array) -> bool:
-    """Whether the controls or the fixed effects predict any of the few instruments ``z``."""
-    design = controls.design
-    absorbed = 0 if design.absorbed is None else degrees_of_freedom(design.absorbed) - 1
-    used = controls.rank + absorbed
-    if not used:
-        return False
-    left = np.sum(controls.partial(z) ** 2, axis=0) + 1e-300
-    total = design.root**2 @ (z - design.mean(z)) ** 2
-    dof = max(1, design.rows - used - 1)
-    f = (total - left) / used / (left / dof)
-    return bool(stats.f.sf(f.max(), used, dof) < _RELATED / z.shape[1])
-
-
-class _Eager(Admission):
-    """A clustered score statistic cannot exceed the number of clusters, so a few miss terms.
-
-    Missing a control is the worse mistake. So the rows' own statistic counts too, divided by its
-    design effect (Rao and Scott 1981).
+    Attributes
+    ----------
+    features
+        Its curved part (n, k or 0), scaled for :meth:`Layer.shrunk`.
+    surprise
+        z less all of it.
+    blocks
+        Those that it is made of.
     """
 
-    def test(self, scores: Array) -> float:
-        design = self.study.design
-        if design.clusters is None or not (white := orthonormal(scores)).shape[1]:
-            return super().test(scores)
-        spreads = (np.sum(way.sums(white - white.mean(axis=0)) ** 2) for way in design.ways)
-        f = np.sum(white.sum(axis=0) ** 2) / max(white.size, *spreads)
-        return min(super().test(scores), float(stats.f.logsf(f, white.shape[1], design.units - 1)))
+    features: Array
+    surprise: Array
+    blocks: tuple[Block, ...]
 
 
-class ControlTerms:
-    """The candidates: powers and curves of each of the ``linear`` controls, and their products."""
+@dataclass(frozen=True)
+class Curves:
+    """The blocks on offer for the controls of a study.
 
-    def __init__(self, study: Study, linear: Sequence[Term]) -> None:
-        self._rows = np.arange(study.rows)
-        if study.rows > SCREENING_ROWS:
-            self._rows = study.design.thinned(SCREENING_ROWS)
-            study = study.subset(self._rows)
-        self.study, smooth = study, smooth_terms(study, linear)
-        self._values = Evaluator(study.d)
-        continuous = {term.columns for term in smooth}
-        bases = [term for term in linear if term.columns in continuous]
-        self._squares, self._quartics = ([_powers(t, degree) for t in bases] for degree in _DEGREES)
-        self._smooth = smooth
-        self._factors = [[*linear, *gap_terms(study)]]
-        if smooth and len(linear) <= FEW_COLUMNS:
-            self._factors.append(pair_factors(linear, smooth))
+    Attributes
+    ----------
+    instruments
+        The instrument columns (n, k), standardised and weighted.
+    ruled
+        Which of those are fixed rules of the controls, such as a cut-off or a product.
+    trends
+        Which features are the curve of a control in which such a rule jumps.
+    """
 
-    def adjust(self, regressors: Regressors, instruments: Array) -> Adjustment:
-        """Add the terms that predict these few ``instruments``, the treatment or the outcome."""
-        study, z = self.study, standardized(instruments[self._rows])
-        present = regressors.control_values(study.d)
-        indices = self._indices(regressors, present, z)
-        targets = side_by_side([z, study.x, study.y], study.rows)
-        admission = _Eager(study, self._values, present, targets)
-        before = admission.novel(z).var(axis=0)
-        terms = self._admit(admission, indices, frozenset())
-        determining = self._determining(terms, z, before, admission.novel(z).var(axis=0))
-        if determining:
-            admission = _Eager(study, self._values, present, targets)
-            terms = self._admit(admission, indices, determining)
-        terms += _refinements(admission, terms)
-        if determining:
-            present = np.hstack([present, evaluate(terms, study.d)])
-            terms += self._asked_for(present, z, determining)
-        return Adjustment(replace(regressors, controls=(*regressors.controls, *terms)), determining)
+    study: Study
+    blocks: Sequence[Block]
+    features: Features
+    instruments: Array
+    ruled: Mask
+    trends: Mask
 
-    def _admit(self, admission: Admission, indices: Sequence[Term], barred: Split) -> list[Term]:
-        terms, curved = [], admission.promising_columns(self._smooth)
-        # The simplest shapes come first, so that a square is not pieced together from curves.
-        for single in (self._squares, [*self._quartics, *self._smooth]):
-            free = [term for term in single if not term.columns & barred]
-            terms += admission.admit([term for term in free if term.columns <= curved], len(free))
-        terms += admission.admit([term for term in indices if not term.columns & barred])
-        for factors in self._factors:
-            free = [term for term in factors if not term.columns & barred]
-            terms += admission.admit(admission.promising_pairs(free), len(free) ** 2 // 2)
-        return terms
+    @classmethod
+    def of(cls, study: Study, stage: FirstStage, controls: Indices, sample: Sample) -> "Curves":
+        """The blocks of the ``controls``, which are positions in ``d``, given the stated model."""
+        moments, z = stage.moments, study.design.within(standardized(stage.moments.instruments))
+        blocks = sample.shortlist(_offered(sample.study, sample.moments, controls))
+        offered, curved = features(moments.layer, blocks, study.d), _rank_curves(blocks)
+        ruled, running = _rules(study, stage, list(curved), offered)
+        # The rank of max(w, 0) jumps where a cut-off in w does, and would swallow it.
+        net = moments.layer.residual(z[:, ruled])
+        jumping = [j for j, k in curved.items() if _spanned(offered, offered.block == k, net).any()]
+        for j in jumping:
+            blocks[curved[j]] = unranked_curve(study, j)
+        offered = features(moments.layer, blocks, study.d) if jumping else offered
+        trends = np.isin(offered.block, [curved[feature] for feature in running])
+        return cls(study, blocks, offered, z, ruled, trends)
 
-    def _indices(self, regressors: Regressors, present: Array, z: Array) -> list[Term]:
-        """What the linear controls predict of each instrument: its powers, and its products.
+    def mean_of(self, layer: Layer, z: Array) -> CurvedMean:
+        """E[z | w] beyond ``layer``, for columns z (n, k).
 
-        If the controls shift z, the mean of f(z) is a curve in that prediction, and that of
-        z·g(w) is a product with it. It may rest on so many controls that none stands out.
+        A curve too faint to be seen in the outcome still biases an instrument that follows it
+        (Hahn, Carvalho, Puelz and He 2018). So the outcome is always allowed this one, at a prior
+        scale that makes it as large beside the outcome's noise as it is beside z's.
         """
-        study, features = self.study, regressors.linear_controls
-        linear = Span.of(study.design, present[:, : len(features)])
-        columns = frozenset(map(study.schema.owner, features))
-        if len(columns) < 2 or not depends_on_controls(linear, z):
-            return []
-        paired = frozenset().union(*(term.columns for term in regressors.instruments))
-        partners = [term for own in self._factors for term in own if term.columns & paired]
-        slopes = linear.regression(z)[0]
-        slopes /= (present[:, : len(features)] @ slopes).std(axis=0) + 1e-300
-        terms = []
-        for own in slopes.T:
-            index = Term(columns, Linear(features, linear.center, own[:, None]), True)
-            terms += [
-                *(_powers(index, degree) for degree in _DEGREES),
-                *(index * factor for factor in partners),
-            ]
-        return terms
+        variances = self.features.variances(layer, z, CAUTION)
+        fit = layer.shrunk(self.features.scaled(variances))
+        if not variances.any():
+            return CurvedMean(z[:, :0], fit.residual(z), ())
+        blocks = sharp_blocks(self.study, list(_rank_curves(self.blocks)), fit.residual(z))
+        sharp = features(layer, blocks, self.study.d)
+        sharpness = sharp.variances(fit, z, CAUTION)
+        fit = fit.shrunk(sharp.scaled(sharpness))
+        surprise = fit.residual(z)
+        means = fit.curves(surprise) - layer.curves(surprise)
+        noise = np.sqrt(np.mean(surprise**2, axis=0).clip(min=RANK_TOLERANCE))
+        used = *in_use(self.blocks, self.features, variances), *in_use(blocks, sharp, sharpness)
+        return CurvedMean(means / noise, surprise, used)
 
-    def _determining(self, terms: Sequence[Term], z: Array, before: Array, left: Array) -> Split:
-        """The controls of which an instrument is a fixed rule, such as a cut-off or a product.
-
-        The user's linear controls are then what tells the instrument from them, and curves in
-        the same columns would swallow it.
-        """
-        if not terms:
-            return frozenset()
-        study, floor = self.study, _SWALLOWED * before
-        columns = [j for term in self._smooth for j in term.columns]
-        values = standardized(study.d[:, [study.schema.values([j])[0] for j in columns]])
-        limit = _NOISE_SHARE * np.maximum(left, floor)
-        rules = [w for w in values.T if np.any(_noise(z, w) < limit)]
-        # A function of such a control, like its square or its part above the cut-off, is one too.
-        tied = np.any([_noise(values, w) < _SWALLOWED for w in rules], axis=0)
-        read = [j for term in terms for j in term.columns] if np.any(left < floor) else []
-        return frozenset([*read, *(columns[k] for k in np.flatnonzero(tied))])
-
-    def _asked_for(self, present: Array, z: Array, determining: Split) -> list[Term]:
-        """Powers of the determining controls that y − βx shows, and that spare the instrument."""
-        study = self.study
-        moments = Moments.of(study.y, study.x, z, present, study.design)
-
-        def spares(term: Term) -> bool:
-            own = orthonormal(moments.span.partial(term.transform(study.d)), NEW_VARIANCE)
-            left = residual(moments.z, own)
-            return bool(np.linalg.eigvalsh(left.T @ left).min() > _LEAST_LEFT * study.rows)
-
-        powers = [
-            t for t in (*self._squares, *self._quartics) if t.columns & determining and spares(t)
-        ]
-        errors = moments.residuals / study.design.root
-        return _Eager(study, self._values, np.hstack([present, z]), errors[:, None]).admit(powers)
+    def for_outcome(self, stage: FirstStage) -> Array:
+        """Each feature's λ in y − x·β, given a first stage with the instruments' curved mean."""
+        start, variances = stage.moments.layer, np.zeros(len(self.trends))
+        linear, floor = Layer(start.design, start.bases[:1]), _UNSEEN_TREND / self.study.rows
+        # Under a rule the first estimate may be far off, so it takes two rounds.
+        for _ in range(2 if self.ruled.any() else 1):
+            fitted = stage.with_layer(start.shrunk(self.features.scaled(variances))).fitted
+            # With the first stage free, a wrong effect can neither pass for a curve nor hide one.
+            layer, error = linear.flat(unit_columns(fitted)), stage.moments.error(fitted)
+            variances = self.features.variances(layer, error, OUTCOME_CAUTION)
+            variances = np.where(self.trends, _TREND_MARGIN * variances + floor, variances)
+        return variances
 
 
-def _refinements(admission: Admission, terms: Sequence[Term]) -> list[Term]:
-    """Finer curves in the columns that needed one, as for a step or a season."""
-    finer, rough = [], [term for term in terms if isinstance(term.transform, Polynomial)]
-    for degree in _FINER_DEGREES:
-        finer += admission.admit([term.of_degree(degree) for term in rough])
-    return finer
+def in_use(blocks: Sequence[Block], offered: Features, variances: Array) -> tuple[Block, ...]:
+    """The blocks to which the evidence has given a scale."""
+    return tuple(blocks[number] for number in np.unique(offered.block[variances > 0]))
 
 
-def _powers(term: Term, degree: int) -> Term:
-    assert isinstance(term.transform, Linear)
-    return Term(term.columns, Powers(term.transform, degree), False)
+def _offered(study: Study, moments: Moments, controls: Indices) -> list[Block]:
+    z = moments.design.within(standardized(moments.instruments))
+    index = z @ np.linalg.lstsq(moments.layer.residual(z), moments.x, rcond=None)[0]
+    targets, root = np.hstack([index, moments.targets]), moments.design.root[:, None]
+    slopes = moments.span.slopes(index) / moments.span.scale[:, None]
+    return control_blocks(
+        study, controls, targets / root, moments.layer.residual(targets) * root, slopes
+    )
 
 
-def _noise(z: Array, w: Array) -> Array:
-    """Each column's variance among rows with nearly the same ``w``, but for one jump in it."""
-    _, position, counts = np.unique(w, return_inverse=True, return_counts=True)
-    bins = recoded((np.cumsum(counts) - counts + 1) // _ROWS_PER_BIN)[position]
-    means = np.column_stack([np.bincount(bins, own) / np.bincount(bins) for own in z.T])
-    squares = np.column_stack([np.bincount(bins, own**2) for own in (z - means[bins]).T])
-    jump = squares.max(axis=0) * (len(means) > len(z) / (2 * _ROWS_PER_BIN))
-    return (squares.sum(axis=0) - jump) / (len(z) - len(means))
+def _rank_curves(blocks: Sequence[Block]) -> dict[int, int]:
+    """By position in ``d``, the number of the block that is a curve in that feature's rank."""
+    first = (block.transforms[0] for block in blocks)
+    return {curve.feature: k for k, curve in enumerate(first) if isinstance(curve, Polynomial)}
+
+
+def _spanned(curves: Features, used: Mask, net: Array) -> Mask:
+    """Of which columns of ``net`` (n, any) the ``used`` features leave a share under 1/√n."""
+    weights = any_whitener(curves.gram[np.ix_(used, used)], RANK_TOLERANCE * len(net))
+    explained = np.sum((weights.T @ (curves.values.T @ net)[used]) ** 2, axis=0)
+    return explained >= np.sum(net**2, axis=0) * (1 - len(net) ** -0.5)
+
+
+def _rules(
+    study: Study, stage: FirstStage, smooth: Sequence[int], curves: Features
+) -> tuple[Mask, set[int]]:
+    """Which instruments the controls determine, and the controls in which one of them jumps.
+
+    A rule is a sum of ``curves``, such as age times schooling, or a function of one of the
+    ``smooth`` controls, such as a cut-off. The share of it left unexplained is then of order 1/n,
+    where any other instrument's is of order 1. The line is drawn at 1/√n. It reads neither the
+    treatment nor the outcome, so no interval needs to allow for it.
+    """
+    design, z = study.design, stage.moments.instruments
+    net = stage.moments.partial(z)
+    limit, running = np.sum(net**2, axis=0) / np.sqrt(study.rows), set()
+    ruled = spanned = _spanned(curves, curves.block >= 0, net)
+    for j in smooth:
+        _, level, counts = np.unique(study.d[:, j], return_inverse=True, return_counts=True)
+        means = totals(z, level) / counts[:, None]
+        steps = np.sum(np.diff(means, axis=0) ** 2, axis=0) / 2 * design.rows / design.units
+        follows = np.sum((z - means[level]) ** 2, axis=0) + steps <= limit
+        ruled = ruled | follows
+        running |= {j} if np.any(follows & ~spanned) else set()
+    return ruled, running

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
+from pyro_cocoiv.moments.first_stage import FirstStage
 from pyro_cocoiv.moments.moments import Moments
+from pyro_cocoiv.moments.score import MAX_F
 from pyro_cocoiv.regression.linalg import quadratic_form
 
 # Montiel Olea and Pflueger's 5% critical value for a bias of 10% of the worst case.
@@ -21,24 +23,32 @@ class ChiSquaredTest:
     p_value: float
 
 
-def effective_f(moments: Moments, treatment: int = 0) -> float:
+def effective_f(stage: FirstStage, treatment: int = 0) -> float:
     """Montiel Olea and Pflueger's F = ‖zᵀx‖² / tr Var(zᵀx). With one instrument, the robust F.
 
     With several treatments it is conditional, as Sanderson and Windmeijer's is: x is what 2SLS
     on the other treatments leaves of this one.
     """
-    z, design, (count, treatments) = moments.z, moments.design, (moments.z.T @ moments.x).shape
-    others = np.arange(treatments) != treatment
-    contrast = np.ones(treatments)
-    contrast[others] = -np.linalg.lstsq(
-        moments.fitted[:, others], moments.fitted[:, treatment], rcond=None
-    )[0]
-    noise = (moments.x - moments.fitted) @ contrast
-    scores = ((rows, z[rows] * noise[rows, None]) for rows in design.chunks())
-    variance = design.small_sample(max(1, moments.span.dof - count)) * design.squares(scores).sum()
-    variance += np.trace(design.drifted(z, moments.treatments @ contrast[:, None]))
-    variance *= (count - treatments + 1) / count
-    return float(np.sum((z.T @ moments.x @ contrast) ** 2) / max(variance, 1e-300))
+    moments, design, fitted = stage.moments, stage.moments.design, stage.fitted
+    explained = fitted.T @ moments.targets[:, 1:]
+    others, contrast = np.arange(len(explained)) != treatment, np.ones((len(explained), 1))
+    given = explained[np.ix_(others, others)], explained[others, treatment]
+    contrast[others, 0] = -np.linalg.lstsq(*given, rcond=None)[0]
+    noise, net = stage.errors @ contrast, moments.net[:, 1:] @ contrast
+    traces = []
+    for clusters in design.partitions if stage.units is design.clusters else [None]:
+        # A direction that one cluster's rows fit exactly leaves no residual to show its noise.
+        errors = noise + stage.layer.left_out(0 * noise, clusters, net)
+        traces.append(float(np.sum(errors * stage.self_fit(errors, clusters))))
+    first, second, cells = (*traces, 0.0, 0.0)[:3]
+    variance = first + second - cells * (first + second > cells)
+    count = stage.layer.dof - moments.layer.dof
+    variance *= design.small_sample(max(1, moments.dof + len(explained) - round(count)))
+    if design.drift is not None:
+        variance += np.trace(design.drifted(stage.layer.bases[-1], moments.treatments @ contrast))
+    variance *= 1 - (len(explained) - 1) / max(count, len(explained))
+    signal = (contrast.T @ explained @ contrast).item()
+    return min(MAX_F, signal / max(variance, 1e-300))
 
 
 def endogeneity(moments: Moments) -> ChiSquaredTest:

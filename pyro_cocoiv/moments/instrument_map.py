@@ -1,64 +1,168 @@
 """The default's instruments as a function of any row, for other IV libraries."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol, Self
 
 import numpy as np
+import pandas as pd
 
+from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
+from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.moments.compliers import Compliers
-from pyro_cocoiv.moments.instruments import Instruments
-from pyro_cocoiv.regression.linalg import Array
-from pyro_cocoiv.roles.regressors import Regressors
-from pyro_cocoiv.training.representation import Representation
+from pyro_cocoiv.moments.flexible import Flexible
+from pyro_cocoiv.moments.gaussian import totals
+from pyro_cocoiv.moments.stated import Columns, level_codes
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side
+from pyro_cocoiv.regression.span import Span
+from pyro_cocoiv.roles.terms import Transform, anonymized
+
+Demeaner = Callable[[Array], Array]
+
+_SWEEPS = 50
+
+
+class RowInstruments(Protocol):
+    """Gives encoded rows their instruments, net of the controls."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """One for each instrument."""
+
+    @property
+    def reads_networks(self) -> bool:
+        """Whether it needs the rows' representation."""
+
+    @property
+    def leaves_out(self) -> bool:
+        """Whether the fit's own rows get other values, which do not rest on themselves."""
+
+    def anonymized(self, d: Array) -> Self:
+        """Nearly the same function, holding no value of the rows ``d`` that it was fitted to."""
+
+    def __call__(self, d: Array, learned: pd.DataFrame, demeaned: Demeaner) -> Array:
+        """The instruments (rows, names). ``demeaned`` removes the rows' fixed effects, if any."""
+
+
+@dataclass(frozen=True)
+class Regression:
+    """[d, transforms of d and of further columns, given columns]·``slopes`` + ``intercept``."""
+
+    transforms: tuple[Transform, ...]
+    slopes: Array
+    intercept: Array
+
+    def __call__(self, d: Array, further: Array, given: Array) -> Array:
+        return _inputs(self.transforms, d, further, given) @ self.slopes + self.intercept
 
 
 @dataclass(frozen=True)
 class InstrumentMap:
-    """[learned columns, fixed terms · ``pooling``] − controls · ``slopes`` − ``intercept``.
+    """The :class:`RowInstruments` of a fit: its first stage, fitted to all its rows.
 
     Attributes
     ----------
-    names
-        One for each instrument that it gives.
-    regressors
-        The fixed terms and the controls.
-    compliers
-        If given, its weights stand in place of the fixed terms.
-    z_columns
-        The columns of the representation that are instruments. Its controls go with them.
+    centering
+        Gives some instruments less their mean given the controls, for ``index`` to transform.
+    index
+        Gives the instruments. Its given columns are the ``learned`` ones of the representation,
+        and then the weights of any ``compliers``.
+    level_features, level_effects
+        Where in ``d`` a sparse instrument lies, and what each of its levels (levels, p) adds.
     """
 
     names: tuple[str, ...]
-    regressors: Regressors
-    compliers: Compliers | None
-    pooling: Array
-    z_columns: tuple[str, ...]
-    slopes: Array
-    intercept: Array
+    index: Regression
+    centering: Regression | None = None
+    learned: tuple[str, ...] = ()
+    compliers: Compliers | None = None
+    level_features: Indices | None = None
+    level_effects: Array | None = None
+    leaves_out: bool = False
 
     @classmethod
-    def of(cls, instruments: Instruments) -> "InstrumentMap":
-        """The map that extends a study's default instruments to new rows."""
-        plan, moments, pooling = instruments.plan, instruments.default, instruments.pooling
-        regressors, z = (plan.fixed, ()) if plan.z_refusal else (plan.with_z, plan.z_columns)
-        names = (*z, *(f"terms_{k + 1}" for k in range(pooling.shape[1])))
-        slopes, intercept = moments.span.regression(moments.instruments)
-        return cls(names, regressors, plan.compliers, pooling, z, slopes, intercept)
+    def of(cls, study: Study, columns: Columns, model: Flexible, learned: pd.DataFrame) -> Self:
+        """The map that reproduces the model's fitted first stage on the study's rows."""
+        design, d, centered = study.design, study.d, model.shapes.centered
+        controls = tuple(t for block in model.control_blocks for t in block.transforms)
+        shapes = tuple(t for block in model.shapes.blocks for t in block.transforms)
+        given = learned[list(model.learned)].to_numpy()
+        if model.compliers is not None:
+            given = np.hstack([given, model.compliers(d, centered)])
+        target = model.index.fitted / design.root[:, None]
+        names = tuple(f"terms_{k + 1}" for k in range(target.shape[1]))
 
-    def anonymized(self, d: Array) -> "InstrumentMap":
-        """Nearly the same map, holding no value of the rows ``d`` that it was fitted to."""
-        return replace(self, regressors=self.regressors.changed(lambda term: term.pooled(d)))
+        centering = None
+        if shapes or model.compliers:
+            centering = _fitted(controls, (d, centered, d[:, :0]), centered, design)
+        inputs = controls + shapes, (d, centered, given), target
+        mapping = partial(cls, centering=centering, learned=model.learned, leaves_out=True)
+        if columns.sparse is None:
+            return mapping(names, _fitted(*inputs, design), compliers=model.compliers)
+        features = study.schema.features([columns.sparse])
+        column = study.schema.covariates[columns.sparse]
+        codes = level_codes(column, d[:, features])
+        index = _fitted(*inputs, design.absorbing(codes))
+        left = design.demeaned(target - index(d, centered, given))
+        effects = _level_effects(left, codes, len(column.levels) + column.has_gaps, design)
+        return mapping(names, index, level_features=features, level_effects=effects)
 
-    def __call__(
-        self, d: Array, representation: Representation, demeaned: Callable[[Array], Array]
-    ) -> Array:
-        """The instruments (rows, names) of encoded rows. ``demeaned`` removes any fixed effects."""
-        controls = self.regressors.control_values(d)
-        if self.compliers is None:
-            values = self.regressors.instrument_values(d) @ self.pooling
-        else:
-            values = self.compliers(d, controls, demeaned)
-        if self.z_columns:
-            values = np.hstack([representation.instruments[list(self.z_columns)], values])
-            controls = np.hstack([controls, representation.controls])
-        return demeaned(values - controls @ self.slopes - self.intercept)
+    @property
+    def reads_networks(self) -> bool:
+        """Whether it needs the rows' representation."""
+        return bool(self.learned)
+
+    def anonymized(self, d: Array) -> Self:
+        """Nearly the same function, holding no value of the rows ``d`` that it was fitted to."""
+
+        def pooled(regression: Regression) -> Regression:
+            transforms = tuple(anonymized(transform, d) for transform in regression.transforms)
+            return replace(regression, transforms=transforms)
+
+        return replace(
+            self, index=pooled(self.index), centering=self.centering and pooled(self.centering)
+        )
+
+    def __call__(self, d: Array, learned: pd.DataFrame, demeaned: Demeaner) -> Array:
+        """The instruments (rows, names). ``demeaned`` removes the rows' fixed effects, if any."""
+        none, given = d[:, :0], learned[list(self.learned)].to_numpy(float)
+        centered = none if self.centering is None else demeaned(self.centering(d, none, none))
+        if self.compliers is not None:
+            given = np.hstack([given, self.compliers(d, centered)])
+        values = self.index(d, centered, given)
+        if self.level_effects is not None:
+            levels = d[:, self.level_features]
+            codes = levels[:, 0].astype(np.intp) if levels.shape[1] == 1 else levels.argmax(axis=1)
+            values += self.level_effects[codes]
+        return demeaned(values)
+
+
+def _inputs(transforms: Sequence[Transform], d: Array, further: Array, given: Array) -> Array:
+    both = np.hstack([d, further]) if transforms else d
+    return side_by_side([d, *(transform(both) for transform in transforms), given], len(d))
+
+
+def _fitted(
+    transforms: tuple[Transform, ...],
+    columns: tuple[Array, Array, Array],
+    values: Array,
+    design: SamplingDesign,
+) -> Regression:
+    """The regression of ``values`` (n, any) on the transforms and ``columns``."""
+    span = Span(design, lambda rows: _inputs(transforms, *(part[rows] for part in columns)))
+    return Regression(transforms, *span.regression(values))
+
+
+def _level_effects(values: Array, codes: Indices, count: int, design: SamplingDesign) -> Array:
+    """The effects (count, p) of the levels whose sum with the fixed effects is ``values``.
+
+    A level with few rows gets none, since its mean would give their treatments away.
+    """
+    weights, effects = design.root**2, np.zeros((count, values.shape[1]))
+    sizes = np.bincount(codes, weights, count)[:, None].clip(min=1e-300)
+    for _ in range(1 if design.absorbed is None else _SWEEPS):
+        sums = totals(values - design.demeaned(effects[codes]), codes, weights)
+        effects[: len(sums)] += sums / sizes[: len(sums)]
+    return effects * (np.bincount(codes, minlength=count) >= MIN_POOLED_ROWS)[:, None]

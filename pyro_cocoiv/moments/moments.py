@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from pyro_cocoiv.moments.gaussian import Layer
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import Array, Indices
+from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side, whitener
 from pyro_cocoiv.regression.span import Span
 
 
@@ -20,21 +21,21 @@ class Moments:
 
     Attributes
     ----------
-    outcome, treatments, instruments, controls
-        The columns as they were given: (n,), (n, p), (n, any) and (n, any).
-    span
-        The controls under the sampling design, ready to be partialled out of other columns.
-    y, x
-        The net outcome (n,) and the net treatments (n, p).
+    outcome, treatments, instruments
+        The columns as they were given: (n,), (n, p) and (n, any).
+    span, layer
+        The linear controls under the sampling design, and the Gaussian layer that adds any shrunk
+        curves to them.
+    direct
+        Columns (n, any) that may act on the outcome directly, each with a standard normal prior.
     """
 
     outcome: Array
     treatments: Array
     instruments: Array
-    controls: Array
     span: Span
-    y: Array
-    x: Array
+    layer: Layer
+    direct: Array
 
     @classmethod
     def of(
@@ -44,11 +45,20 @@ class Moments:
         instruments: Array,
         controls: Array,
         design: SamplingDesign,
+        columns: Indices | None = None,
     ) -> "Moments":
-        """Partial out the controls. One treatment may be given as a vector."""
-        span, treatments = Span.of(design, controls), treatments.reshape(design.rows, -1)
-        y, x = span.partial(outcome), span.partial(treatments)
-        return cls(outcome, treatments, instruments, controls, span, y, x)
+        """The moments with linear ``controls``, or with these ``columns`` of them, uncopied.
+
+        One treatment may be given as a vector.
+        """
+        span, treatments = Span.of(design, controls, columns), treatments.reshape(design.rows, -1)
+        layer = Layer(design, (span.basis,))
+        return cls(outcome, treatments, instruments, span, layer, instruments[:, :0])
+
+    @property
+    def controls(self) -> Array:
+        """The linear controls (n, any) as they were given."""
+        return self.span.read(slice(None))
 
     def with_instruments(self, instruments: Array) -> "Moments":
         """The same outcome, treatments and controls, with other instruments."""
@@ -56,17 +66,56 @@ class Moments:
 
     def with_outcome(self, outcome: Array) -> "Moments":
         """The same treatments, instruments and controls, for another outcome."""
-        return replace(self, outcome=outcome, y=self.span.partial(outcome))
+        return replace(self, outcome=outcome)
 
     def with_controls(self, added: Array) -> "Moments":
-        """The same model, with more columns among the controls."""
-        controls = np.hstack([self.controls, added])
-        return Moments.of(self.outcome, self.treatments, self.instruments, controls, self.design)
+        """The same model, with more columns among the linear controls."""
+        return self._refitted(slice(None), np.hstack([self.controls, added]), self.design)
 
     def subset(self, rows: Indices) -> "Moments":
-        """Some of the rows, with slopes on the controls and fixed effects of their own."""
-        y, x, z, w = self.outcome, self.treatments, self.instruments, self.controls
-        return Moments.of(y[rows], x[rows], z[rows], w[rows], self.design.subset(rows))
+        """Some of the rows, with coefficients of their own. The curves keep their scales."""
+        return self._refitted(rows, self.span.read(rows), self.design.subset(rows))
+
+    def _refitted(
+        self, rows: Indices | slice, controls: Array, design: SamplingDesign
+    ) -> "Moments":
+        y, x, z = self.outcome[rows], self.treatments[rows], self.instruments[rows]
+        linear, curves = Moments.of(y, x, z, controls, design), self.layer.features[rows]
+        curves = linear.partial(curves / self.design.root[rows, None])
+        return replace(linear, layer=linear.layer.shrunk(curves), direct=self.direct[rows])
+
+    def partial(self, values: Array) -> Array:
+        """Any columns (n,) or (n, any), treated as ``y`` and ``x`` are."""
+        return self.layer.whitened(self.design.within(values))
+
+    @cached_property
+    def targets(self) -> Array:
+        """[outcome, treatments] less the fixed effects, and weighted, as (n, 1 + p)."""
+        return self.design.within(side_by_side([self.outcome, self.treatments], self.design.rows))
+
+    @cached_property
+    def net(self) -> Array:
+        """``targets`` less the layer's fit to them."""
+        return self.layer.residual(self.targets)
+
+    @cached_property
+    def y(self) -> Array:
+        """The net outcome (n,)."""
+        return self.layer.whitened(self.targets[:, 0])
+
+    @cached_property
+    def x(self) -> Array:
+        """The net treatments (n, p)."""
+        return self.layer.whitened(self.targets[:, 1:])
+
+    @staticmethod
+    def solve(cross: Array) -> Array:
+        """The β (p,) at which zᵀ(y − x·β) is zero, given zᵀ[y, x] as (p, 1 + p)."""
+        return np.linalg.pinv(cross[:, 1:]) @ cross[:, 0]
+
+    def error(self, instruments: Array) -> Array:
+        """``targets``·(1, −β), as (n, 1), for the β that these net ``instruments`` (n, p) give."""
+        return self.targets @ np.append(1, -self.solve(instruments.T @ self.targets))[:, None]
 
     @property
     def design(self) -> SamplingDesign:
@@ -91,7 +140,12 @@ class Moments:
 
     @cached_property
     def _basis(self) -> tuple[Array, Array]:
-        return self.span.excluded(self.instruments)
+        z, weights = self.span.excluded(self.instruments)
+        if not self.layer.priors:
+            return z, weights
+        z = self.layer.whitened(z)
+        change = whitener(z.T @ z / len(z), 0.0)
+        return z @ change, weights @ change
 
     @cached_property
     def fitted(self) -> Array:
@@ -126,7 +180,8 @@ class Moments:
     @property
     def dof(self) -> int:
         """The rows, less the treatments, the controls and the intercept or fixed effects."""
-        return max(1, self.span.dof - self.x.shape[1])
+        curves = sum(np.einsum("ij,ij", basis, basis) for basis in self.layer.bases[1:])
+        return max(1, self.span.dof - round(curves) - self.treatments.shape[1])
 
     def covariance(self, influence: Array) -> Array:
         """The sandwich (m, m) of estimates whose errors are the column sums of ``influence``.

@@ -9,104 +9,89 @@ import numpy as np
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.moments.anderson_rubin import AndersonRubin
-from pyro_cocoiv.moments.compliers import binary_feature
-from pyro_cocoiv.moments.confidence import Confidence
-from pyro_cocoiv.moments.controls import depends_on_controls
-from pyro_cocoiv.moments.diagnostics import ChiSquaredTest
+from pyro_cocoiv.moments.diagnostics import WEAK_F, ChiSquaredTest, effective_f
+from pyro_cocoiv.moments.first_stage import ROUNDING, FirstStage
+from pyro_cocoiv.moments.flexible import Flexible
 from pyro_cocoiv.moments.heterogeneity import modifiers
-from pyro_cocoiv.moments.instruments import Instruments
+from pyro_cocoiv.moments.jackknife import Index, score_of
+from pyro_cocoiv.moments.linear import Estimate
 from pyro_cocoiv.moments.moments import Moments
-from pyro_cocoiv.moments.pooling import pooled
-from pyro_cocoiv.moments.response import Response, straighten
+from pyro_cocoiv.moments.overidentification import overidentification
+from pyro_cocoiv.moments.response import Response
+from pyro_cocoiv.moments.score import Score
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.roles.curvature import Curvature
-from pyro_cocoiv.roles.terms import Split, evaluate
+from pyro_cocoiv.roles.terms import Split
 
 Using = Literal["both", "z", "terms", "linear"]
 
 _CONTRADICTED = 0.001
+# With fewer degrees of freedom than this, a score test of how the effect varies is oversized.
+_FEW_DOF = 20
 
 
 @dataclass(frozen=True)
 class Specification:
-    """The moments that estimators get, with what the verdict needs to know about them.
+    """The moments that estimators get, and the score that their confidence set inverts.
 
     Attributes
     ----------
-    study
-        The rows in use.
-    moments
+    study, split
+        The rows in use, and the positions of the instrument columns, if columns are instruments.
+    stage
+        Those columns as they are, with this specification's controls.
+    moments, score
         Their outcome is free of the ``curvature``, if there is one.
-    confidence
-        The fixed instruments, on which the confidence set rests.
+    textbook
+        Whether the estimate and its error are those of 2SLS on the columns, and not the score's.
     by_column
         Each instrument column's positions and its own instruments (n, any), for comparing the
-        columns with each other. It is empty if no column is taken for an instrument.
-    estimand
-        Whose effect the estimate is, in words.
+        columns with each other.
+    estimand, remark
+        Whose effect the estimate is, and anything that its reason should add.
+    index
+        The left-out instruments of ``score``, unless they are the columns of ``stage``.
     """
 
     study: Study
+    split: Split
+    stage: FirstStage
     moments: Moments
-    confidence: Confidence
+    score: Score
+    textbook: bool
     curvature: Curvature | None = None
     by_column: Sequence[tuple[Split, Array]] = ()
     estimand: str = ""
+    remark: str = ""
+    index: Index | None = None
 
     @classmethod
-    def planned(
-        cls, study: Study, instruments: Instruments, curvature: Curvature | None, seed: int
+    def stated(cls, study: Study, split: Split, stage: FirstStage) -> "Specification":
+        """Textbook 2SLS. Raises ``InputError`` if there are too few instruments."""
+        return cls(study, split, stage, stage.stated, score_of(stage.moments, stage.index), True)
+
+    @classmethod
+    def indexed(
+        cls, study: Study, split: Split, stage: FirstStage, index: Index
     ) -> "Specification":
-        """The default, with all that the instruments' plan adds."""
-        plan, terms = instruments.plan, straighten(instruments.term_by_term, curvature)
-        confidence = Confidence.of(terms, terms.with_instruments(instruments.fixed.instruments))
-        owners = [term.columns for term in plan.fixed.instruments if term.linear]
-        by_column = []
-        for owner in owners:
-            values = evaluate([t for t in plan.fixed.instruments if t.columns == owner], study.d)
-            if len(owners) > 1 and len(owner) == 1 and values.shape[1] > 1:
-                # Levels and curves of one column may well move people with different effects.
-                values = pooled(terms.with_instruments(values), seed, few=1)[0]
-            by_column.append((owner, values))
-        estimand = _estimand(study, frozenset().union(*owners), terms, plan.compliers is not None)
-        moments = straighten(instruments.default, curvature)
-        return cls(study, moments, confidence, curvature, by_column, estimand)
+        """The estimate with one constructed instrument for each treatment.
 
-    @classmethod
-    def textbook(cls, study: Study, split: Split) -> "Specification":
-        """The split's columns and linear controls, on the rows that have them all.
-
-        Raises
-        ------
-        InputError
-            If those rows are too few, or the instruments do not vary in them.
+        A left-out fit of no strength can put the estimate anywhere. So, as Fuller's estimator does,
+        it falls back on the fit to all the rows as the strength vanishes. The score does not.
         """
-        study, schema = study.complete_rows(), study.schema
-        z, w = (study.d[:, schema.values(side)] for side in (split, schema.positions - split))
-        moments = Moments.of(study.y, study.x, z, w, study.design)
-        by_column = [(frozenset([j]), study.d[:, schema.values([j])]) for j in sorted(split)]
-        estimand = _estimand(study, split, moments, False)
-        return cls(study, moments, Confidence.of(moments), None, by_column, estimand)
+        score = score_of(stage.moments, index)
+        values = index.values + (index.fitted - index.values) / (1 + score.strength.min() ** 2)
+        return cls(study, split, stage, stage.explicit(values), score, False, index=index)
 
     @classmethod
     def on_trust(cls, study: Study, instruments: Array, controls: Array) -> "Specification":
         """Instruments (n, any) that belong to no column, as a published method learns them."""
-        moments = Moments.of(study.y, study.x, instruments, controls, study.design)
-        return cls(study, moments, Confidence.of(moments))
-
-    def estimated_from(self, moments: Moments) -> "Specification":
-        """The same tests and confidence set, around an estimate from other moments."""
-        return replace(self, moments=straighten(moments, self.curvature))
-
-    @property
-    def split(self) -> Split:
-        """The positions of the instrument columns."""
-        return frozenset().union(*(columns for columns, _ in self.by_column))
+        moments = Moments.of(study.y, study.treatments, instruments, controls, study.design)
+        return cls.stated(study, frozenset(), FirstStage(moments))
 
     @cached_property
     def response(self) -> Response:
-        """The 2SLS response curve."""
+        """The 2SLS response curve of the first treatment."""
         return Response(self.moments, self.curvature)
 
     @cached_property
@@ -114,14 +99,62 @@ class Specification:
         """What the curvature adds to a slope to make it an average derivative."""
         return self.response.average_derivative().value - self.response.slope.value
 
+    @property
+    def slope(self) -> Estimate:
+        """The 2SLS estimate without the bend, with the standard error that is reported."""
+        slope = self.response.slope
+        return slope if self.textbook else replace(slope, std_error=float(self.score.std_errors[0]))
+
+    def tested(self, estimate: Estimate, curved: bool) -> tuple[Estimate, Score]:
+        """An estimator's answer with the error that its sandwich lacks, and the score for its set.
+
+        An estimator that fits no curve has the estimand of 2SLS, and so the same set. One that is
+        ``curved`` moves the set to its own average derivative.
+        """
+        slope, target = (
+            self.response.slope,
+            estimate if curved else self.response.average_derivative(),
+        )
+        beyond = max(0.0, target.std_error**2 - slope.std_error**2)
+        lacking = self.slope.std_error**2 - slope.std_error**2
+        variance = max(
+            estimate.std_error**2 + lacking, min(estimate.std_error, self.slope.std_error) ** 2
+        )
+        estimate = replace(estimate, std_error=float(np.sqrt(variance)))
+        return estimate, self.score.shifted(target.value - slope.value, beyond)
+
+    @cached_property
+    def first_stage_f(self) -> float:
+        """The effective F of the instrument columns, given the other treatments."""
+        return effective_f(self.stage)
+
+    @cached_property
+    def pooled_f(self) -> float | None:
+        """The F of the one index that stands for them. None if that is the one column itself."""
+        stage = self.stage
+        cross = stage.fitted.T @ stage.moments.targets
+        same = stage.spare < ROUNDING and np.allclose(Moments.solve(cross), self.score.estimates)
+        return None if same else float(self.score.strength[0])
+
+    @property
+    def weak(self) -> bool:
+        """Whether F is so low that the estimate may be far from normal."""
+        return (self.first_stage_f if self.pooled_f is None else self.pooled_f) < WEAK_F
+
+    @property
+    def fragile(self) -> bool:
+        """Whether the instruments are weak, or a few clusters or rows hold their variation."""
+        design = self.study.design
+        even_rows = design.rows / np.mean(design.root**4)
+        return self.weak or min(self.score.dof[0], even_rows) < _FEW_DOF
+
     @cached_property
     def overidentification(self) -> ChiSquaredTest | None:
         """Hansen's J between the instrument columns or, if there is only one, its levels."""
-        first, *others = self.split
-        if not others and self.study.schema.covariates[first].kind != "categorical":
+        if not self.by_column:
             return None
         values = np.hstack([values for _, values in self.by_column])
-        return AndersonRubin(self.confidence.terms.with_instruments(values)).overidentification()
+        return overidentification(self.stage.moments.with_instruments(values))
 
     @property
     def contradicted(self) -> bool:
@@ -131,15 +164,19 @@ class Specification:
 
     @cached_property
     def varies_with(self) -> tuple[Hashable, ...]:
-        """The controls along which the effect clearly differs. Weak instruments show none."""
-        if self.confidence.method != "Wald":
-            return ()
-        return modifiers(self.study, self.confidence.pooled, self.split)
+        """The controls along which the effect clearly differs. Fragile instruments show none."""
+        several = len(self.study.schema.treatments) > 1
+        return () if self.fragile or several else modifiers(self.study, self.moments, self.split)
 
     @property
     def instrument_spread(self) -> float:
-        """How far one standard deviation of the combined instrument moves the treatment."""
-        return float(np.sqrt(np.mean(self.moments.fitted**2)) * self.study.schema.treatment.scale)
+        """How far one standard deviation of the combined instrument moves the first treatment.
+
+        With several treatments, it is the combination that moves none of the others.
+        """
+        fitted = self.moments.fitted
+        spread = np.linalg.pinv(fitted.T @ fitted / len(fitted))[0, 0] ** -0.5
+        return float(spread * self.study.schema.treatment.scale)
 
 
 @dataclass(frozen=True)
@@ -149,20 +186,20 @@ class Specifications:
     Attributes
     ----------
     study
-        The rows as the estimators read them. Under ``split="latent"`` its covariates are the
-        latents and the declared controls.
+        The rows as tables read them. Under ``split="latent"`` its covariates are the latents and
+        the declared controls, and a coded instrument is its leniency.
     choices
         Each specification, or in its place the reason why there is none.
-    instruments
-        The evaluated plan behind the default, if it has one.
-    learned
-        The moments with only the instruments that come from Z, however weak they are.
+    model
+        The flexible model behind the default, if it has one.
+    tabled
+        The choice whose regressions the tables of coefficients show.
     """
 
     study: Study
     choices: Mapping[Using, Specification | str]
-    instruments: Instruments | None = None
-    learned: Moments | None = None
+    model: Flexible | None = None
+    tabled: Using = "linear"
 
     @classmethod
     def none(cls, study: Study, reason: str) -> "Specifications":
@@ -172,9 +209,7 @@ class Specifications:
     @classmethod
     def only_z(cls, z: Specification, refusal: str) -> "Specifications":
         """The instruments are learned, and no column is one. ``refusal`` says so."""
-        return cls(
-            z.study, {"both": z, "z": z, "terms": refusal, "linear": refusal}, None, z.moments
-        )
+        return cls(z.study, {"both": z, "z": z, "terms": refusal, "linear": refusal}, None, "z")
 
     def get(self, using: Using = "both") -> Specification | None:
         """One specification, if there is one."""
@@ -192,15 +227,3 @@ def require_using(using: Using) -> Using:
     if using not in get_args(Using):
         raise InputError(f"using must be one of {get_args(Using)}, not {using!r}.")
     return using
-
-
-def _estimand(study: Study, split: Split, moments: Moments, weighted: bool) -> str:
-    x = study.schema.treatment
-    if binary_feature(study, split) is None:
-        return f"a weighted average of the effects on those whose {x.name} the instruments move"
-    compliers = f"compliers, whose {x.name} is moved by {study.names(split)[0]}"
-    weights = ["how far it moves them"] * (x.kind != "binary")
-    if not weighted and depends_on_controls(moments.span, moments.instruments):
-        weights.append("how uncertain their controls leave the instrument")
-    text = f"the average effect on {compliers}"
-    return f"{text}, weighted by {' and '.join(weights)}" if weights else text

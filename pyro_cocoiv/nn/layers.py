@@ -56,7 +56,7 @@ class Network(nn.Module):
         return self.last(torch.cat([hidden, inputs], dim=-1) if self.skip else hidden)
 
 
-class Features(nn.Module):
+class Inputs(nn.Module):
     """The part of ``d`` that one network may read."""
 
     positions: Tensor

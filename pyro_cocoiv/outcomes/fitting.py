@@ -2,17 +2,19 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.findings.estimation import Estimation
-from pyro_cocoiv.moments.instruments import Instruments
-from pyro_cocoiv.moments.plan import NO_GAIN
-from pyro_cocoiv.moments.pooling import fixed_moments, pooled
 from pyro_cocoiv.outcomes.density import Density, in_double
 from pyro_cocoiv.outcomes.inference import Sampler
 from pyro_cocoiv.outcomes.observations import Observations, require_few_controls
 from pyro_cocoiv.outcomes.posterior import OutcomeDraws, OutcomePosterior
 from pyro_cocoiv.outcomes.program import Outcome
+from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.roles.terms import Split
+
+_FEW_COLUMNS = 3
 
 
 def require_suited(model: Outcome, study: Study, split: Split) -> None:
@@ -24,24 +26,27 @@ def require_suited(model: Outcome, study: Study, split: Split) -> None:
 
 def with_posterior(estimation: Estimation, model: Outcome, sampler: Sampler) -> Estimation:
     """The stages' values with the model's posterior. Without an instrument there is none."""
-    study, instruments, seed = (
-        estimation.study,
-        estimation.specifications.instruments,
-        estimation.seed,
-    )
-    if instruments is None:
+    if estimation.specifications.model is None:
         return estimation
-    rows = observations(study, instruments, model, seed)
+    study, seed = estimation.study, estimation.seed
+    rows = Observations.of(study, *design_matrices(estimation, model))
     draws = OutcomeDraws.infer(model, rows, study.design, sampler, seed)
     return replace(estimation, posterior=OutcomePosterior(draws, rows, seed))
 
 
-def observations(study: Study, instruments: Instruments, model: Outcome, seed: int) -> Observations:
-    """The model's rows. Its first stage must be complete, so Z is in it wherever Z is valid."""
-    plan, moments = instruments.plan, instruments.fixed
-    if instruments.with_z is not None and plan.z_refusal in ("", NO_GAIN):
-        moments = instruments.with_z
-    elif plan.compliers is not None and not model.linear:
-        moments = fixed_moments(study, plan.fixed)
-        moments = moments.with_instruments(pooled(moments, seed)[0])
-    return Observations.of(study, moments.instruments, moments.controls)
+def design_matrices(estimation: Estimation, model: Outcome) -> tuple[Array, Array]:
+    """The model's instruments and controls, each (n, any).
+
+    The controls have the default's fitted curves beside them. A few instrument columns enter as
+    they are, and any richer first stage enters through the default's left-out index.
+    """
+    default, flexible = estimation.specifications["both"], estimation.specifications.model
+    assert flexible is not None
+    stage = flexible.stage
+    shaped = flexible.shapes.blocks or flexible.learned or stage.levels is not None
+    # Only a linear model takes the compliers' weights, which are no first stage for a link.
+    weighted = flexible.compliers is not None and model.linear
+    indexed = shaped or weighted or stage.moments.instruments.shape[1] > _FEW_COLUMNS
+    learned = estimation.representation.controls.filter(flexible.learned).to_numpy()
+    controls = np.hstack([stage.moments.controls, flexible.curves, learned])
+    return (default.moments if indexed else stage.moments).instruments, controls

@@ -11,6 +11,7 @@ from scipy import sparse
 from pyro_cocoiv.regression.absorbing import Absorber, degrees_of_freedom, recoded
 from pyro_cocoiv.regression.drift import Drift
 from pyro_cocoiv.regression.grams import Grams
+from pyro_cocoiv.regression.leverage import EffectsHat
 from pyro_cocoiv.regression.linalg import (
     RANK_TOLERANCE,
     Array,
@@ -86,6 +87,18 @@ class SamplingDesign:
     def absorber(self) -> Absorber | None:
         """What fits the fixed effects, if there are any."""
         return None if self.absorbed is None else Absorber(self.absorbed, self.root**2)
+
+    @cached_property
+    def hat(self) -> EffectsHat:
+        """The hat matrix of the intercept or the fixed effects."""
+        return EffectsHat.of(self.absorbed, self.root)
+
+    @cached_property
+    def partitions(self) -> list[Indices | None]:
+        """The clusters, or None for rows. Two ways add the second's codes, and the cells'."""
+        if self.clusters is None or self.crossed is None:
+            return [self.clusters]
+        return [self.clusters, self.crossed, recoded(self.crossed * self.units + self.clusters)]
 
     @cached_property
     def grams(self) -> Grams:
@@ -182,12 +195,16 @@ class SamplingDesign:
         fold = np.random.default_rng(seed).permutation(self.units) % count
         return fold if self.clusters is None else fold[self.clusters]
 
-    def thinned(self, limit: int) -> Indices:
-        """About ``limit`` rows at random. Large tables of small groups lose whole groups."""
+    def thinned(self, limit: int, key: Array) -> Indices:
+        """About ``limit`` rows at random. Large tables of small groups lose whole groups.
+
+        Lots are drawn in the order of ``key`` (rows,), so the order of the rows changes nothing.
+        """
         groups = self.clusters if self.absorbed is None else self.absorbed[:, 0]
         if groups is None or groups.max() < _MANY_GROUPS:
             groups = np.arange(self.rows)
-        draws = np.random.default_rng(0).random(groups.max() + 1)
+        draws = np.empty(groups.max() + 1)
+        draws[np.bincount(groups, key).argsort()] = np.random.default_rng(0).random(len(draws))
         return np.flatnonzero(draws[groups] < limit / self.rows)
 
     def subset(self, rows: Indices) -> "SamplingDesign":
@@ -199,6 +216,11 @@ class SamplingDesign:
             None if self.absorbed is None else self.absorbed[rows],
         )
 
+    def absorbing(self, codes: Indices) -> "SamplingDesign":
+        """The same design with one more fixed effect."""
+        absorbed = codes[:, None] if self.absorbed is None else np.c_[self.absorbed, codes]
+        return replace(self, absorbed=absorbed)
+
     def reweighted(self, factors: Array) -> "SamplingDesign":
         """The same design with each weight multiplied by a factor."""
         return replace(self, weights=self.root**2 * factors)
@@ -206,10 +228,5 @@ class SamplingDesign:
     @cached_property
     def _memberships(self) -> list[sparse.csc_array]:
         """Which rows are in each cluster; with two ways, also in the second's and in each cell."""
-        assert self.clusters is not None
-        codes = [self.clusters]
-        if self.crossed is not None:
-            codes += [self.crossed, recoded(self.crossed * self.units + self.clusters)]
-        return [
-            sparse.csc_array((np.ones(self.rows), (way, np.arange(self.rows)))) for way in codes
-        ]
+        ones, rows = np.ones(self.rows), np.arange(self.rows)
+        return [sparse.csc_array((ones, (codes, rows))) for codes in self.partitions]

@@ -81,6 +81,11 @@ def standardized(matrix: Array) -> Array:
     return np.divide(centered, np.where(spread > 0, spread, 1.0), out=centered)
 
 
+def unit_columns(matrix: Array) -> Array:
+    """Columns of mean square one. Those of zeros stay so."""
+    return matrix / np.sqrt(np.mean(matrix**2, axis=0)).clip(min=RANK_TOLERANCE)
+
+
 def quadratic_form(sums: Array, covariance: Array) -> Array:
     """sᵀ·V⁻¹·s over the last axes. A slight ridge covers a V from too few clusters."""
     ridge = 1e-12 * np.trace(covariance, axis1=-2, axis2=-1)[..., None, None] + 1e-300

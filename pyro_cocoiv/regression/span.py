@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import Array, combined, whitener
+from pyro_cocoiv.regression.linalg import Array, Indices, combined, whitener
 
-ChunkReader = Callable[[slice], Array]
+ChunkReader = Callable[[Any], Array]
 
-# An analysis meets the same controls many times. A span holds its design, so that id is not reused.
-_IN_USE: WeakValueDictionary[tuple[int, bytes], "Span"] = WeakValueDictionary()
-_KEY_ROWS = 32
+# An analysis meets the same controls many times. A span holds its design and its matrix, so their
+# ids are not reused.
+_IN_USE: WeakValueDictionary[tuple[int, int, bytes | None], "Span"] = WeakValueDictionary()
 # An instrument that keeps less than this share of its variance is a copy of the others.
 NEW_INSTRUMENT = 1e-6
 
@@ -22,7 +23,7 @@ NEW_INSTRUMENT = 1e-6
 class Span:
     """Standardised columns, passed through :meth:`SamplingDesign.within` a chunk at a time.
 
-    ``read`` gives the raw columns for a slice of rows.
+    ``read`` gives the raw columns for some rows.
 
     Attributes
     ----------
@@ -32,14 +33,13 @@ class Span:
         The mean products of the standardised columns.
     """
 
-    _matrix: Array
-
     def __init__(self, design: SamplingDesign, read: ChunkReader) -> None:
-        self.design, self._read, self._slices = design, read, design.chunks()
+        self.design, self.read, self._slices = design, read, design.chunks()
         self._whole: Array | None = None
         self._effects: Array | None = None
         if len(self._slices) == 1:
-            read = self._read = read(self._slices[0]).__getitem__
+            read = read(self._slices[0]).__getitem__
+        self._read = read
         # Measuring from the first row keeps the sums of squares accurate in any units.
         origin = read(slice(0, 1))[0]
         sums = np.zeros((3, len(origin)))
@@ -63,12 +63,12 @@ class Span:
         self.gram = products / design.rows
 
     @classmethod
-    def of(cls, design: SamplingDesign, matrix: Array) -> "Span":
-        """The span of a matrix in memory. One of the same columns is shared while it is in use."""
-        key = id(design), matrix[:: len(matrix) // _KEY_ROWS + 1].tobytes()
-        if (span := _IN_USE.get(key)) is None or not np.array_equal(span._matrix, matrix):
-            span = _IN_USE[key] = cls(design, matrix.__getitem__)
-            span._matrix = matrix
+    def of(cls, design: SamplingDesign, matrix: Array, columns: Indices | None = None) -> "Span":
+        """The span of some ``columns`` of a matrix, or of all. It is shared while it is in use."""
+        chosen = slice(None) if columns is None else columns
+        key = id(design), id(matrix), None if columns is None else columns.tobytes()
+        if (span := _IN_USE.get(key)) is None:
+            span = _IN_USE[key] = cls(design, lambda rows: matrix[rows][:, chosen])
         return span
 
     @property
@@ -86,6 +86,11 @@ class Span:
         """Takes the standardised columns to an orthonormal basis."""
         return whitener(self.gram)
 
+    @cached_property
+    def basis(self) -> Array:
+        """The orthonormal basis (n, rank) itself, with columns of length one."""
+        return self.combine(self.weights / np.sqrt(self.design.rows))
+
     def chunks(self) -> Iterator[tuple[slice, Array]]:
         """The rows of each chunk, and its columns."""
         for rows in self._slices:
@@ -93,9 +98,9 @@ class Span:
 
     def combine(self, coefficients: Array) -> Array:
         """The columns times ``coefficients``, for every row."""
-        result = np.empty((self.design.rows, *coefficients.shape[1:]))
+        result = np.empty((self.design.rows, *coefficients.shape[1:]), order="F")
         for rows, chunk in self.chunks():
-            result[rows] = chunk @ coefficients
+            result[rows] = combined(chunk, coefficients)
         return result
 
     def moments(self, values: Array) -> Array:
@@ -134,8 +139,9 @@ class Span:
         """
         given = Span.of(self.design, instruments)
         z = self.remove_from(given.combine(np.eye(len(given.scale))))
-        weights = whitener(z.T @ z / len(z), NEW_INSTRUMENT)
-        if not weights.shape[1]:
+        gram = z.T @ z / len(z)
+        weights = whitener(gram)
+        if gram.diagonal().max(initial=0.0) < NEW_INSTRUMENT:
             raise InputError("The instruments are constant once the controls are held fixed.")
         for rows in self._slices:
             z[rows, : weights.shape[1]] = z[rows] @ weights

@@ -28,14 +28,17 @@ class Exhibit:
     key: str
 
 
-def in_summary(findings: Findings) -> Iterator[Exhibit]:
-    """Effects by group, rival readings, and the candidates."""
-    yield from (_groups(findings, own) for own in findings.groups)
+def about_the_effect(findings: Findings) -> Iterator[Exhibit]:
+    """One treatment's effects by group, and the rival readings."""
+    yield from (_groups(findings, table) for table in findings.groups)
     if findings.effect.rivals:
         yield _rivals(findings)
-    yield (
-        _candidates(findings) if findings.latents is None else _latents(findings, findings.latents)
-    )
+
+
+def about_the_columns(findings: Findings) -> Exhibit:
+    """The candidates, or the latents."""
+    latents = findings.latents
+    return _candidates(findings) if latents is None else _latents(findings, latents)
 
 
 def in_report(findings: Findings) -> Iterator[Exhibit]:
@@ -43,7 +46,7 @@ def in_report(findings: Findings) -> Iterator[Exhibit]:
     details, schema = findings.details, findings.question.schema
     if details is not None and details.first_stage is not None:
         table = details.first_stage
-        rows = [(str(name), *_cells(own)) for name, own in table.head(_MAX_ROWS).iterrows()]
+        rows = [(str(name), *_cells(row)) for name, row in table.head(_MAX_ROWS).iterrows()]
         key = (
             f"How far a unit of each instrument moves {schema.treatment.name}, with the controls "
             f"held fixed.{_more(len(table), 'fit.first_stage()')}"
@@ -57,8 +60,8 @@ def in_report(findings: Findings) -> Iterator[Exhibit]:
 
 def _groups(findings: Findings, table: pd.DataFrame) -> Exhibit:
     rows = [
-        (str(name), *_cells(own), number(own["first_stage_f"], 3), f"{own['rows']:,}")
-        for name, own in table.iterrows()
+        (str(name), *_cells(row), number(row["first_stage_f"], 3), f"{row['rows']:,}")
+        for name, row in table.iterrows()
     ]
     p_equal = table["p_equal"].iloc[0]
     key = "Too few groups or clusters have an estimate to test whether the effects are equal."
@@ -88,35 +91,42 @@ def _candidates(findings: Findings) -> Exhibit:
     rows = [
         (
             str(name),
-            _styled(own["instrument_probability"], ".2f"),
-            _styled(own["first_stage_f"], ",.1f"),
-            number(own["implied_effect"]),
-            _styled(own["predictability"], ".0%"),
-            own["role"] + (" (declared)" if own["declared"] else ""),
+            _styled(row["instrument_probability"], ".2f"),
+            _styled(row["first_stage_f"], ",.1f"),
+            number(row["implied_effect"]),
+            _styled(row["predictability"], ".0%"),
+            row["role"] + (" (declared)" if row["declared"] else ""),
         )
-        for name, own in findings.roles.sort_values("rank").head(_MAX_ROWS).iterrows()
+        for name, row in findings.roles.sort_values("rank").head(_MAX_ROWS).iterrows()
     ]
     header = "Column", "P(instrument)", "F", "Implied effect", "Predictable", "Used as"
+    cells: Cells = [header, *rows]
+    strength = "the treatment, and the implied effect is the answer if it were the only instrument"
+    if findings.others:
+        # No one column implies an effect for several treatments.
+        cells, strength = (
+            [(*row[:3], *row[4:]) for row in cells],
+            "the treatment that it moves most",
+        )
     key = (
-        "Likeliest instrument first. F is how strongly the column moves the treatment, and the "
-        "implied effect is the answer if it were the only instrument. Predictable is the share of "
-        "its variance that the other columns explain; a random one has almost none."
+        f"Likeliest instrument first. F is how strongly the column moves {strength}. Predictable "
+        "is the share of its variance that the other columns explain; a random one has almost none."
     )
-    return Exhibit("Candidates", [header, *rows], key + _more(len(findings.roles), "fit.roles"))
+    return Exhibit("Candidates", cells, key + _more(len(findings.roles), "fit.roles"))
 
 
 def _latents(findings: Findings, latents: Latents) -> Exhibit:
     rows = []
-    for name, own in latents.table.head(_MAX_LATENTS).iterrows():
+    for name, row in latents.table.head(_MAX_LATENTS).iterrows():
         loadings, role = latents.loadings[name], findings.roles.loc[name]
         largest = loadings.iloc[np.argsort(-loadings.abs().to_numpy())[:_LOADINGS]]
-        fault = "dependent" if isfinite(own["dependence"]) else "near Gaussian"
+        fault = "dependent" if isfinite(row["dependence"]) else "near Gaussian"
         rows.append(
             (
                 str(name),
-                f"{role['instrument_probability']:.2f}" if own["candidate"] else fault,
-                number(own["estimate"]),
-                _shape(own),
+                f"{role['instrument_probability']:.2f}" if row["candidate"] else fault,
+                number(row["estimate"]),
+                _shape(row),
                 ", ".join(f"{column} {value:+.2f}" for column, value in largest.items()),
             )
         )
@@ -143,8 +153,8 @@ def _shape(latent: pd.Series) -> str:
 def _balance(findings: Findings, table: pd.DataFrame) -> Exhibit:
     worst = table.iloc[np.sort(np.argsort(-table["correlation"].abs().to_numpy())[:_MAX_ROWS])]
     rows = [
-        (*map(str, names), number(own["mean"]), _styled(own["correlation"], ".2f"), *_cells(own))  # type: ignore[call-overload]
-        for names, own in worst.iterrows()
+        (*map(str, names), number(row["mean"]), _styled(row["correlation"], ".2f"), *_cells(row))  # type: ignore[call-overload]
+        for names, row in worst.iterrows()
     ]
     header = "Instrument", "Control", "Mean", "Correlation", "Difference", *_headers(findings)
     key = (

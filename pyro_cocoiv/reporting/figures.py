@@ -27,10 +27,10 @@ def history(losses: pd.DataFrame, ax: Axes | None) -> Axes:
     terms = losses.drop(columns=["loss", "held_out"], errors="ignore").groupby("epoch").mean()
     for name, values in terms.items():
         ax.plot(values - values.min(), label=name)
-    for place, (_, own) in enumerate(
+    for place, (_, fold) in enumerate(
         losses.filter(["held_out"]).dropna().groupby("fold") if "held_out" in losses else ()
     ):
-        excess, first = own["held_out"].droplevel("fold") - own["held_out"].min(), not place
+        excess, first = fold["held_out"].droplevel("fold") - fold["held_out"].min(), not place
         ax.plot(excess, "--", color=OTHER, label="held out, by fold" if first else None)
         ax.plot(excess.idxmin(), 0, "k^", clip_on=False, label="chosen epoch" if first else None)
     ax.set_yscale("symlog", linthresh=0.1)
@@ -61,16 +61,16 @@ def influence(findings: Findings, values: pd.Series, ax: Axes | None) -> Axes:
 
 def effect(findings: Findings, ax: Axes | None) -> Axes:
     """The estimate and its interval, beside its rivals and OLS. The conditional one is thick."""
-    ax, found = _axes(ax), findings.effect
-    rows = [("CoCoIV", found.estimate, found.confidence_set, OURS)]
-    rows += [(listed(r.columns, 3), r.estimate, (r.interval,), _RIVAL) for r in found.rivals]
+    ax, answer = _axes(ax), findings.effect
+    rows = [("CoCoIV", answer.estimate, answer.confidence_set, OURS)]
+    rows += [(listed(r.columns, 3), r.estimate, (r.interval,), _RIVAL) for r in answer.rivals]
     ols = findings.comparisons.filter(like="OLS", axis=0)
     rows += [(name, value, ((low, high),), OTHER) for name, value, low, high in ols.itertuples()]
-    ax = forest(findings, rows, ax, found.conditional_interval or ())
-    if found.conditional_interval not in (None, found.interval):
-        given = np.clip(np.array(found.conditional_interval), *ax.get_xlim())
+    ax = forest(findings, rows, ax, answer.conditional_interval or ())
+    if answer.conditional_interval not in (None, answer.interval):
+        given = np.clip(np.array(answer.conditional_interval), *ax.get_xlim())
         ax.plot(given, [0, 0], color=OURS, linewidth=7, alpha=0.4, solid_capstyle="butt")
-    ax.set_title(f"Effect: {found.verdict.replace('_', ' ')}")
+    ax.set_title(f"Effect: {answer.verdict.replace('_', ' ')}")
     return ax
 
 
@@ -78,12 +78,12 @@ def prior_sensitivity(findings: Findings, table: pd.DataFrame, ax: Axes | None) 
     """The estimate and its interval under each set of priors. The first is the fit's own."""
     rows = [
         (
-            f"{name}: {own['verdict'].replace('_', ' ')}",
-            own["estimate"],
-            [own[["lower", "upper"]].to_numpy(float)],
+            f"{name}: {row['verdict'].replace('_', ' ')}",
+            row["estimate"],
+            [row[["lower", "upper"]].to_numpy(float)],
             OTHER if place else OURS,
         )
-        for place, (name, own) in enumerate(table.iterrows())
+        for place, (name, row) in enumerate(table.iterrows())
     ]
     ax = forest(findings, rows, _axes(ax), findings.comparisons["estimate"].tail(1))
     ax.set_title("Effect under other priors")
@@ -116,8 +116,8 @@ def forest(findings: Findings, rows: Sequence[Any], ax: Axes, in_view: Iterable[
 def groups(findings: Findings, table: pd.DataFrame, ax: Axes | None) -> Axes:
     """The effect and its interval in each group."""
     rows = [
-        (name, own["estimate"], [(own["lower"], own["upper"])], OURS)
-        for name, own in table.iterrows()
+        (name, row["estimate"], [(row["lower"], row["upper"])], OURS)
+        for name, row in table.iterrows()
     ]
     ax = forest(findings, rows, _axes(ax), ())
     ax.set_title(
@@ -182,9 +182,9 @@ def response(findings: Findings, ax: Axes | None) -> Axes:
 def latents(points: Array, component: Indices, title: str, ax: Axes | None) -> Axes:
     """Points (rows, 2) on a latent's main axes, coloured by component."""
     ax = _axes(ax)
-    for own in np.unique(component):
-        first, second = points[component == own].T
-        ax.scatter(first, second, s=8, alpha=0.6, lw=0, label=str(own))
+    for code in np.unique(component):
+        first, second = points[component == code].T
+        ax.scatter(first, second, s=8, alpha=0.6, lw=0, label=str(code))
     ax.set(xlabel="first principal axis", ylabel="second principal axis")
     ax.set_title(title)
     ax.legend(

@@ -101,8 +101,8 @@ class Printable:
             labels = label if frame.index.nlevels > 1 else [label]
             # Only the rows of a side-by-side table are named by us, and not by the user.
             by_row = frame.index.names == [None] and bool(_P_VALUE.match(str(label)))
-            names = (cell(own) if exact else text(str(own)) for own in labels)
-            yield [*names, *map(cell, values, (own or by_row for own in by_column))]
+            names = (cell(part) if exact else text(str(part)) for part in labels)
+            yield [*names, *map(cell, values, (chances or by_row for chances in by_column))]
 
     def __repr__(self) -> str:
         return "\n".join(aligned(list(self.cells(_one_line))))

@@ -20,7 +20,7 @@ def draw(findings: Findings, new: Callable[..., Figure]) -> Figure:
     figure = new(figsize=(9, 1.1 + 1.15 * len(table)), layout="constrained")
     grid = figure.add_gridspec(len(table), 3, width_ratios=[3, 2, 3])
     rows = []
-    for place, (name, own) in enumerate(table.iterrows()):
+    for place, (name, latent) in enumerate(table.iterrows()):
         color = OURS if name in findings.effect.instruments else OTHER
         bars, shape = (figure.add_subplot(grid[place, column]) for column in (0, 1))
         bars.bar(range(len(latents.loadings)), latents.loadings[name], color=color)
@@ -35,8 +35,10 @@ def draw(findings: Findings, new: Callable[..., Figure]) -> Figure:
             shape.set_title("Distribution")
         for ax in (bars, shape):
             ax.spines[["top", "right"]].set_visible(False)
-        pieces = [(own["lower"], own["upper"])] if own["candidate"] else []
-        rows.append(("" if own["candidate"] else "no candidate", own["estimate"], pieces, color))
+        pieces = [(latent["lower"], latent["upper"])] if latent["candidate"] else []
+        rows.append(
+            ("" if latent["candidate"] else "no candidate", latent["estimate"], pieces, color)
+        )
     if len(latents.loadings) <= _MAX_LABELLED:
         labels = [short(name, 12) for name in latents.loadings.index]
         bars.set_xticks(range(len(labels)), labels, rotation=90, parse_math=False)

@@ -34,7 +34,7 @@ def html_table(rows: Cells, header: bool = True) -> str:
     for position, row in enumerate(rows):
         tag = "th" if header and not position else "td"
         lines.append(
-            "<tr>" + "".join(f"<{tag}>{html_text(own)}</{tag}>" for own in row) + "</tr>\n"
+            "<tr>" + "".join(f"<{tag}>{html_text(cell)}</{tag}>" for cell in row) + "</tr>\n"
         )
     kind = "grid" if header else "pairs"
     return f'<div class="{kind}"><table>\n{"".join(lines)}</table></div>\n' if rows else ""

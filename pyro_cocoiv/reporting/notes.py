@@ -15,7 +15,7 @@ def about_the_data(findings: Findings) -> Iterator[str]:
     question = findings.question
     schema, grouping = question.schema, question.grouping
     counts = " by ".join(f"{count:,}" for count in findings.units)
-    clusters = f" in {counts} clusters" if grouping.cluster else ""
+    clusters = f" in {counts} clusters" if grouping.clustered_by else ""
     yield f"{findings.rows:,} rows{clusters} were used."
     if findings.release != RELEASE:
         yield (
@@ -33,11 +33,30 @@ def about_the_data(findings: Findings) -> Iterator[str]:
         )
     if grouping.weights is not None:
         yield f"Rows are weighted by {grouping.weights}."
+    if grouping.frequency is not None:
+        yield f"Each row of the table counts as many times as its {grouping.frequency}."
+    if grouping.time is not None:
+        text = f"Errors may be correlated over {grouping.time}, so runs of periods are clusters"
+        if units := grouping.clustered_by[:-1]:
+            yield f"{text}, as are the groups of {listed(units)}."
+        else:
+            yield f"{text}. If this is a panel, name its units with cluster= or absorb=."
+    for name in question.doses:
+        yield (
+            f"The instrument {name} was read as a dose. If its numbers are ids, such as judges', "
+            f"make it a category: frame[{name!r}].astype('category'), or --categorical {name}."
+        )
+    if schema.coded is not None:
+        column = schema.covariates[schema.coded]
+        yield (
+            f"The instrument {column.name} has {len(column.levels):,} levels. Tables show it as "
+            "one number, its leniency: the mean treatment among the other rows of the same level."
+        )
     if grouping.absorb:
         yield f"Fixed effects of {listed(grouping.absorb)} are absorbed."
-    for column in (schema.treatment, schema.outcome):
+    for column in (*schema.treatments, schema.outcome):
         if column.kind == "binary":
-            yield _contrast(column, "treated" if column is schema.treatment else "the event")
+            yield _contrast(column, "the event" if column is schema.outcome else "treated")
     yield from findings.notes
     if question.priors.changes:
         yield f"The answer rests on your {question.priors!r}."
@@ -50,19 +69,22 @@ def about_the_data(findings: Findings) -> Iterator[str]:
         others = listed(question.left_out, _MAX_LEFT_OUT)
         yield f"Left out, since you named the controls: {others}."
     for reason in dict.fromkeys(question.unused.values()):
-        names = [name for name, own in question.unused.items() if own == reason]
+        names = [name for name, why in question.unused.items() if why == reason]
         yield f"Not used, being {reason}: {listed(names)}."
 
 
 def assumptions(findings: Findings) -> Iterator[str]:
     """What the data cannot check."""
     effect, question = findings.effect, findings.question
+    several = len(question.schema.treatments) > 1
     if effect.verdict == "unchecked":
         yield "the learned Z is a valid instrument, which nothing in this method ensures."
     elif question.instruments:
+        route = "the treatments" if several else "the treatment"
+        route += ", or directly by as much as your prior allows" * bool(question.priors.exclusion)
         yield (
-            "the declared instruments reach the outcome only through the treatment, and are "
-            "unrelated to hidden causes once the other columns are held fixed."
+            f"the declared instruments reach the outcome only through {route}, and "
+            "are unrelated to hidden causes once the other columns are held fixed."
         )
     elif question.candidates:
         yield "the largest group of candidates that agrees on an effect is valid."
@@ -81,6 +103,10 @@ def assumptions(findings: Findings) -> Iterator[str]:
             f"the outcome follows {findings.outcome_model}, with one normal hidden cause "
             "that adds to its index and to the treatment's. fit.check() tests part of that."
         )
+        return
+    if several:
+        # Monotonicity is not enough here: each estimate would mix in the others' effects.
+        yield "the treatments' effects add up, and each is the same for everyone."
         return
     yield (
         "the effect is the same for everyone, or else the instruments push everyone's "

@@ -3,10 +3,11 @@
 import base64
 import io
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from html import escape
 from importlib.metadata import version
+from itertools import chain, repeat
 from typing import Any
 
 import pandas as pd
@@ -38,8 +39,8 @@ pre { background: #f4f5f7; padding: .75rem; white-space: pre-wrap }
 """
 
 
-def fragment(findings: Findings, pictures: str = "", level: int = 3) -> str:
-    """The summary's parts and, beside any ``pictures``, the report's own tables."""
+def fragment(findings: Findings, pictures: Sequence[str] = (), level: int = 3) -> str:
+    """The summary's parts and, beside each treatment's ``pictures``, the report's own tables."""
 
     def section(title: str, body: str) -> str:
         return f"<h{level + 1}>{html_text(title)}</h{level + 1}>\n{body}" if body else ""
@@ -47,39 +48,46 @@ def fragment(findings: Findings, pictures: str = "", level: int = 3) -> str:
     def paragraph(text: str, kind: str = "") -> str:
         return text and f'<p class="{kind}">{html_text(text)}</p>\n'
 
-    account = Account(findings)
-    shown = [*exhibits.in_summary(findings), *(exhibits.in_report(findings) if pictures else ())]
-    return "".join(
-        [
+    def shown(exhibit: exhibits.Exhibit) -> str:
+        return section(exhibit.title, html_table(exhibit.rows) + paragraph(exhibit.key, "key"))
+
+    parts = []
+    for part, plots in zip(findings.by_treatment, chain(pictures, repeat("")), strict=False):
+        account = Account(part)
+        parts += [
             f"<h{level}>{html_text(account.title)}</h{level}>\n",
             paragraph(account.verdict, f"verdict {account.effect.verdict}"),
             paragraph(account.revision, "verdict"),
             paragraph(account.meaning),
+            paragraph(account.hinge),
             html_table(list(account.numbers()), header=False),
-            paragraph(account.key, "key"),
-            section("Plots", pictures),
+            paragraph(account.key if part is findings else "", "key"),
+            section("Plots", plots),
             section("Beyond textbook 2SLS", html_list(account.additions())),
-            *(
-                section(own.title, html_table(own.rows) + paragraph(own.key, "key"))
-                for own in shown
-            ),
-            section("Data", html_list(notes.about_the_data(findings))),
-            section("The answer assumes that", html_list(notes.assumptions(findings))),
+            *map(shown, exhibits.about_the_effect(part)),
+            *map(shown, exhibits.in_report(part) if plots else ()),
         ]
-    )
+    parts += [
+        shown(exhibits.about_the_columns(findings)),
+        section("Data", html_list(notes.about_the_data(findings))),
+        section("The answer assumes that", html_list(notes.assumptions(findings))),
+    ]
+    return "".join(parts)
 
 
 def whole(findings: Findings, code: str, history: pd.DataFrame | None = None) -> str:
     """A page that loads nothing and runs no script. ``code`` repeats the run."""
     versions = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
+    pictures = [_pictures(findings, history), *(_pictures(part, None) for part in findings.others)]
+    title = "; ".join(Account(part).title for part in findings.by_treatment)
     return f"""<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{escape(Account(findings).title)}</title>
+<title>{escape(title)}</title>
 <style>{_STYLE}</style>
 <body>
-{fragment(findings, _pictures(findings, history), level=1)}
+{fragment(findings, pictures, level=1)}
 <h2>To repeat the run</h2>
 <pre>{escape(code)}</pre>
 <p class="key">Python {platform.python_version()}, {versions}.</p>
@@ -99,7 +107,7 @@ def _pictures(findings: Findings, history: pd.DataFrame | None) -> str:
     }
     if findings.details is not None:
         chosen["The effect's density"] = partial(figures.density, findings, findings.details.draws)
-    if findings.effect.verdict != "unchecked":
+    if findings.roles["instrument_probability"].notna().all():
         chosen["The probabilities of being an instrument"] = partial(figures.roles, findings)
     if findings.response is not None:
         chosen["The response curve"] = partial(figures.response, findings)

@@ -8,7 +8,7 @@ from typing import Any
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.findings.findings import TEXTBOOK, Findings
 from pyro_cocoiv.moments.diagnostics import WEAK_F
-from pyro_cocoiv.reporting.exhibits import in_summary
+from pyro_cocoiv.reporting.exhibits import Exhibit, about_the_columns, about_the_effect
 from pyro_cocoiv.reporting.layout import aligned, wrapped
 from pyro_cocoiv.reporting.notes import about_the_data, assumptions
 from pyro_cocoiv.support.numerals import chance, number, p_is, percent, span
@@ -17,7 +17,7 @@ _PROFILE = ["rank", "first_stage_f", "implied_effect", "predictability"]
 _METHODS = {
     "Wald": "",
     "posterior": "  (posterior)",
-    "Anderson-Rubin": "  (Anderson-Rubin: trust it over the error)",
+    "Anderson-Rubin": "  (Anderson-Rubin)",
     "wild bootstrap": "  (wild bootstrap: trust it over the error)",
 }
 _ADDED = {
@@ -102,6 +102,20 @@ class Account:
         return text
 
     @property
+    def hinge(self) -> str:
+        """The one cluster or row that the answer hangs on, if there is one."""
+        if (hinge := self.findings.hangs_on) is None:
+            return ""
+        unit = "cluster" if self.question.grouping.clustered_by else "row"
+        opening = f"The answer hangs on one {unit}" + (f" ({hinge.name})." if hinge.name else ".")
+        if not isfinite(hinge.estimate):
+            return f"{opening} The instruments vary in no other."
+        return (
+            f"{opening} Without it, the estimate is {number(hinge.estimate)} and the first-stage "
+            f"F is {hinge.first_stage_f:,.1f}. fit.leave_one_out() shows every {unit}."
+        )
+
+    @property
     def revision(self) -> str:
         """What today's rules make of a loaded fit, if that is something else."""
         today = self.findings.today
@@ -115,20 +129,33 @@ class Account:
 
     def text(self) -> Summary:
         """The findings for a person to read."""
-        findings = self.findings
-        sections = [
-            [self.title, "=" * len(self.title), wrapped(self.verdict)],
-            *([wrapped(own)] for own in (self.revision, self.meaning) if own),
-            [*aligned(list(self.numbers())), "", wrapped(self.key)],
-            list(map(wrapped, self.additions())),
-            *([own.title, *aligned(own.rows), wrapped(own.key)] for own in in_summary(findings)),
+        findings, sections = self.findings, []
+        for part in map(Account, findings.by_treatment):
+            key = ["", wrapped(self.key)] if part.findings is findings else []
+            sections += [
+                [part.title, "=" * len(part.title), wrapped(part.verdict)],
+                *([wrapped(text)] for text in (part.revision, part.meaning, part.hinge) if text),
+                [*aligned(list(part.numbers())), *key],
+                list(map(wrapped, part.additions())),
+                *map(_lines, about_the_effect(part.findings)),
+            ]
+        sections += [
+            _lines(about_the_columns(findings)),
             ["Data", *(wrapped(note, "- ") for note in about_the_data(findings))],
             ["The answer assumes that", *(wrapped(line, "- ") for line in assumptions(findings))],
         ]
         return Summary("\n\n".join("\n".join(lines) for lines in sections if lines))
 
     def to_dict(self) -> dict[str, Any]:
-        """The findings as plain data, with None for anything infinite or unknown."""
+        """The findings as plain data, with None for anything infinite or unknown.
+
+        With several treatments they are the first one's, and ``treatments`` has each by name.
+        """
+        first, *others = (Account(part)._about_treatment() for part in self.findings.by_treatment)
+        each = {str(part["treatment"]): part for part in (first, *others)}
+        return first | {"treatments": each} if others else first
+
+    def _about_treatment(self) -> dict[str, Any]:
         additions, latents = self.findings.additions, self.findings.latents
         return _plain(
             {
@@ -144,9 +171,10 @@ class Account:
                 "endogeneity": self.findings.endogeneity and asdict(self.findings.endogeneity),
                 "additions": [] if additions is None else additions.to_dict("records"),
                 "learned": self.findings.learned and asdict(self.findings.learned),
+                "hangs_on": self.findings.hangs_on and asdict(self.findings.hangs_on),
                 "latents": latents and latents.table.to_dict("index"),
                 "loadings": latents and latents.loadings.to_dict(),
-                "groups": {own.index.name: own.to_dict("index") for own in self.findings.groups},
+                "groups": {by.index.name: by.to_dict("index") for by in self.findings.groups},
                 "rows_used": self.findings.rows,
                 "rows_dropped": sum(self.findings.dropped.values()),
                 "left_out": self.question.left_out,
@@ -172,7 +200,8 @@ class Account:
             yield "Posterior support", f"{effect.probability:.2f}"
         if effect.first_stage_f is not None:
             pooled = "" if effect.pooled_f is None else f"; combined, {effect.pooled_f:,.1f}"
-            yield "First-stage F", f"{effect.first_stage_f:,.1f}{pooled}" + "  (weak)" * effect.weak
+            title = "Conditional F" if len(self.question.schema.treatments) > 1 else "First-stage F"
+            yield title, f"{effect.first_stage_f:,.1f}{pooled}" + "  (weak)" * effect.weak
         if test := effect.overidentification:
             statistic = f"J({test.dof}) = {number(test.statistic, 2)}"
             yield "Do the instruments agree?", f"{p_is(test.p_value)}  (Hansen's {statistic})"
@@ -204,8 +233,10 @@ class Account:
 
     @property
     def key(self) -> str:
-        """What the less usual of :meth:`numbers` mean."""
-        effect = self.effect
+        """What the less usual of :meth:`numbers` mean, for all the treatments."""
+        effects = [part.effect for part in self.findings.by_treatment]
+        effect, tables = effects[0], (part.comparisons for part in self.findings.by_treatment)
+        textbook = (table.loc[TEXTBOOK] for table in tables if TEXTBOOK in table.index)
         parts = {
             "OLS is ordinary regression, which hidden causes bias.": True,
             "Posterior support is the probability of this choice of instruments.": (
@@ -214,46 +245,61 @@ class Account:
             f"F is how strongly the instruments move the treatment; under {WEAK_F} is weak.": (
                 effect.first_stage_f is not None
             ),
+            "Conditional means beyond what they do to the other treatments.": (
+                len(self.question.schema.treatments) > 1
+            ),
+            "Combined is the F of the one index that stands for them, which is the one to read.": (
+                any(each.pooled_f is not None for each in effects)
+            ),
+            "Textbook 2SLS lies outside its interval because many instruments pull it towards "
+            "OLS, and the interval allows for that.": any(
+                not row["lower"] <= row["estimate"] <= row["upper"] for row in textbook
+            ),
+            "An Anderson-Rubin interval holds however weak they are, so trust it over the error.": (
+                effect.method == "Anderson-Rubin"
+            ),
             "For a question, a small p means no.": effect.overidentification
             or self.findings.endogeneity,
             "A direct effect is one of an instrument on the outcome, which would make it invalid; "
-            "one of this size would bring zero into the interval.": effect.breakdown,
+            "one of this size would bring zero into the interval.": any(
+                each.breakdown for each in effects
+            ),
         }
         return " ".join(text for text, shown in parts.items() if shown)
 
     def additions(self) -> Iterator[str]:
-        """How the default differs from the linear model, and what Z contributed."""
+        """How the default differs from the linear model, and what the networks gave."""
         table, learned = self.findings.additions, self.findings.learned
         if table is None or learned is None:
             return
         if table.empty:
             yield "Nothing was added to textbook 2SLS."
         for kind, opening in _ADDED.items():
-            if terms := list(table.loc[table["kind"] == kind, "term"]):
-                yield f"{opening}: {'; '.join(terms)}."
-        if len(
-            blamed := table.loc[table["responsible"].astype(bool)].sort_values("shift", key=abs)[
-                ::-1
-            ]
-        ):
-            causes = (
-                f"{row['term']} ({'+' if row['shift'] > 0 else ''}{number(row['shift'], 3)})"
-                for _, row in blamed.iterrows()
-            )
-            yield (
-                "The estimate is over a standard error from the textbook one, mainly because of "
-                f"{'; '.join(causes)}."
-            )
+            shifts = table[table["kind"] == kind].sort_values("shift", key=abs, ascending=False)
+            if terms := list(shifts["term"]):
+                more = f"; and {len(terms) - _MAX_NAMED} more" * (len(terms) > _MAX_NAMED)
+                yield f"{opening}: {'; '.join(terms[:_MAX_NAMED])}{more}."
         if learned.first_stage_f is None:
             yield f"No instrument was learned: {learned.refusal}."
-        else:
-            ratio = learned.error_ratio or 1.0
-            text = "Z, the instrument that the networks learned, has a first-stage F of "
-            text += f"{learned.first_stage_f:,.1f}"
-            if learned.refusal:
-                yield f"{text}, and was left out: {learned.refusal}."
-            else:
-                yield f"{text}. It cuts the standard error by {1 - ratio:.0%}."
+            return
+        # Findings that an earlier release saved have only the ratio of the standard errors.
+        ratio = 1.0 if learned.refusal else learned.error_ratio or 1.0
+        precision = 1 - ratio**2 if learned.precision_share is None else learned.precision_share
+        moved = 0.0 if learned.refusal else learned.first_stage_share
+        shares = (
+            f"{f'{share:.0%}' if share >= 0.005 else 'none'} of the {name}"
+            for name, share in {"first stage": moved, "precision": precision}.items()
+            if share is not None
+        )
+        yield (
+            f"The networks gave {', and '.join(shares)}. Z, the instrument that they learned, has "
+            f"a first-stage F of {learned.first_stage_f:,.1f}"
+            + (f", and was left out: {learned.refusal}." if learned.refusal else ".")
+        )
+
+
+def _lines(exhibit: Exhibit) -> list[str]:
+    return [exhibit.title, *aligned(exhibit.rows), wrapped(exhibit.key)]
 
 
 def _plain(value: Any) -> Any:

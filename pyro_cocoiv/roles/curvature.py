@@ -10,7 +10,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import Array, combined, side_by_side, standardized, whitener
+from pyro_cocoiv.regression.linalg import (
+    Array,
+    Indices,
+    combined,
+    side_by_side,
+    standardized,
+    whitener,
+)
 from pyro_cocoiv.regression.span import Span
 from pyro_cocoiv.roles.splines import Spline, fit_growth, place_knots
 
@@ -51,9 +58,31 @@ class Curvature:
     def __call__(self, x: Array) -> Array:
         return self.spline.basis(x) @ self.coefficients
 
+    def extended(self, x: Array, y: Array, rows: Indices) -> "Curvature":
+        """The same bend for all of x and y, of which it was fitted to these ``rows``."""
+        exposure, straightened = self.spline.basis(x), y - self(x)
+        influence = np.zeros_like(exposure)
+        influence[rows], straightened[rows] = self.influence, self.straightened
+        exposure[rows] = self.exposure
+        other = None if self.runner_up is None else self.runner_up.extended(x, y, rows)
+        return Curvature(self.spline, self.coefficients, influence, straightened, exposure, other)
+
 
 def fit_curvature(x: Array, y: Array, terms: Array, design: SamplingDesign) -> Curvature | None:
-    """Regress y on a spline in x and the covariates' terms. None if a line does as well by BIC."""
+    """Regress y on a spline in x and the covariates' terms. None if a line does as well by BIC.
+
+    Rows that share the lowest or the highest x are left out of that regression. At a floor or a
+    ceiling x does not give the first-stage error away, so their confounding would pass for a bend.
+    """
+    ends = [tied for tied in (x == x.min(), x == x.max()) if tied.sum() > 1]
+    if not ends or len(np.unique(x)) < _MIN_VALUES:
+        return _fit(x, y, terms, design)
+    rows = np.flatnonzero(~np.any(ends, axis=0))
+    inner = _fit(x[rows], y[rows], terms[rows], design.subset(rows))
+    return None if inner is None else inner.extended(x, y, rows)
+
+
+def _fit(x: Array, y: Array, terms: Array, design: SamplingDesign) -> Curvature | None:
     if len(np.unique(x)) < _MIN_VALUES or len(x) < _KNOT_COUNTS[1] * _ROWS_PER_KNOT:
         return None
     linear = side_by_side([x, terms], len(x))

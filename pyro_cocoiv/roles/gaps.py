@@ -27,6 +27,9 @@ def unfillable(study: Study, split: Split) -> list[Hashable]:
         return []
     if len(split) == 1 and split <= gappy:
         return list(study.names(split))
+    if schema.coded is not None:
+        # Thousands of levels cannot be tested, and dropping the rows is the safe way.
+        return list(study.names(gappy))
     probe, controls = study.thinned(SCREENING_ROWS), gappy - split
     tied = (j for j in controls if _p_value(probe, split, j) < _LEVEL / len(controls))
     return list(study.names(tied))

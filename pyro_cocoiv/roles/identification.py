@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pyro_cocoiv.data.limits import MIN_ROWS
 from pyro_cocoiv.data.preparation import Preparer
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.roles.blocks import Dependence, find_dependence
@@ -14,7 +15,7 @@ from pyro_cocoiv.roles.posterior import RoleModel
 from pyro_cocoiv.roles.reading import Reading, read
 from pyro_cocoiv.roles.reduced_form import reduced_form
 from pyro_cocoiv.roles.regressors import Regressors
-from pyro_cocoiv.roles.selection import SCREENING_ROWS, select_terms
+from pyro_cocoiv.roles.selection import SCREENING_ROWS, linear_term, select_terms
 from pyro_cocoiv.roles.terms import Split, Term, evaluate
 from pyro_cocoiv.roles.unmixing.search import Unmixing
 
@@ -52,6 +53,17 @@ class Roles:
         posterior = Reading(unknown, "unchecked", reason, (), np.nan, (-np.inf, np.inf), None)
         return cls((), posterior, frozenset())
 
+    @classmethod
+    def declared(cls, study: Study) -> "Roles":
+        """The roles as the user gave them, with no posterior over those of the other columns."""
+        probability = np.full(len(study.schema.covariates), np.nan)
+        probability[list(study.instruments)], probability[list(study.controls)] = 1.0, 0.0
+        posterior = Reading(probability, "unconfirmed", "", (), np.nan, (-np.inf, np.inf), None)
+        terms = (
+            linear_term(study, j) for j in sorted(study.instruments) if j != study.schema.coded
+        )
+        return cls(tuple(terms), posterior, study.instruments)
+
 
 def identify_on_safe_rows(prepare: Preparer) -> tuple[Study, Roles]:
     """Infer the roles, on the rows in which no filled-in gap can undo the instruments.
@@ -73,6 +85,11 @@ def identify_on_safe_rows(prepare: Preparer) -> tuple[Study, Roles]:
 
 def identify(study: Study) -> Roles:
     """Infer the roles. The response is curved if it shows a bend that the instruments confirm."""
+    schema = study.schema
+    small = study.rows < max(MIN_ROWS, 2 * schema.width)
+    if study.instruments and (small or len(schema.treatments) > 1 or schema.coded is not None):
+        # The posterior is about one treatment, and needs a row or two for each coefficient.
+        return Roles.declared(study)
     probe = study.thinned(SCREENING_ROWS)
     dependence = find_dependence(probe)
     terms = select_terms(study, dependence)

@@ -1,7 +1,7 @@
 """The fixed instruments and the controls that go with one split of the columns."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,29 +26,8 @@ class Regressors:
         features = np.delete(np.arange(study.schema.width), study.schema.values(split))
         return cls(instruments, controls, features)
 
-    def changed(self, change: Callable[[Term], Term]) -> "Regressors":
-        """The same regressors with each term changed."""
-        instruments, controls = (
-            tuple(map(change, own)) for own in (self.instruments, self.controls)
-        )
-        return replace(self, instruments=instruments, controls=controls)
-
-    def instrument_values(self, d: Array) -> Array:
-        """The fixed instruments for these rows."""
-        return evaluate(self.instruments, d)
-
-    def control_values(self, d: Array) -> Array:
-        """The controls for these rows."""
-        return side_by_side([d[:, self.linear_controls], evaluate(self.controls, d)], len(d))
-
     def values(self, study: Study) -> tuple[Array, Array]:
         """The instruments and the controls of a study's rows, each (n, any)."""
-        return _by_chunks(self.instrument_values, study), _by_chunks(self.control_values, study)
-
-
-def _by_chunks(function: Callable[[Array], Array], study: Study) -> Array:
-    """``function(d)``, for a function of each row, with no temporary of its full size."""
-    result = np.empty((study.rows, function(study.d[:1]).shape[1]), order="F")
-    for rows in study.design.chunks():
-        result[rows] = function(study.d[rows])
-    return result
+        added = evaluate(self.controls, study.d)
+        controls = side_by_side([study.d[:, self.linear_controls], added], study.rows)
+        return evaluate(self.instruments, study.d), controls

@@ -3,7 +3,7 @@
 A term is a transform, so that it can be evaluated on new rows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -101,6 +101,48 @@ class Powers:
 
 
 @dataclass(frozen=True)
+class Squashed:
+    """Legendre polynomials of a standardised combination, squashed so that no outlier dominates.
+
+    There is one for each entry of ``center``, which is taken off it.
+    """
+
+    base: Linear
+    center: Array
+
+    @classmethod
+    def fitted(cls, d: Array, base: Linear, degree: int) -> "Squashed":
+        """The polynomials up to ``degree``, each with mean zero on these rows."""
+        return cls(base, cls(base, np.zeros(degree))(d).mean(axis=0))
+
+    @property
+    def width(self) -> int:
+        """The number of columns that it gives."""
+        return len(self.center)
+
+    def __call__(self, d: Array) -> Array:
+        return legvander(np.tanh(self.base(d)[:, 0] / 2), self.width)[:, 1:] - self.center
+
+
+@dataclass(frozen=True)
+class Step:
+    """Whether a feature is above a threshold."""
+
+    feature: int
+    threshold: float
+    width = 1
+
+    def pooled(self, d: Array) -> "Step":
+        """Nearly the same step, at the mean of the rows on either side of it."""
+        values = np.sort(d[:, self.feature])
+        start = max(0, np.searchsorted(values, self.threshold) - MIN_POOLED_ROWS)
+        return replace(self, threshold=float(values[start:][: 2 * MIN_POOLED_ROWS].mean()))
+
+    def __call__(self, d: Array) -> Array:
+        return (d[:, [self.feature]] > self.threshold).astype(float)
+
+
+@dataclass(frozen=True)
 class Product:
     """Every product of a column of one transform with a column of another."""
 
@@ -117,7 +159,14 @@ class Product:
 
 
 # Each maps encoded covariates (rows, features) to a few columns (rows, width).
-Transform = Linear | Polynomial | Powers | Product
+Transform = Linear | Polynomial | Powers | Squashed | Step | Product
+
+
+def anonymized(transform: Transform, d: Array) -> Transform:
+    """Nearly the same transform, holding no value of the rows ``d`` that it was fitted to."""
+    if isinstance(transform, Product):
+        return Product(anonymized(transform.first, d), anonymized(transform.second, d))
+    return transform.pooled(d) if isinstance(transform, Polynomial | Step) else transform
 
 
 @dataclass(frozen=True)
@@ -139,27 +188,11 @@ class Term:
     def __mul__(self, other: "Term") -> "Term":
         return Term(self.columns | other.columns, Product(self.transform, other.transform), False)
 
-    def with_ranks(self, change: Callable[[Polynomial], Polynomial]) -> "Term":
-        """This term with each of its polynomials changed. They alone record values of rows."""
-
-        def changed(part: Transform) -> Transform:
-            if isinstance(part, Product):
-                return Product(changed(part.first), changed(part.second))
-            return change(part) if isinstance(part, Polynomial) else part
-
-        return replace(self, transform=changed(self.transform))
-
     def of_degree(self, degree: int) -> "Term":
-        """This term with polynomials of another degree, as far as their values allow."""
-        return self.with_ranks(lambda part: replace(part, degree=min(degree, len(part.values) - 1)))
-
-    def pooled(self, d: Array) -> "Term":
-        """Nearly the same term, holding no value of the rows ``d`` that it was fitted to."""
-        return self.with_ranks(lambda part: part.pooled(d))
-
-    def refitted(self, d: Array) -> "Term":
-        """The term that :meth:`pooled` started from."""
-        return self.with_ranks(lambda part: Polynomial.fitted(d, part.feature, part.degree))
+        """This term, which is a polynomial, at another degree as far as its values allow."""
+        curve = self.transform
+        assert isinstance(curve, Polynomial)
+        return replace(self, transform=replace(curve, degree=min(degree, len(curve.values) - 1)))
 
 
 class Evaluator:

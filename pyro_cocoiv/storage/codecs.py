@@ -101,7 +101,9 @@ def index(length: int | range) -> Codec:
     def load(saved: Any) -> pd.Index:
         labels, names = saved["labels"], saved["names"]
         labels = array(length).load(labels) if isinstance(labels, Stored) else labels
-        return pd.Index(labels, tupleize_cols=len(names) > 1).set_names(names)
+        if len(names) > 1:
+            return pd.MultiIndex.from_tuples(labels, names=names)
+        return pd.Index(labels, tupleize_cols=False).set_names(names)
 
     return Codec(dump, load)
 

@@ -25,13 +25,15 @@ def save(path: FilePath, record: Record) -> None:
     if record.rows is not None:
         parts = vars(record.rows.study) | vars(record.rows) | {"fold": record.networks.fold}
         rows = keys.rows(findings.rows, question).dump(SimpleNamespace(**parts))
+    mapping = record.instrument_map
+    converted = mapping if isinstance(mapping, legacy.Instruments) else None
     content = {
         "question": keys.QUESTION.dump(question),
         "findings": keys.findings(question).dump(findings),
         "networks": stored_networks.dump(record.networks),
-        "instrument_map": keys.INSTRUMENT_MAP.dump(record.instrument_map),
+        "instrument_map": None if converted else keys.INSTRUMENT_MAP.dump(mapping),
+        "legacy_instruments": converted and converted.content,
         "references": keys.references(question).dump(record.references),
-        "plan": keys.PLAN.dump(record.plan),
         "outcome": optional(outcome_draws(None)).dump(record.outcome),
         "rows": rows,
         "digests": record.digests,
@@ -57,12 +59,14 @@ def load(
         content = content if version == keys.VERSION else legacy.convert(content, version)
         question = keys.QUESTION.load(content["question"])
         refuse_size(content["findings"]["rows"], question.schema.width)
+        mapping = keys.INSTRUMENT_MAP.load(content["instrument_map"])
+        if content["legacy_instruments"] is not None:
+            mapping = legacy.Instruments.read(content["legacy_instruments"], question.schema.width)
         record = Record(
             keys.findings(question).load(content["findings"]),
             stored_networks.load(content["networks"], question.schema, model, guide, device),
-            keys.INSTRUMENT_MAP.load(content["instrument_map"]),
+            mapping,
             keys.references(question).load(content["references"]),
-            keys.PLAN.load(content["plan"]),
             optional(outcome_draws(outcome_model)).load(content["outcome"]),
             rows=None,
         )

@@ -15,16 +15,14 @@ from pyro_cocoiv.data.grouping import Grouping
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.findings.effect import Effect, Rival
-from pyro_cocoiv.findings.findings import Contribution, Details, Findings, Latents
+from pyro_cocoiv.findings.findings import Contribution, Details, Findings, Hinge, Latents
 from pyro_cocoiv.moments.compliers import Compliers
 from pyro_cocoiv.moments.diagnostics import ChiSquaredTest
-from pyro_cocoiv.moments.instrument_map import InstrumentMap
-from pyro_cocoiv.moments.plan import Plan
+from pyro_cocoiv.moments.instrument_map import InstrumentMap, Regression
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.roles.reading import Verdict
-from pyro_cocoiv.roles.regressors import Regressors
-from pyro_cocoiv.roles.terms import Linear, Polynomial, Powers, Product, Term
+from pyro_cocoiv.roles.terms import Linear, Polynomial, Powers, Product, Squashed, Step
 from pyro_cocoiv.roles.unmixing.search import Unmixing
 from pyro_cocoiv.settings import Settings
 from pyro_cocoiv.storage.codecs import (
@@ -200,7 +198,18 @@ def findings(question: Question) -> Codec:
                 first_stage_f=optional(NUMBER),
                 error_ratio=optional(NUMBER),
                 refusal=TEXT,
+                first_stage_share=optional(NUMBER),
+                precision_share=optional(NUMBER),
             )
+        ),
+        hangs_on=optional(
+            record(Hinge, name=optional(TEXT), rows=WHOLE, estimate=NUMBER, first_stage_f=NUMBER)
+        ),
+        others=Codec(
+            lambda others: [findings(other.question).dump(other) for other in others],
+            lambda saved: tuple(
+                findings(question.focused(j)).load(other) for j, other in enumerate(saved, 1)
+            ),
         ),
         outcome_model=optional(TEXT),
         notes=many(TEXT),
@@ -218,37 +227,32 @@ def findings(question: Question) -> Codec:
 
 
 _LINEAR = record(Linear, features=SMALL_ARRAY, center=SMALL_ARRAY, weights=SMALL_ARRAY)
-_POLYNOMIAL = record(Polynomial, feature=WHOLE, values=SMALL_ARRAY, ranks=SMALL_ARRAY, degree=WHOLE)
-_SIMPLE = {"linear": (Linear, _LINEAR), "polynomial": (Polynomial, _POLYNOMIAL)}
-_PRODUCT = record(Product, first=variant(**_SIMPLE), second=variant(**_SIMPLE))
-_POWERS = record(Powers, base=_LINEAR, degree=WHOLE)
-_TRANSFORM = variant(**_SIMPLE, product=(Product, _PRODUCT), powers=(Powers, _POWERS))
-_TERMS = many(record(Term, columns=_POSITIONS, transform=_TRANSFORM, linear=FLAG))
-_REGRESSORS = record(Regressors, instruments=_TERMS, controls=_TERMS, linear_controls=SMALL_ARRAY)
-_COMPLIERS = optional(
-    record(Compliers, feature=WHOLE, share=NUMBER, slopes=SMALL_ARRAY, intercept=NUMBER)
+_FACTOR = Codec(lambda factor: _TRANSFORM.dump(factor), lambda saved: _TRANSFORM.load(saved))
+_TRANSFORM: Codec = variant(
+    linear=(Linear, _LINEAR),
+    polynomial=(
+        Polynomial,
+        record(Polynomial, feature=WHOLE, values=SMALL_ARRAY, ranks=SMALL_ARRAY, degree=WHOLE),
+    ),
+    powers=(Powers, record(Powers, base=_LINEAR, degree=WHOLE)),
+    squashed=(Squashed, record(Squashed, base=_LINEAR, center=SMALL_ARRAY)),
+    step=(Step, record(Step, feature=WHOLE, threshold=NUMBER)),
+    product=(Product, record(Product, first=_FACTOR, second=_FACTOR)),
 )
-PLAN = optional(
-    record(
-        Plan,
-        fixed=_REGRESSORS,
-        compliers=_COMPLIERS,
-        z_columns=many(TEXT),
-        z_controls=_TERMS,
-        z_refusal=TEXT,
-    )
+_REGRESSION = record(
+    Regression, transforms=many(_TRANSFORM), slopes=SMALL_ARRAY, intercept=SMALL_ARRAY
 )
-
 INSTRUMENT_MAP = optional(
     record(
         InstrumentMap,
         names=many(TEXT),
-        regressors=_REGRESSORS,
-        compliers=_COMPLIERS,
-        pooling=SMALL_ARRAY,
-        slopes=SMALL_ARRAY,
-        intercept=SMALL_ARRAY,
-        z_columns=many(TEXT),
+        index=_REGRESSION,
+        centering=optional(_REGRESSION),
+        learned=many(TEXT),
+        compliers=optional(record(Compliers, feature=WHOLE, share=NUMBER, capped=NUMBER)),
+        level_features=optional(SMALL_ARRAY),
+        level_effects=optional(SMALL_ARRAY),
+        leaves_out=FLAG,
     )
 )
 SETTINGS = record(

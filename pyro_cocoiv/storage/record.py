@@ -8,10 +8,10 @@ from pyro_cocoiv.data.preparation import prepare_again
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.findings import Findings
-from pyro_cocoiv.moments.instrument_map import InstrumentMap
-from pyro_cocoiv.moments.plan import Plan
+from pyro_cocoiv.moments.instrument_map import RowInstruments
 from pyro_cocoiv.outcomes.posterior import OutcomeDraws
 from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.storage import legacy
 from pyro_cocoiv.storage.digests import digests_of, require_same
 from pyro_cocoiv.training.crossfit import Networks
 from pyro_cocoiv.training.representation import Representation
@@ -35,8 +35,6 @@ class Record:
     instrument_map, references
         What gives new rows their instruments: the map and, for each fold, some covariates
         (any, features) whose Z stands for that of a random row.
-    plan
-        What gives the fit's own rows theirs, and an outcome model its design matrices.
     outcome
         The draws of the outcome model, if there is one.
     rows, digests
@@ -45,9 +43,8 @@ class Record:
 
     findings: Findings
     networks: Networks
-    instrument_map: InstrumentMap | None
+    instrument_map: RowInstruments | None
     references: Sequence[Array]
-    plan: Plan | None
     outcome: OutcomeDraws | None
     rows: FittedRows | None
     digests: Mapping[str, str] | None = None
@@ -56,7 +53,7 @@ class Record:
         """The same record, with means of rows wherever the map for new rows held a row's value."""
         if self.rows is None or self.instrument_map is None:
             return self
-        d, reads_z = self.rows.study.d, bool(self.instrument_map.z_columns)
+        d, reads_z = self.rows.study.d, self.instrument_map.reads_networks
         references = pooled_references(self.networks, d) if reads_z else ()
         return replace(
             self, instrument_map=self.instrument_map.anonymized(d), references=references
@@ -67,9 +64,10 @@ class Record:
         if self.rows is None:
             return self
         study = self.rows.study
-        plan = self.plan and self.plan.changed(lambda term: term.pooled(study.d))
         digests = digests_of(study, self.networks.fold)
-        return replace(self.anonymized(), plan=plan, rows=None, digests=digests)
+        # Newer maps were pooled when they were fitted, and a second pooling would move their steps.
+        pooled = self.anonymized() if isinstance(self.instrument_map, legacy.Instruments) else self
+        return replace(pooled, findings=self.findings.anonymized(), rows=None, digests=digests)
 
     def with_rows(self, frame: Table) -> "Record":
         """The record with the rows of ``frame``.
@@ -91,6 +89,7 @@ class Record:
         if self.rows is not None:
             return self
         networks = replace(networks, fold=fold)
-        plan = self.plan and self.plan.changed(lambda term: term.refitted(study.d))
+        mapping = self.instrument_map
+        mapping = mapping.refitted(study.d) if isinstance(mapping, legacy.Instruments) else mapping
         rows = FittedRows(study, represent(networks, study.d))
-        return replace(self, networks=networks, plan=plan, rows=rows, digests=None)
+        return replace(self, networks=networks, instrument_map=mapping, rows=rows, digests=None)

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from pyro_cocoiv.data.columns import Column
+from pyro_cocoiv.data.limits import MAX_LEVELS
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
+from pyro_cocoiv.nn.recipes import Recipe
 from pyro_cocoiv.nn.spec import Spec
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, Indices
@@ -25,6 +27,11 @@ from pyro_cocoiv.training.loop import Training
 from pyro_cocoiv.training.pair import Pair
 
 _MAX_STOPPING_ROWS = 2000
+
+UNLEARNABLE = (
+    "too few rows or clusters to learn from (with time=, runs of periods are the clusters), or an "
+    f"instrument with over {MAX_LEVELS} levels"
+)
 
 
 @dataclass(frozen=True)
@@ -59,8 +66,8 @@ class Networks:
         """Refuse a request that needs networks, if there are none."""
         if not self.pairs:
             raise InputError(
-                "This fit has no networks: it had too few rows or clusters to learn from, or no "
-                "independent latent to start from."
+                f"This fit has no networks: it had {UNLEARNABLE}, or no independent latent to "
+                "start from."
             )
 
     @property
@@ -90,13 +97,19 @@ class Run:
     choices: Choices = field(default_factory=Choices)
 
 
+def learnable(study: Study, recipe: Recipe) -> bool:
+    """Whether the study is one that networks are trained on."""
+    # A level's code is no quantity, and thousands of levels have no shape for a network to learn.
+    return study.schema.coded is None and recipe.trains(study.rows, study.design.units)
+
+
 def learn(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> list[Networks]:
     """Train every fold of every seed as one ensemble, and return the networks of each seed.
 
     Raises ``InputError`` if there are more folds than rows or clusters, or if the model or guide
     is invalid, and ``TrainingError`` if the loss overflows.
     """
-    if not spec.z_dim or not spec.recipe.trains(study.rows, study.design.units):
+    if not spec.z_dim or not learnable(study, spec.recipe):
         return [Networks.untrained(spec, study.rows, seed) for seed in seeds]
     count = spec.recipe.folds(spec.settings)
     if study.design.units < count:

@@ -21,8 +21,7 @@ class Representation:
         nothing = pd.DataFrame(index=pd.RangeIndex(rows))
         return cls(nothing, nothing)
 
-    def followed_by(self, other: "Representation") -> "Representation":
-        """These rows, and then the other's."""
-        instruments = pd.concat([self.instruments, other.instruments], ignore_index=True)
-        controls = pd.concat([self.controls, other.controls], ignore_index=True)
-        return Representation(instruments, controls)
+    @property
+    def table(self) -> pd.DataFrame:
+        """All the columns side by side."""
+        return pd.concat([self.instruments, self.controls], axis=1)

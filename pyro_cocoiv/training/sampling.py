@@ -97,10 +97,11 @@ def pooled_references(networks: Networks, d: Array) -> list[Array]:
 
 @torch.no_grad()
 def predictions(networks: Networks, number: int, d: Array, reference: Array) -> pd.DataFrame:
-    """Three columns from one pair, each averaged over posterior draws.
+    """Four columns from one pair, each averaged over posterior draws.
 
     ``z_prediction`` is E[x | z]. ``z_contrast`` is f(x | z, c) − E f(x | z′, c), which adds how
     z and c interact. ``baseline`` is E f(x | z′, c). z′ is the Z of a random ``reference`` row.
+    ``outcome`` is E[y | x, c] at an encoded treatment of zero, and so reads the controls alone.
     """
     pair, draws = networks.pairs[number], networks.spec.settings.draws
     from_z, from_zc = pair.model.treatment_from_z_dist, pair.model.treatment_from_zc_dist
@@ -126,9 +127,10 @@ def predictions(networks: Networks, number: int, d: Array, reference: Array) -> 
                 # Two separate baselines: shared noise would tie the instrument to the control.
                 total["z_contrast"] += joint - baseline(c)
                 total["baseline"] += baseline(c)
+                total["outcome"] += pair.model.outcome_dist(chunk.new_zeros(len(chunk)), c).mean
             pieces.append(pd.DataFrame({k: (v / draws).cpu().numpy() for k, v in total.items()}))
     return pd.concat(pieces, ignore_index=True).astype(float)
 
 
 def _as_representation(table: pd.DataFrame) -> Representation:
-    return Representation(table[["z_prediction", "z_contrast"]], table[["baseline"]])
+    return Representation(table[["z_prediction", "z_contrast"]], table[["baseline", "outcome"]])

@@ -1,10 +1,11 @@
 import os
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from guides.full_rank import FullRankGuide
-from pyro_cocoiv import Guide, InputError, compare
+from pyro_cocoiv import CoCoIV, Guide, InputError, compare
 
 
 def test_a_failed_fit_is_a_row_and_loses_no_other(quick, mixed_table):
@@ -52,3 +53,36 @@ def test_processes_match_serial_runs_and_survive_a_crash(quick, mixed_table):
 def test_bad_input_is_one_error(mixed_table):
     with pytest.raises(InputError, match="no column 'why'"):
         compare(mixed_table, "x", "why")
+
+
+def test_a_collapsed_table_is_compared_as_the_rows_that_it_stands_for(quick, mixed_table):
+    counts = mixed_table.index % 4
+    arguments = {"instruments": "offer", "estimator": quick(epochs=1), "jobs": 1}
+    collapsed = compare(mixed_table.assign(n=counts), "x", "y", frequency="n", **arguments)
+    expanded = compare(mixed_table.loc[mixed_table.index.repeat(counts)], "x", "y", **arguments)
+    assert collapsed["failure"].isna().all()
+    pd.testing.assert_frame_equal(*(t.drop(columns="seconds") for t in (collapsed, expanded)))
+
+
+def test_runs_of_periods_are_held_out_whole(quick, mixed_table, monkeypatch):
+    frame, trained_on, fit = pd.concat([mixed_table] * 6, ignore_index=True), [], CoCoIV.fit
+
+    def recorded(estimator, rows, **arguments):
+        trained_on.extend(rows["day"])
+        return fit(estimator, rows, **arguments)
+
+    monkeypatch.setattr(CoCoIV, "fit", recorded)
+    arguments = {"instruments": "offer", "time": "day", "estimator": quick(epochs=1), "jobs": 1}
+    table = compare(frame.assign(day=frame.index), "x", "y", **arguments)
+    assert table["failure"].isna().all()
+    held_out = np.setdiff1d(frame.index, trained_on)
+    assert len(held_out) == pytest.approx(len(frame) / 5, rel=0.2)
+    assert np.sum(np.diff(held_out) > 1) < 5
+
+
+@pytest.mark.parametrize("design", [{"time": "n", "instruments": "offer"}, {"instruments": "id"}])
+def test_a_study_that_trains_no_networks_is_refused(mixed_table, design):
+    frame = pd.concat([mixed_table] * 6, ignore_index=True)
+    frame = frame.assign(n=frame.index // 36, id=[f"judge {n % 601}" for n in frame.index])
+    with pytest.raises(InputError, match="no networks to compare"):
+        compare(frame, "x", "y", controls="income", **design)

@@ -78,7 +78,7 @@ def test_a_summary_of_large_numbers_has_no_exponents_or_jargon(mixed_table):
 
 def test_bad_requests_are_named(answer, tmp_path):
     with pytest.raises(InputError, match="estimators must be among"):
-        side_by_side(answer, ["liml"])
+        side_by_side(answer, ["lasso"])
     with pytest.raises(InputError, match="fits must be"):
         side_by_side([answer.effect()])
     with pytest.raises(InputError, match=r"must end in \.tex"):

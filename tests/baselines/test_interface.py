@@ -62,11 +62,11 @@ def test_the_effect_is_linearmodels_on_the_instruments_with_or_without_the_contr
     assert (effect.verdict, effect.reason.split()[0]) == ("unchecked", name)
 
 
-def test_all_six_estimators_take_a_rival_with_controls(frame):
+def test_every_estimator_takes_a_rival_with_controls(frame):
     fit = fitted("DVAE.CIV", frame)
     assert np.isfinite([fit.effect(estimator).estimate for estimator in NAMES]).all()
     with pytest.raises(InputError, match="estimator must be one of"):
-        fit.effect("liml")
+        fit.effect("ols")
 
 
 @every_method

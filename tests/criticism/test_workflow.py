@@ -9,7 +9,7 @@ from scipy import stats
 
 from models.gaussian_prior import GaussianPriorModel
 from models.student_t import StudentTModel
-from pyro_cocoiv import Guide, datasets
+from pyro_cocoiv import Guide, InputError, datasets
 from pyro_cocoiv.criticism.scores import pareto_k
 
 OLD_ARVIZ = arviz.__version__.startswith("0.")
@@ -170,3 +170,28 @@ def test_the_export_saves_to_netcdf_whatever_the_names(quick, mixed_table, tmp_p
     observed = arviz.from_netcdf(tmp_path / "draws.nc").observed_data
     np.testing.assert_allclose(observed["wage ($_hr)"], mixed_table["y"])
     assert "town/city" in observed["column"]
+
+
+def test_a_collapsed_table_is_checked_as_the_rows_that_it_stands_for(quick, mixed_table):
+    frame = mixed_table.assign(n=mixed_table.index % 4)
+    fit = quick(epochs=1).fit(frame, "x", "y", instruments="offer", frequency="n")
+    pd.testing.assert_frame_equal(fit.check(frame, draws=3), fit.check(draws=3))
+    pd.testing.assert_series_equal(fit.influence(frame), fit.influence())
+
+
+def test_the_networks_of_several_treatments_are_checked_on_the_first(quick, mixed_table):
+    frame = mixed_table.assign(second=mixed_table["income"] + np.sin(mixed_table.index))
+    fit = quick(epochs=1).fit(frame, ["x", "second"], "y", instruments=["offer", "income"])
+    assert "x" in fit.check(frame, draws=3).index.get_level_values("column")
+    assert np.isfinite(fit.score(draws=25, max_rows=30)["elbo"])
+    assert "x" in fit.to_arviz(draws=2).observed_data
+
+
+@pytest.mark.parametrize("design", [{"time": "n", "instruments": "offer"}, {"instruments": "id"}])
+def test_a_fit_without_networks_says_why_it_cannot_be_checked(quick, mixed_table, design):
+    frame = pd.concat([mixed_table] * 6, ignore_index=True)
+    frame = frame.assign(n=frame.index // 36, id=[f"judge {n % 600}" for n in frame.index])
+    fit = quick().fit(frame, "x", "y", controls="income", **design)
+    for ask in (fit.check, fit.score, fit.to_arviz, fit.influence):
+        with pytest.raises(InputError, match=r"runs of periods.*over 500 levels"):
+            ask()

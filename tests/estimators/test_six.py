@@ -147,7 +147,7 @@ def test_kernel_iv_is_the_exact_kernel_formula_when_every_row_is_a_landmark(seed
 
 def test_bad_requests_are_named(strong_fit):
     with pytest.raises(InputError, match="must be one of 2sls, gmm"):
-        strong_fit.effect("liml")
+        strong_fit.effect("ols")
     with pytest.raises(InputError, match="'gmm' fits no curve"):
         strong_fit.response([0], "gmm")
     with pytest.raises(InputError, match="instruments has shape"):

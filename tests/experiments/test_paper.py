@@ -5,10 +5,10 @@ import pytest
 from experiments.paper import methods, plan, tables
 from experiments.paper.__main__ import main
 from experiments.paper.cases import COVARIATES, Sources
+from experiments.paper.protocol import ESTIMATORS
 from experiments.paper.replication import replicate
 from experiments.runner import RESULTS
 from pyro_cocoiv import InputError, datasets
-from pyro_cocoiv.estimators import NAMES
 
 
 def write_digits(folder):
@@ -125,7 +125,7 @@ def test_a_table_puts_each_figure_in_its_place():
 def test_every_published_figure_has_a_cell_and_the_counts_are_the_stated_ones():
     cells = {cell for own in plan.PARTS.values() for cell in own}
     assert set(tables.published().index.droplevel("measure")) <= cells
-    assert set(tables.published().index.unique("measure")) == {*NAMES, "C vs D2"}
+    assert set(tables.published().index.unique("measure")) == {*ESTIMATORS, "C vs D2"}
     counts = plan.Counts()
     assert counts.of("binary_linear_within", "w/o pred") == 20
     assert counts.of("binary_linear_mnist", methods.PAPER) == 5

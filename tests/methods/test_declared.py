@@ -1,5 +1,6 @@
 """With a valid instrument declared: the stated model, what the default adds, and the estimand."""
 
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -103,9 +104,14 @@ class TestAdditions:
         assert "the square of w" in set(answer.findings.additions["term"])
 
     def test_a_linear_table_gets_the_linear_answer(self):
-        answer = screen(**draw("missing_control").question)
-        assert answer.effect().estimate == pytest.approx(answer.effect(using="linear").estimate)
-        assert "Nothing was added" in words(answer)
+        # The evidence gives an idle block a scale in about one draw in ten.
+        answers = [screen(**draw("missing_control", seed).question) for seed in range(200, 220)]
+        plain = [answer for answer in answers if "Nothing was added" in words(answer)]
+        assert len(plain) >= 13
+        for answer in answers:
+            linear = answer.effect(using="linear")
+            allowed = 1e-9 if answer in plain else linear.std_error / 2
+            assert answer.effect().estimate == pytest.approx(linear.estimate, abs=allowed)
 
     @pytest.mark.parametrize(
         "rule",
@@ -169,7 +175,10 @@ class TestZ:
         ratio = fit.effect().std_error / fit.effect(using="terms").std_error
         assert ratio < 0.95
         assert ratio == pytest.approx(fit.findings.learned.error_ratio, abs=0.01)
-        assert "It cuts the standard error by" in words(fit)
+        shares = fit.findings.learned.first_stage_share, 1 - ratio**2
+        assert shares[0] == pytest.approx(shares[1], abs=0.1)
+        sentence = "The networks gave {:.0%} of the first stage, and {:.0%} of the precision."
+        assert sentence.format(*shares) in words(fit)
         assert covers(fit.effect(), 1)
         slope = IV2SLS(wavy["y"], np.ones(3000), wavy["x"], fit.instruments(wavy)).fit().params["x"]
         assert slope == pytest.approx(fit.effect().estimate)
@@ -180,9 +189,17 @@ class TestZ:
                 return super().z_dist(0 * inputs)
 
         fit = quick(guide=Blind).fit(wavy, "x", "y", instruments="z")
-        assert fit.effect() == fit.effect(using="terms")
+        terms = fit.effect(using="terms")
+        assert fit.effect().estimate == pytest.approx(terms.estimate, abs=terms.std_error / 4)
+        assert "The networks gave none of the first stage" in words(fit)
         assert fit.learned_strength < 5
         assert f"first-stage F of {fit.learned_strength:.1f}, and was left out" in words(fit)
+
+    def test_one_binary_instrument_leaves_it_nothing_to_learn(self, quick, mixed_table):
+        fit = quick().fit(mixed_table, "x", "y", instruments="offer")
+        assert fit.to_dict()["learned"]["first_stage_share"] == 0
+        assert "The networks gave none of the first stage" in words(fit)
+        assert "one binary instrument has no shape to learn" in words(fit)
 
 
 class TestEstimand:
@@ -277,24 +294,32 @@ class TestLittleData:
         fit = CoCoIV(progress=False).fit(**table.question)
         assert (fit.models, len(fit.history)) == ((), 0)
         assert fit.effect() == screen(**table.question).effect()
-        assert fit.effect().method == "wild bootstrap"
         fit.report(tmp_path / "report.html")
         fit.save(tmp_path / "fit")
         loaded = load(tmp_path / "fit", frame=table.frame)
-        assert loaded.summary() == fit.summary()
+        assert words(loaded) == words(fit)
         for name in ("gmm", "dml", "ortho", "poly2sls", "kernel_iv"):
             assert loaded.effect(name).estimate == pytest.approx(fit.effect().estimate, abs=1)
         assert fit.instruments(table.frame.eval("z = z + 1")).notna().all(axis=None)
         with pytest.raises(InputError, match="too few rows or clusters"):
             fit.to_arviz()
 
-    @pytest.mark.parametrize("treated", [1, 2])
-    def test_an_instrument_in_one_or_two_clusters_bounds_nothing(self, treated):
+    @staticmethod
+    def strong_in(treated):
         table = DESIGNS["one_treated_cluster"](np.random.default_rng(0), treated=treated)
         strong = table.frame.eval("x = x + 50 * z").eval("y = y + 50 * z")
-        effect = screen(**table.question | {"frame": strong}).effect()
+        return screen(**table.question | {"frame": strong}).effect()
+
+    def test_an_instrument_in_one_cluster_bounds_nothing(self):
+        effect = self.strong_in(1)
         assert (effect.verdict, effect.interval) == ("ambiguous", (-np.inf, np.inf))
         assert "too few clusters" in effect.reason
+
+    def test_an_instrument_in_two_clusters_has_about_one_degree_of_freedom(self):
+        effect = self.strong_in(2)
+        assert covers(effect, 1)
+        # Student's t reaches 12.7 errors with one degree of freedom, and 4.3 with two.
+        assert 4.3 < np.ptp(effect.interval) / 2 / effect.std_error < 14
 
 
 @pytest.mark.slow

@@ -27,7 +27,9 @@ def fit(quick):
 @pytest.mark.parametrize("estimator", NAMES)
 def test_every_estimator_covers_with_the_error_in_the_map(fit, estimator):
     effect = fit.effect(estimator)
-    bare, _ = solve(estimator, fit.estimation.specifications["both"].response, 0)
+    default = fit.estimation.specifications["both"]
+    # UJIVE has no sandwich of its own.
+    bare, _ = solve(estimator.replace("ujive", "2sls"), default.response, default.stage, 0)
     assert effect.conditional_interval[0] < 3 < effect.conditional_interval[1]
     assert 1.1 * bare.std_error * fit.study.schema.effect_unit < effect.std_error < 0.1
 

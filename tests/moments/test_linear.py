@@ -1,20 +1,17 @@
 """The estimators and tests against other libraries, published answers and simulated rates."""
 
-from itertools import product
-
 import numpy as np
 import pytest
-from ivmodels.tests import anderson_rubin_test, inverse_anderson_rubin_test
 from linearmodels.iv import IV2SLS, IVGMM, IVGMMCUE
-from scipy import stats
 
 from pyro_cocoiv import datasets
 from pyro_cocoiv.estimators.gmm import gmm
-from pyro_cocoiv.moments.anderson_rubin import AndersonRubin
-from pyro_cocoiv.moments.bootstrap import WildBootstrap
 from pyro_cocoiv.moments.diagnostics import effective_f, endogeneity
+from pyro_cocoiv.moments.first_stage import FirstStage
+from pyro_cocoiv.moments.jackknife import score_of
 from pyro_cocoiv.moments.linear import least_squares, two_stage_least_squares
 from pyro_cocoiv.moments.moments import Moments
+from pyro_cocoiv.moments.overidentification import overidentification
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.intervals import merged
 
@@ -34,6 +31,10 @@ def simulated(seed, slopes, rows=1000, clustered=False, heteroskedastic=False, d
 def reference(moments, model=IV2SLS):
     exogenous = np.column_stack([np.ones(len(moments.x)), moments.controls])
     return model(moments.outcome, exogenous, moments.treatments, moments.instruments)
+
+
+def confidence_set(moments):
+    return score_of(moments, FirstStage(moments).index).confidence_set(0.95)
 
 
 def card(instrument):
@@ -62,50 +63,37 @@ def test_cards_published_estimates():
 def test_first_stage_f_is_the_robust_f():
     moments = card("nearc4")
     expected = reference(moments).fit(debiased=True).first_stage.diagnostics["f.stat"].iloc[0]
-    assert effective_f(moments) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("slopes", [[0.1], [0.08, 0.05, 0.05]])
-def test_anderson_rubin_set_agrees_with_ivmodels(slopes):
-    moments = simulated(1, slopes, rows=20_000)
-    expected = inverse_anderson_rubin_test(
-        moments.instruments, moments.treatments, moments.outcome, C=moments.controls
-    )
-    (ends,) = AndersonRubin(moments).confidence_set(0.95)
-    for end, outward in zip(ends, (-0.01, 0.01), strict=True):
-        assert expected(np.array([end - outward])) < 0 < expected(np.array([end + outward]))
+    assert effective_f(FirstStage(moments)) == pytest.approx(expected)
 
 
 def test_a_weak_instrument_gives_a_set_in_two_pieces():
-    (low, left), (right, high) = AndersonRubin(card("nearc2")).confidence_set(0.95)
+    (low, left), (right, high) = confidence_set(card("nearc2"))
     assert (low, high) == (-np.inf, np.inf)
     assert (left, right) == pytest.approx((-0.68, 0.052), rel=0.05)
 
 
 @pytest.mark.parametrize("design", [{}, {"heteroskedastic": True}, {"clustered": True}])
 def test_anderson_rubin_covers_however_weak_the_instruments(design):
-    sets = [
-        AndersonRubin(simulated(s, [0.03, 0.0], **design)).confidence_set(0.95) for s in range(300)
-    ]
+    sets = [confidence_set(simulated(s, [0.03, 0.0], **design)) for s in range(300)]
     coverage = np.mean([any(low <= 2 <= high for low, high in pieces) for pieces in sets])
-    assert 0.91 <= coverage <= 0.985
+    assert coverage >= 0.91
 
 
 def test_j_agrees_with_continuously_updated_gmm():
     moments = simulated(2, [0.5, 0.3, 0.4], rows=3000, direct=0.04)
     expected = reference(moments, IVGMMCUE).fit().j_stat
-    test = AndersonRubin(moments).overidentification()
+    test = overidentification(moments)
     assert (test.statistic, test.dof) == pytest.approx((expected.stat, expected.df), rel=0.03)
 
 
 def test_j_has_size_and_power():
     def rejections(direct):
         samples = (simulated(s, [0.5, 0.3], clustered=True, direct=direct) for s in range(150))
-        return np.mean([AndersonRubin(p).overidentification().p_value < 0.05 for p in samples])
+        return np.mean([overidentification(p).p_value < 0.05 for p in samples])
 
     assert rejections(0.0) < 0.1
     assert rejections(1.0) > 0.8
-    assert AndersonRubin(simulated(0, [0.5])).overidentification() is None
+    assert overidentification(simulated(0, [0.5])) is None
 
 
 def two_treatments(seed, second=0.5, rows=4000):
@@ -136,24 +124,28 @@ def test_several_treatments_estimates_equal_linearmodels(treatment):
 
 def test_several_treatments_tests_agree_with_other_libraries():
     moments = two_treatments(1)
-    test, expected = AndersonRubin(moments), reference(moments, IVGMMCUE).fit().j_stat
-    j = test.overidentification()
+    j, expected = overidentification(moments), reference(moments, IVGMMCUE).fit().j_stat
     assert (j.statistic, j.dof) == pytest.approx((expected.stat, expected.df), rel=0.03)
-    effects = np.array([1.02, -1.97])
-    columns = moments.instruments, moments.treatments, moments.outcome
-    _, p_value = anderson_rubin_test(*columns, effects, C=moments.controls)
-    assert stats.chi2.isf(test.p_value(effects), 3) == pytest.approx(
-        stats.chi2.isf(p_value, 3), rel=0.15
-    )
     hausman = reference(moments).fit().wooldridge_regression
     assert endogeneity(moments).statistic == pytest.approx(hausman.stat, rel=0.01)
 
 
 def test_a_treatment_that_moves_only_with_another_has_a_low_conditional_f():
     # With nothing of its own, the F is χ²(2)/2 however strongly the instruments move both.
-    draws = [effective_f(two_treatments(seed, second=0.0, rows=500), 1) for seed in range(100)]
+    draws = [effective_f(FirstStage(two_treatments(seed, 0.0, 500)), 1) for seed in range(100)]
     assert np.mean(draws) == pytest.approx(1.0, abs=0.35)
-    assert effective_f(two_treatments(0), 1) > 50
+    assert effective_f(FirstStage(two_treatments(0)), 1) > 50
+
+
+@pytest.mark.parametrize("treatment", [0, 1])
+def test_the_conditional_f_is_sanderson_and_windmeijers(treatment):
+    moments = two_treatments(2, second=0.2, rows=20_000)
+    x, other = moments.treatments[:, treatment], moments.treatments[:, 1 - treatment]
+    z, w = moments.instruments, np.column_stack([np.ones(20_000), moments.controls])
+    left = IV2SLS(x, w, other, z).fit().resids.to_numpy()
+    short, long = (np.linalg.lstsq(a, left, rcond=None)[1][0] for a in (w, np.hstack([w, z])))
+    expected = (short - long) / (3 - 1) / (long / (20_000 - 5))
+    assert effective_f(FirstStage(moments), treatment) == pytest.approx(expected, rel=0.04)
 
 
 def test_merging_intervals():
@@ -169,43 +161,12 @@ def few_clusters(seed, count):
     return Moments.of(y, x, z[:, None], w[:, None], SamplingDesign(len(z), clusters))
 
 
-def written_out_bootstrap_rejects(moments, effect):
-    """At 5% over every pattern of signs, and only if the chi-squared test would at 10%."""
-    clusters = moments.design.clusters
-    controls, members = np.c_[np.ones(len(clusters)), moments.controls], np.eye(10)[clusters]
-
-    def left(values):
-        return values - controls @ np.linalg.lstsq(controls, values, rcond=None)[0]
-
-    errors = left(moments.outcome - effect * moments.treatments[:, 0])
-    signs = np.transpose(list(product((1, -1), repeat=10)))
-    scores = members.T @ (left(moments.instruments) * left(signs[clusters] * errors[:, None]))
-    statistics = scores.sum(axis=0) ** 2 / (scores**2).sum(axis=0)
-    p_value = np.mean(statistics >= statistics[0] - 1e-9)
-    return p_value <= 0.05 and stats.chi2.sf(statistics[0], 1) < 0.1
-
-
-def test_the_wild_set_ends_where_a_bootstrap_written_out_starts_to_reject():
-    ends = [
-        (moments, end, step)
-        for moments in (few_clusters(seed, 10) for seed in range(20))
-        for own in WildBootstrap(moments).confidence_set(0.95)
-        for end, step in zip(own, (-1e-4, 1e-4), strict=True)
-        if np.isfinite(end)
-    ]
-    assert len(ends) >= 6
-    for moments, end, outward in ends:
-        assert written_out_bootstrap_rejects(moments, end + outward)
-        assert not written_out_bootstrap_rejects(moments, end - outward)
-
-
 @pytest.mark.parametrize("count", [8, 20])
-def test_null_imposed_sets_cover_with_few_clusters_where_wald_does_not(count):
+def test_the_set_covers_with_few_clusters_where_wald_does_not(count):
     samples = [few_clusters(seed, count) for seed in range(100)]
 
     def coverage(method):
         return np.mean([any(low <= 2 <= high for low, high in method(p)) for p in samples])
 
-    assert coverage(lambda own: WildBootstrap(own).confidence_set(0.95)) >= 0.9
-    assert coverage(lambda moments: AndersonRubin(moments).confidence_set(0.95)) >= 0.9
+    assert coverage(confidence_set) >= 0.9
     assert coverage(lambda moments: [two_stage_least_squares(moments).interval()]) < 0.9

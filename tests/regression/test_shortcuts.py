@@ -44,7 +44,8 @@ def test_an_evaluator_gives_each_term_its_own_values_in_any_order():
     curves = [Term(frozenset([j]), Polynomial.fitted(d, j, 6), False) for j in range(20)]
     line = Linear.fitted(d, np.array([0]))
     terms = [curve.of_degree(degree) for curve in curves for degree in (1, 6, 12)]
-    terms += [curves[0].pooled(d), curves[1] * curves[2].of_degree(3)]
+    pooled = Term(frozenset([0]), curves[0].transform.pooled(d), False)
+    terms += [pooled, curves[1] * curves[2].of_degree(3)]
     terms += [Term(frozenset([0]), own, False) for own in (line, Powers(line, 4))]
     terms = [terms[k] for k in rng.permutation(len(terms))]
     expected = np.hstack([term.transform(d) for term in terms])

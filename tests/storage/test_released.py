@@ -10,6 +10,7 @@ import pytest
 import models.row_noise
 import models.student_t  # noqa: F401  Saved fits find their classes among those imported.
 from pyro_cocoiv import load
+from pyro_cocoiv.release import RELEASE
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:These are the findings", "ignore:This is recomputed"
@@ -27,6 +28,8 @@ def assert_as_reported(fit, expected):
         np.testing.assert_allclose(*(np.array(own[key], float) for own in (found, expected)), 1e-6)
     assert found["instrument_probability"] == pytest.approx(expected["instrument_probability"])
     assert [rival["estimate"] for rival in found["rivals"]] == pytest.approx(expected["rivals"])
+    others = [other.effect.estimate for other in fit.findings.others]
+    assert others == pytest.approx(expected.get("others", []))
     assert fit.history["loss"].tolist() == expected["loss"]
 
 
@@ -45,7 +48,10 @@ def test_a_released_file_opens_whole(path):
 @pytest.mark.parametrize("path", WITH_ROWS, ids=lambda path: path.stem)
 def test_what_is_recomputed_from_an_old_fits_rows_says_so(path):
     fit, expected = load(path), json.loads(path.with_suffix(".json").read_text())
-    assert "recomputed by today's rules" in " ".join(fit.summary().split())
+    older = fit.to_dict()["release"] != RELEASE
+    assert ("recomputed by today's rules" in " ".join(fit.summary().split())) == older
+    if not older:
+        return
     with pytest.warns(UserWarning, match="recomputed from the fit's rows"):
         effect = fit.effect("gmm")
     if "gmm" in expected and effect.instruments == fit.effect().instruments:

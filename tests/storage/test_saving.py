@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from models.student_t import StudentTModel
-from pyro_cocoiv import CoCoIV, InputError, Model, datasets, load
+from pyro_cocoiv import CoCoIV, InputError, Model, datasets, load, outcomes
 from pyro_cocoiv.storage import keys
 from pyro_cocoiv.training import checkpoint
 from pyro_cocoiv.training.loop import Training
@@ -149,6 +149,48 @@ def test_a_default_file_holds_nobodys_values(quick, tmp_path, paper):
 
     assert leaks(rows=False) == [False] * 3
     assert leaks(rows=True) == [True] * 3
+
+
+@pytest.mark.parametrize("cluster", [None, "name"])
+def test_a_default_file_does_not_name_the_row_that_the_answer_hangs_on(quick, tmp_path, cluster):
+    z, u, noise = np.random.default_rng(0).normal(size=(3, 80))
+    z[7] = 40
+    frame = pd.DataFrame({"z": z, "x": u + (z == 40) * 30, "y": u + noise})
+    frame.index = pd.Index([f"person-{n}" for n in frame.index], name="name")
+    fit = quick().fit(frame, "x", "y", instruments="z", cluster=cluster)
+    assert "person-7" in fit.summary()
+    for rows in (False, True):
+        fit.save(tmp_path / "fit", rows=rows)
+        assert (
+            "person-" in zipfile.ZipFile(tmp_path / "fit").read("manifest.json").decode()
+        ) == rows
+        assert ("person-7" in load(tmp_path / "fit").summary()) == rows
+        assert load(tmp_path / "fit", frame=frame).summary() == fit.summary()
+
+
+def test_a_default_file_does_not_name_a_large_cluster_either(quick, tmp_path):
+    z, u, noise = np.random.default_rng(0).normal(size=(3, 600))
+    town = np.arange(600) % 30
+    frame = pd.DataFrame({"z": z, "x": z + u, "y": u + noise + 15 * z * (town == 7)})
+    frame["town"] = [f"place-{n}" for n in town]
+    fit = quick().fit(frame, "x", "y", instruments="z", cluster="town")
+    fit.save(tmp_path / "fit")
+    assert "place-" not in zipfile.ZipFile(tmp_path / "fit").read("manifest.json").decode()
+    assert "place-7" in load(tmp_path / "fit", frame=frame).summary()
+
+
+def test_an_outcome_models_draws_are_the_same_after_loading(quick, tmp_path):
+    frame = datasets.paper(1000, seed=203, response="nonlinear").frame
+    fit = quick(outcome_model=outcomes.Normal()).fit(frame, "x", "y")
+    fit.save(tmp_path / "bare")
+    fit.save(tmp_path / "whole", rows=True)
+    assert load(tmp_path / "bare").summary() == fit.summary()
+    assert fit.response([0, 1]).notna().all(axis=None)
+    for loaded in (load(tmp_path / "whole"), load(tmp_path / "bare", frame=frame)):
+        assert loaded.summary() == fit.summary()
+        posteriors = loaded.outcome_posterior, fit.outcome_posterior
+        np.testing.assert_array_equal(*(posterior.effect() for posterior in posteriors))
+        np.testing.assert_allclose(*(posterior.thinned(5).predict() for posterior in posteriors))
 
 
 def test_a_loaded_fit_says_when_todays_rules_give_other_findings(

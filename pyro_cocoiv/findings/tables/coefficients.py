@@ -4,15 +4,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.findings.tables.features import in_units, regressors
-from pyro_cocoiv.moments.confidence import Confidence
-from pyro_cocoiv.moments.linear import Estimate
-from pyro_cocoiv.moments.moments import Moments
+from pyro_cocoiv.moments.specification import Specification
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.intervals import hull
+from pyro_cocoiv.regression.intervals import hull, scaled
 from pyro_cocoiv.regression.linalg import Array, independent_columns, standardized
-from pyro_cocoiv.roles.terms import Split
 
 INTERCEPT = "(intercept)"
 
@@ -32,11 +28,12 @@ def wald_table(
 class LinearModel:
     """The instrument columns and linear controls, on the rows that have them all."""
 
-    def __init__(self, study: Study, split: Split, level: float) -> None:
-        self.study = study = study.complete_rows()
-        self.level = level
-        schema, self.design = study.schema, study.design
-        self.x, self.y = in_units(schema.treatment, study.x), in_units(schema.outcome, study.y)
+    def __init__(self, specification: Specification, level: float) -> None:
+        self.specification, self.level, study = specification, level, specification.study
+        self.schema, self.design, split = study.schema, study.design, specification.split
+        schema, self.y = self.schema, in_units(study.schema.outcome, study.y)
+        each = map(in_units, schema.treatments, study.treatments.T)
+        self.x = np.column_stack(list(each))
         controls, instruments = (
             regressors(study, side) for side in (schema.positions - split, split)
         )
@@ -47,25 +44,25 @@ class LinearModel:
         self.instruments = instruments.loc[:, kept[controls.shape[1] :]]
 
     def first_stage(self) -> pd.DataFrame:
-        """The treatment on the instruments and the controls."""
-        return self._regression(self.x, self.instruments, "instrument")
+        """The first treatment on the instruments and the controls."""
+        return self._regression(self.x[:, 0], self.instruments, "instrument")
 
     def reduced_form(self) -> pd.DataFrame:
         """The outcome on the instruments and the controls."""
         return self._regression(self.y, self.instruments, "instrument")
 
     def second_stage(self) -> pd.DataFrame:
-        """2SLS. The treatment's row has the interval that its instruments' strength calls for."""
-        z, w = self.instruments.to_numpy(), self.controls.to_numpy()
-        name = self.study.schema.treatment.name
-        moments = Moments.of(self.y, self.x, z, w, self.design)
-        treatment = pd.DataFrame(self.x, columns=pd.Index([name], tupleize_cols=False))
-        fitted = self.x - (moments.x - moments.fitted)[:, 0] / self.design.root
-        table = self._regression(self.y, treatment, "treatment", fitted[:, None])
-        confidence, (value, _, _, error) = Confidence.of(moments), table.iloc[0, :4]
-        estimate = Estimate.of(value, error**2, moments)
-        table.iloc[0, 1:3] = hull(confidence.set(estimate, self.level))
-        table.iloc[0, 4] = confidence.p_value(estimate)
+        """2SLS. The treatments' rows have the intervals that hold however weak the instruments."""
+        treatments, moments = self.schema.treatments, self.specification.moments
+        names = pd.Index([column.name for column in treatments], tupleize_cols=False)
+        noise = (moments.x - moments.fitted) / self.design.root[:, None]
+        fitted = self.x - noise * [column.scale for column in treatments]
+        table = self._regression(self.y, pd.DataFrame(self.x, columns=names), "treatment", fitted)
+        score = self.specification.score
+        for j, column in enumerate(treatments):
+            unit = self.schema.outcome.scale / column.scale
+            table.iloc[j, 1:3] = scaled(hull(score.confidence_set(self.level, j)), unit)
+            table.iloc[j, 4] = score.p_value(treatment=j)
         return table
 
     def _regression(
@@ -79,7 +76,7 @@ class LinearModel:
         )
         weights = basis @ np.linalg.inv(basis.T @ basis) / scale
         values = design.within(target) @ weights
-        left = target if fitted is None else target - self.x * values[0]
+        left = target if fitted is None else target - self.x @ values[: self.x.shape[1]]
         errors = design.within(target - columns @ values)
         roles = [role] * leading.shape[1] + ["control"] * self.controls.shape[1]
         dof = max(1, design.rows - len(values) - design.absorbed_dof)

@@ -4,6 +4,8 @@ Each quantity is an IV slope with the default's instrument, so it is about the s
 estimate. It assumes that the instrument moves nobody the other way (Abadie 2003).
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -11,7 +13,8 @@ from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.findings import BOUNDED
 from pyro_cocoiv.findings.tables.features import regressors
 from pyro_cocoiv.moments.compliers import binary_feature
-from pyro_cocoiv.moments.confidence import Confidence
+from pyro_cocoiv.moments.first_stage import FirstStage
+from pyro_cocoiv.moments.jackknife import score_of
 from pyro_cocoiv.moments.linear import two_stage_least_squares
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.specification import Specification
@@ -62,16 +65,19 @@ def _offered(specification: Specification) -> Array:
     if feature is None or study.schema.treatment.kind != "binary":
         raise InputError("Compliers are counted for one binary instrument and a binary treatment.")
     z = study.d[:, feature]
-    return z if moments.span.partial(z) @ moments.fitted > 0 else 1 - z
+    return z if moments.partial(z) @ moments.fitted > 0 else 1 - z
 
 
 def _slope(base: Moments, outcome: Array, treatment: Array, level: float) -> tuple[float, ...]:
     """The IV slope with the instruments of ``base``, its interval's ends and its error."""
-    moments = Moments.of(outcome, treatment, base.instruments, base.controls, base.design)
+    moments = replace(
+        base, outcome=outcome, treatments=treatment[:, None], direct=base.direct[:, :0]
+    )
     if not np.any(np.abs(moments.x) > 1e-9):
         return np.nan, -np.inf, np.inf, np.nan
     slope = two_stage_least_squares(moments)
     if not np.any(np.abs(moments.residuals) > 1e-9 * np.abs(moments.y).max()):
         # Nobody is treated without the instrument, or all compliers are alike.
         return slope.value, slope.value, slope.value, 0.0
-    return slope.value, *hull(Confidence.of(moments).set(slope, level)), slope.std_error
+    score = score_of(moments, FirstStage(moments).index)
+    return slope.value, *hull(score.confidence_set(level)), slope.std_error

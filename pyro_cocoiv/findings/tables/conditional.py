@@ -40,8 +40,10 @@ class ConditionalEffect:
     def __init__(
         self, estimation: Estimation, columns: Sequence[Hashable], verdict: str, level: float
     ) -> None:
+        if len(estimation.study.schema.treatments) > 1:
+            raise InputError("A smooth effect is for one treatment. effect_by() takes several.")
         study, specification = estimation.study, estimation.method.varying(estimation)
-        if specification.confidence.method != "Wald":
+        if specification.fragile:
             raise InputError(
                 "The instruments are too weak, or vary in too few rows or clusters, for a smooth "
                 "effect. effect_by() has intervals that allow for that."

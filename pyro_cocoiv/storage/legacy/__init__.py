@@ -5,5 +5,6 @@ nothing here imports its statistics.
 """
 
 from pyro_cocoiv.storage.legacy.formats import convert
+from pyro_cocoiv.storage.legacy.instruments import Instruments
 
-__all__ = ["convert"]
+__all__ = ["Instruments", "convert"]

@@ -5,8 +5,8 @@ Formats 1 and 2 wrote each dataclass as ``{"object": [class name, fields]}``.
 
 from pyro_cocoiv.storage.legacy.findings import findings_and_exporter
 from pyro_cocoiv.storage.legacy.plan import Z_COLUMNS, implied_plan
-from pyro_cocoiv.storage.legacy.study import Content, read_small, require_size
-from pyro_cocoiv.support.archive import Stored
+from pyro_cocoiv.storage.legacy.study import Content, feature_count, read_small, require_size
+from pyro_cocoiv.storage.legacy.terms import read_transform
 
 _STOCK_CLASSES = ("pyro_cocoiv.model.Model", "pyro_cocoiv.guide.Guide")
 
@@ -15,8 +15,8 @@ def convert(content: Content, version: int) -> Content:
     """Turn the content of a fit of format 1 to 5 into that of format 6, in place, and return it.
 
     The archive must still be open. Each array of the result is a ``Stored`` whose shape the caller
-    has yet to check, or a ``numpy.ndarray``. Formats 1 and 2 get no digests, and an instrument map
-    that holds some of their rows.
+    has yet to check, or a ``numpy.ndarray``. ``Instruments.read`` takes ``legacy_instruments``.
+    Formats 1 and 2 get no digests, and instruments that hold some of their rows.
 
     Raises
     ------
@@ -63,7 +63,7 @@ def _from_2(content: Content) -> None:
         "rows_dropped": study["rows_dropped"],
     }
     require_size(content)
-    content["roles"] = saved["found"] and _roles(_fields(saved["found"]))
+    content["roles"] = saved["found"] and _roles(_fields(saved["found"]), feature_count(content))
     content["networks"] = {
         **{key: list(spec[key]) for key in ("z_features", "c_features")},
         **{key: None if saved[key] in _STOCK_CLASSES else saved[key] for key in ("model", "guide")},
@@ -126,44 +126,41 @@ def _from_4(content: Content) -> None:
 
 
 def _from_5(content: Content) -> None:
-    """Format 6 has no roles, names the instruments, and has a plan if some columns are those.
+    """Format 6 has no roles, and keeps an old fit's map and plan apart from its own instruments.
 
-    It also has several treatments, time, frequencies and the clusters' labels.
+    It also has several treatments, time, frequencies, the clusters' labels and more findings.
     """
     require_size(content)
-    roles, exporter = content["roles"], content.pop("exporter")
+    exporter, plan = content.pop("exporter"), content.pop("plan")
     latent = content["networks"]["settings"]["split"] == "latent"
-    content["references"] = exporter["references"] if exporter else []
-    content["instrument_map"] = projection = exporter and exporter["projection"]
-    if projection:
-        terms = [f"terms_{k + 1}" for k in range(min(projection["pooling"].shape[1], 5_000))]
-        projection["names"] = ["z"] if latent else [*projection["z_columns"], *terms]
-    if not (roles and roles["split"]) or latent:
-        content["plan"] = None
-    elif content["plan"] is None:
-        # A fit of format 3 has none, even if a later release has saved it again.
-        content["plan"] = implied_plan(content)
-    else:
-        del content["plan"]["bends"]
+    content |= {"instrument_map": None, "legacy_instruments": None, "references": []}
+    if exporter:
+        mapping, content["references"] = exporter["projection"], exporter["references"]
+        terms = [f"terms_{k + 1}" for k in range(min(mapping["pooling"].shape[1], 5_000))]
+        mapping["names"] = ["z"] if latent else [*mapping["z_columns"], *terms]
+        # A fit of format 3 has no plan, even if a later release has saved it again.
+        plan = None if latent else plan or implied_plan(content)
+        content["legacy_instruments"] = {"map": mapping, "plan": plan}
     del content["roles"]
-    question, rows = content["question"], content["rows"]
+    question, findings, rows = content["question"], content["findings"], content["rows"]
+    findings |= {"others": [], "hangs_on": None}
+    if findings["learned"] is not None:
+        findings["learned"] |= dict.fromkeys(["first_stage_share", "precision_share"])
     question["columns"]["treatments"] = [question["columns"].pop("treatment")]
     question["design"] |= dict.fromkeys(["time", "frequency", "unit"])
     question["doses"] = []
     if rows is not None:
-        treatment = rows.pop("treatment").require(content["findings"]["rows"]).read()
+        treatment = rows.pop("treatment").require(findings["rows"]).read()
         rows |= {"treatments": treatment[:, None], "cluster_labels": None}
 
 
-def _roles(identification: Content) -> Content:
+def _roles(identification: Content, width: int) -> Content:
     posterior = _fields(identification["roles"])
-    for term in map(_fields, posterior["terms"]):
-        _read_terms(term["recipe"])
     return {
         "terms": [
             {
                 "columns": sorted(term["columns"]),
-                "transform": _transform(term["recipe"]),
+                "transform": read_transform(_transform(term["recipe"]), width),
                 "linear": term["linear"],
             }
             for term in map(_fields, posterior["terms"])
@@ -179,15 +176,6 @@ def _transform(saved: Content) -> Content:
     if name == "Product":
         fields = {key: _transform(factor) for key, factor in fields.items()}
     return {name.lower(): fields}
-
-
-def _read_terms(saved: Content) -> None:
-    """Read a transform's arrays, so that damage shows even if no plan uses it."""
-    for value in _fields(saved).values():
-        if isinstance(value, dict):
-            _read_terms(value)
-        elif isinstance(value, Stored):
-            read_small(value)
 
 
 def _bend(saved: Content | None) -> Content | None:

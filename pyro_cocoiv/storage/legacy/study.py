@@ -14,16 +14,18 @@ from pyro_cocoiv.support.archive import Stored
 Content = dict[str, Any]
 
 
-def read_small(stored: Stored) -> np.ndarray:
-    """Read coefficients, whose shape no count fixes. Raises ValueError if there are too many."""
+def read_small(stored: Stored | np.ndarray, *shape: int | range) -> np.ndarray:
+    """Read coefficients. Raises ValueError if they are too many, or not of a given ``shape``."""
+    if isinstance(stored, np.ndarray):
+        return stored
     if prod(stored.shape) > 2_000_000:
         raise ValueError(f"an array of coefficients has the shape {stored.shape}")
-    return stored.read()
+    return stored.require(*shape or stored.shape).read()
 
 
 def require_size(content: Content) -> None:
     """Raise InputError if the manifest counts more than any of these releases could fit."""
-    rows, width = content["findings"]["rows"], sum(_widths(content))
+    rows, width = content["findings"]["rows"], feature_count(content)
     for count, limit, what in (
         (rows, 5_000_000, "rows"),
         (width, 5_000, "covariate features"),
@@ -31,6 +33,11 @@ def require_size(content: Content) -> None:
     ):
         if count > limit:
             raise InputError(f"The table has {count:,} {what}, and the limit is {limit:,}.")
+
+
+def feature_count(content: Content) -> int:
+    """How many features encode the covariates."""
+    return sum(_widths(content))
 
 
 def feature_mask(content: Content, positions: Collection[int]) -> NDArray[np.bool_]:
@@ -67,7 +74,7 @@ class Study:
         self.treatment, self.outcome = columns["treatment"], columns["outcome"]
         self.unit = self.outcome["scale"] / self.treatment["scale"]
         self.column_names = [column["name"] for column in columns["covariates"]]
-        self.d = saved["covariates"].require(rows, sum(_widths(content))).read()
+        self.d = saved["covariates"].require(rows, feature_count(content)).read()
         self.x, self.y, self.fold = (
             saved[key].require(rows).read() for key in ("treatment", "outcome", "fold")
         )

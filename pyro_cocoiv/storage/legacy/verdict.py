@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_cocoiv.storage.legacy.moments import Moments
-from pyro_cocoiv.storage.legacy.plan import evaluate, implied_regressors
+from pyro_cocoiv.storage.legacy.plan import implied_regressors
 from pyro_cocoiv.storage.legacy.regression import Controls, Estimate, FirstStage, Interval
 from pyro_cocoiv.storage.legacy.response import Response
 from pyro_cocoiv.storage.legacy.study import Content, Study
+from pyro_cocoiv.storage.legacy.terms import control_values, evaluate
 
 _SETTLED = 0.95
 _WEAK_F = 23.1
@@ -40,9 +41,7 @@ class Assessment:
         roles, d, design = content["roles"], study.d, study.design
         self._study, self._split, self._posterior = study, roles["split"], roles["posterior"]
         self.regressors = regressors = implied_regressors(content)
-        values = np.hstack(
-            [d[:, regressors["linear_controls"]], evaluate(regressors["controls"], d)]
-        )
+        values = control_values(regressors, d)
         controls = Controls(design, values, study.x)
         self._terms = FirstStage(controls, evaluate(regressors["instruments"], d))
         self.stage, self.pooling = self._terms.pooled(content["networks"]["seed"])

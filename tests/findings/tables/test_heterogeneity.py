@@ -4,6 +4,7 @@ import pytest
 from matplotlib import pyplot
 from scipy import stats
 
+from experiments.declared.designs import confounded
 from experiments.heterogeneity import __main__ as study
 from experiments.heterogeneity.designs import GROUPED, SMOOTH
 from experiments.heterogeneity.studies import by_group, conditional
@@ -17,13 +18,25 @@ def wave():
 
 
 def test_a_weak_group_gets_a_valid_interval_and_does_not_upset_the_test():
-    draws = pd.DataFrame(by_group("one_weak/equal", seed) for seed in range(200, 220))
-    assert draws.filter(like="covered").mean().min() >= 0.85
-    assert draws["rejected"].mean() <= 0.15
+    draws = pd.DataFrame(by_group("one_weak/equal", seed) for seed in range(200, 260))
+    assert draws.filter(like="covered").mean().min() >= 0.87
+    assert draws["rejected"].mean() <= 0.13
     frame = GROUPED["one_weak/equal"](np.random.default_rng(200)).frame
     table = screen(frame, "x", "y", instruments="z").effect_by("group")
-    assert list(table["method"]) == ["Anderson-Rubin", "Wald", "Wald"]
+    lengths = table["upper"] - table["lower"]
+    assert lengths[0] > 3 * lengths[[1, 2]].max()
     assert list(table.index) == [0, 1, 2]
+
+
+def test_groups_intervals_hold_under_many_weak_judges():
+    def covered(seed):
+        rng, judge = np.random.default_rng(seed), np.arange(1500) // 15
+        columns = {"z": pd.Categorical(judge), "half": np.arange(1500) % 2}
+        frame = confounded(rng, 0.1 * rng.normal(size=100)[judge], 0.0, **columns)
+        table = screen(frame, "x", "y", instruments="z").effect_by("half")
+        return (table["lower"] < 1) & (table["upper"] > 1)
+
+    assert np.mean([covered(seed) for seed in range(15)]) >= 0.8
 
 
 def test_the_test_of_equality_is_walds_where_the_instrument_is_strong():

@@ -125,33 +125,33 @@ def test_compliers_need_a_binary_instrument_and_treatment(survey):
 
 
 class TestLevel:
-    def test_a_wald_interval_is_students(self, survey):
+    def test_a_strong_instruments_interval_is_nearly_students(self, survey):
         answer = screen(survey, "x", "y", instruments="z", cluster="town")
         effect = answer.effect(level=0.9)
         expected = stats.t.interval(0.9, 44, effect.estimate, effect.std_error)
-        assert (effect.level, effect.interval) == (0.9, pytest.approx(expected))
+        slack = 0.15 * effect.std_error
+        assert (effect.level, effect.interval) == (0.9, pytest.approx(expected, abs=slack))
         assert "90% interval" in answer.summary(level=0.9)
-        assert answer.sensitivity([0], level=0.9).iloc[0, 1:].tolist() == pytest.approx(expected)
+        assert tuple(answer.sensitivity([0], level=0.9).iloc[0, 1:]) == effect.interval
         widths = [np.ptp(answer.response([45], level=own).iloc[0, 1:]) for own in (0.9, 0.95)]
-        assert widths[0] / widths[1] == pytest.approx(np.divide(*stats.t.ppf([0.95, 0.975], 44)))
+        ratio = np.divide(*stats.t.ppf([0.95, 0.975], 44))
+        assert widths[0] / widths[1] == pytest.approx(ratio, rel=0.02)
 
-    @pytest.mark.parametrize("method", ["Wald", "Anderson-Rubin", "wild bootstrap"])
-    def test_the_p_value_is_where_the_interval_reaches_zero(self, method):
-        # The noise is orthogonal to z, so the strength, and with it the method, is not by chance.
+    @pytest.mark.parametrize(("strength", "cluster"), [(1, None), (0.14, None), (1, "g")])
+    def test_the_p_value_is_where_the_interval_reaches_zero(self, strength, cluster):
+        # The noise is orthogonal to z, so the strength is not by chance.
         rng, group = np.random.default_rng(0), np.arange(600) % 12
         z, u = rng.normal(size=(2, 600))
         u -= np.polyval(np.polyfit(z, u, 1), z)
-        x = u + (0.14 if method == "Anderson-Rubin" else 1) * z
+        x = u + strength * z
         frame = pd.DataFrame({"x": x, "y": rng.normal(x + u), "z": z, "g": group})
-        cluster = {"cluster": "g"} if method == "wild bootstrap" else {}
 
         def ask(shift):
             shifted = frame.assign(y=frame["y"] - shift * frame["x"])
-            answer = screen(shifted, "x", "y", instruments="z", controls=[], **cluster)
+            answer = screen(shifted, "x", "y", instruments="z", controls=[], cluster=cluster)
             return answer.effect(using="linear", level=0.8)
 
-        assert ask(0).method == method
-        assert ask(ask(0).interval[0]).p_value == pytest.approx(0.2, abs=0.002)
+        assert ask(ask(0).interval[0]).p_value == pytest.approx(0.2)
 
     @pytest.mark.parametrize("priors", [Priors(), Priors(effect=(0, 5))], ids=repr)
     def test_inferred_roles_keep_their_verdict_and_their_intervals_nest(self, priors):

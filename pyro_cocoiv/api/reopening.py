@@ -1,0 +1,47 @@
+"""Run the stages again on a saved fit's rows, by today's rules and with its own networks."""
+
+from dataclasses import replace
+
+from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.findings.estimation import Estimation
+from pyro_cocoiv.methods import METHODS
+from pyro_cocoiv.moments.specification import Specifications
+from pyro_cocoiv.outcomes.fitting import design_matrices
+from pyro_cocoiv.outcomes.observations import Observations
+from pyro_cocoiv.outcomes.posterior import OutcomePosterior
+from pyro_cocoiv.roles.identification import Roles
+from pyro_cocoiv.storage import legacy
+from pyro_cocoiv.storage.record import FittedRows, Record
+from pyro_cocoiv.training.representation import Representation
+
+
+def reopened(record: Record, rows: FittedRows) -> Estimation:
+    """The stages' values for the record's ``rows``, with its outcome model's saved draws."""
+    estimation = _stages(record, rows)
+    draws, mapping, study = record.outcome, record.instrument_map, rows.study
+    if draws is None:
+        return estimation
+    if isinstance(mapping, legacy.Instruments):
+        given = study.d, study.x, rows.representation.table, study.design, estimation.seed
+        matrices = mapping.outcome_design(*given, draws.model.linear)
+    else:
+        matrices = design_matrices(estimation, draws.model)
+    posterior = OutcomePosterior(draws, Observations.of(study, *matrices), estimation.seed)
+    return replace(estimation, posterior=posterior)
+
+
+def _stages(record: Record, rows: FittedRows) -> Estimation:
+    spec, seed, representation = record.networks.spec, record.networks.seed, rows.representation
+    method = METHODS[spec.settings.variant]
+    try:
+        study, roles = method.identify(rows.study.again, spec.unmixing)
+        # Networks that were trained on another split would let its controls into Z.
+        same_inputs = method.network_spec(study, roles, spec.settings).z_features == spec.z_features
+        if not same_inputs or study.rows != rows.study.rows:
+            representation = Representation.empty(study.rows)
+        roles = method.revise(study, roles, representation)
+        return Estimation.of(method, study, roles, representation, seed)
+    except InputError as refusal:
+        study, reason = rows.study, str(refusal)
+        roles, nothing = Roles.unchecked(study, reason), Specifications.none(study, reason)
+        return Estimation(method, study, roles, rows.representation, nothing, seed)
