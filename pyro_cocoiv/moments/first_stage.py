@@ -34,11 +34,14 @@ class FirstStage:
         The codes (n,) of one more instrument, which is categorical and is kept sparse.
     shapes
         Functions (n, any) of the instruments, scaled for :meth:`Layer.shrunk`.
+    variance
+        The prior λ of each standardised instrument column. None makes that prior flat.
     """
 
     moments: Moments
     levels: Indices | None = None
     shapes: Array | None = None
+    variance: float | None = None
 
     def with_layer(self, controls: Layer) -> "FirstStage":
         """The same instruments, with this layer for the controls."""
@@ -54,7 +57,8 @@ class FirstStage:
         """R₁. Raises ``InputError`` if the instruments are too few for the treatments."""
         moments, controls = self.moments, self.moments.layer
         layer = controls if self.levels is None else controls.absorbing(self.levels)
-        layer = layer.flat(layer.design.within(standardized(moments.instruments)))
+        z = layer.design.within(standardized(moments.instruments))
+        layer = layer.flat(z) if self.variance is None else layer.shrunk(z * self.variance**0.5)
         count = layer.design.hat.dof + layer.bases[0].shape[1] + layer.bases[-1].shape[1]
         count -= moments.design.hat.dof + controls.bases[0].shape[1]
         if count < 1:

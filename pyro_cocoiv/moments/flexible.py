@@ -15,7 +15,9 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.moments.blocks import Block
 from pyro_cocoiv.moments.compliers import Compliers, binary_feature
 from pyro_cocoiv.moments.controls import CAUTION, Curves, in_use
+from pyro_cocoiv.moments.evidence import Features
 from pyro_cocoiv.moments.first_stage import ROUNDING, FirstStage
+from pyro_cocoiv.moments.gaussian import Layer
 from pyro_cocoiv.moments.jackknife import Index
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.shapes import Shapes, averaged, why_shapeless
@@ -26,7 +28,7 @@ from pyro_cocoiv.regression.linalg import Array, unit_columns
 # What was added (its kind and its name), and the first treatment's estimate once it was.
 Addition = tuple[str, str, float]
 
-_NAMED = 2
+_NAMED, _MANY_COLUMNS = 2, 20
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ def flexible(study: Study, columns: Columns, stated: FirstStage, *, wary: bool =
     if not (shapeless := why_shapeless(study, columns, ruled)):
         free = columns.instruments[~ruled], mean.surprise / root
         shapes = Shapes.fitted(study, stated.moments, columns.controls, *free, baseline, sample)
-    if (whole := replace(stage, shapes=shapes.features)).spare > ROUNDING:
+    variance = _column_variance(stage.moments.layer, z, x)
+    if (whole := replace(stage, shapes=shapes.features, variance=variance)).spare > ROUNDING:
         # Its fit may follow a curve of the controls that no one instrument shows.
         controls = stage.moments.layer
         followed = curves.mean_of(controls.flat(z[:, ruled]), unit_columns(whole.fitted))
@@ -96,13 +99,14 @@ def flexible(study: Study, columns: Columns, stated: FirstStage, *, wary: bool =
         name = f"the instruments' tie to {_named(means)}"
         steps.append(addition("control", name, stage, stage.fitted))
 
-    index, compliers, feature = stage.index, None, binary_feature(study, columns.split)
+    pooled = stage if variance is None else replace(stage, variance=variance)
+    index, compliers, feature = pooled.index, None, binary_feature(study, columns.split)
     if stage.spare > ROUNDING:
         unit = "row" if stage.units is None else "cluster"
         name = f"a leave-one-{unit}-out first stage, against many instruments' bias"
         steps.append(addition("method", name, stage, index.values))
     if shapes.features is not None:
-        index = averaged(replace(stage, shapes=shapes.features), index, wary)
+        index = averaged(replace(pooled, shapes=shapes.features), index, wary)
         steps.append(addition("instrument", _named(shapes.blocks), stage, index.values))
     if feature is not None and not ruled.any() and _one_binary_treatment(study):
         shapes = Shapes(mean.surprise / root * study.d[:, feature].std())
@@ -132,6 +136,17 @@ def flexible(study: Study, columns: Columns, stated: FirstStage, *, wary: bool =
 def addition(kind: str, name: str, stage: FirstStage, instruments: Array) -> Addition:
     """One step, with the estimate that these net ``instruments`` (n, p) give."""
     return kind, name, float(Moments.solve(instruments.T @ stage.moments.targets)[0])
+
+
+def _column_variance(controls: Layer, z: Array, x: Array) -> float | None:
+    """The λ that many instrument columns share: the evidence's, plus one standard error's worth.
+
+    Under a flat prior, a row that stands out in a few of them has a wild left-out prediction.
+    """
+    if z.shape[1] <= _MANY_COLUMNS:
+        return None
+    block = Features.of(controls, z / controls.design.root[:, None], [z.shape[1]])
+    return float(block.variances(controls, x, 0.0)[0]) + 1 / len(z)
 
 
 def _one_binary_treatment(study: Study) -> bool:

@@ -1,6 +1,5 @@
 """With a valid instrument declared: the stated model, what the default adds, and the estimand."""
 
-
 import numpy as np
 import pandas as pd
 import pytest

@@ -53,3 +53,15 @@ def test_a_slope_on_each_side_of_a_cut_off_does_not_swallow_it():
     effect = answer.effect()
     assert answer.effect(using="linear").estimate > 1.5
     assert abs(effect.estimate - 1) < 3 * effect.std_error < 0.3
+
+
+def test_many_columns_that_are_rarely_lit_leave_a_strong_index():
+    rng = np.random.default_rng(302)
+    (signal, u, v, e), rare = rng.normal(size=(4, 1000)), rng.normal(size=(1000, 40)) / 1000
+    rare[np.arange(40), np.arange(40)] = 1
+    z = np.hstack([signal[:, None] + rng.normal(size=(1000, 10)), rare])
+    frame = pd.DataFrame(z).add_prefix("z")
+    x = signal + u + v
+    effect = screen(frame.assign(x=x, y=x + u + e), "x", "y", instruments=list(frame)).effect()
+    assert effect.pooled_f > 100
+    assert abs(effect.estimate - 1) < 3 * effect.std_error < 0.2
