@@ -13,7 +13,7 @@ from experiments.declared.targets import target_table
 from experiments.runner import Record, argument_parser, run_grid, write_table
 
 _PARTS = ("real", "designs", "fits", "estimators", "invariance")
-_DRAWS = {"designs": 200, "fits": 10, "estimators": 30, "invariance": 1}
+_DRAWS = {"designs": 200, "fits": 40, "estimators": 30, "invariance": 1}
 # One draw of these costs as much as dozens of the others.
 _MOST_DRAWS = {"many_judges": 3}
 # The networks should help on the first two, and do no harm on the others.

@@ -82,7 +82,10 @@ def real_table(records: pd.DataFrame) -> pd.DataFrame:
 def _declared(case: Case, data: Path | None) -> dict[str, Any]:
     treatments = case.treatment.split()
     treatment = treatments if len(treatments) > 1 else case.treatment
-    return case.question(data) | {"treatment": treatment, "instruments": case.instruments}
+    question = case.question(data) | {"treatment": treatment, "instruments": case.instruments}
+    # An undeclared column that the instruments span would be set aside as a copy of them.
+    controls = [name for name in question["covariates"] if name not in case.instruments]
+    return question | {"controls": controls}
 
 
 def _scores(default: Effect, linear: Effect) -> Record:

@@ -24,6 +24,9 @@ _TEXTBOOK_IS_RIGHT = [
     "clusters/100",
     "two_way",
     "small",
+    "cut_off",
+    "judges",
+    "collapsed",
 ]
 _CURVES_HELP = ["ridge", "three_way_controls"]
 
@@ -52,7 +55,8 @@ def _targets(part: str, table: pd.DataFrame) -> Iterator[Record]:
         yield bound("idle judges identified", table["identified"].filter(["idle_judges"]), 0.05)
     if part in ("designs", "fits"):
         right = table.filter(_TEXTBOOK_IS_RIGHT, axis=0)
-        yield bound("length where the textbook is right", right["length_ratio"], 1.1)
+        # Two unbounded sets have no ratio.
+        yield bound("length where the textbook is right", right["length_ratio"].dropna(), 1.1)
         yield bound("worst error where the textbook is right", right["worst_error_ratio"], 1.5)
         yield bound("length where curves help", table["length_ratio"].filter(_CURVES_HELP), 0.6)
     if part == "real":

@@ -13,7 +13,7 @@ from pyro import poutine
 from experiments.declared.real import questions
 from experiments.outcomes.designs import FAMILIES, INSTRUMENTS, simulate
 from experiments.runner import Record
-from pyro_cocoiv import outcomes, screen
+from pyro_cocoiv import InputError, outcomes, screen
 from pyro_cocoiv.findings.headline import effect_of
 from pyro_cocoiv.outcomes.density import in_double
 from pyro_cocoiv.outcomes.fitting import with_posterior
@@ -77,6 +77,9 @@ def against_2sls(name: str, data: Path | None) -> Record:
     linear = effect_of(base)
     if linear.weak:
         return {"weak": True}
-    effect: Any = effect_of(with_posterior(base, outcomes.Normal(), "laplace"))
+    try:
+        effect: Any = effect_of(with_posterior(base, outcomes.Normal(), "laplace"))
+    except InputError:  # It has more controls and groups than an outcome model takes.
+        return {"weak": False}
     gap = (effect.estimate - linear.estimate) / linear.std_error
     return {"weak": False, "gap": gap, "spread_ratio": effect.std_error / linear.std_error}

@@ -39,8 +39,11 @@ def effect_of(
         if effect.estimate is None or using == "linear":
             return effect
         if posterior is not None:
-            spread = estimation.specifications[using].instrument_spread
-            return _modelled(effect, posterior).with_breakdown(spread)
+            # A posterior knows no more of leverage, or of the curves' prior, than a sandwich does.
+            default, unit = estimation.specifications[using], estimation.study.schema.effect_unit
+            sandwich = default.response.average_derivative().std_error * unit
+            plain = replace(effect, std_error=min(sandwich, effect.std_error or sandwich))
+            return _modelled(plain, posterior).with_breakdown(default.instrument_spread)
         return effect if prior is None else with_prior(effect, *prior)
 
     return at(LEVEL) if level == LEVEL else at(LEVEL).with_intervals_of(at(level))

@@ -12,6 +12,8 @@ from pyro_cocoiv.regression.linalg import quadratic_form
 
 # Montiel Olea and Pflueger's 5% critical value for a bias of 10% of the worst case.
 WEAK_F = 23.1
+# Past this leverage a row's residual shows next to none of its noise.
+_ALL_BUT_EXACT = 0.99
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ def effective_f(stage: FirstStage, treatment: int = 0) -> float:
     for clusters in design.partitions if stage.units is design.clusters else [None]:
         # A direction that one cluster's rows fit exactly leaves no residual to show its noise.
         errors = noise + stage.layer.left_out(0 * noise, clusters, net)
+        errors = np.where(stage.layer.leverage[:, None] > _ALL_BUT_EXACT, net, errors)
         traces.append(float(np.sum(errors * stage.self_fit(errors, clusters))))
     first, second, cells = (*traces, 0.0, 0.0)[:3]
     variance = first + second - cells * (first + second > cells)

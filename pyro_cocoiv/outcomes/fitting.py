@@ -48,5 +48,8 @@ def design_matrices(estimation: Estimation, model: Outcome) -> tuple[Array, Arra
     weighted = flexible.compliers is not None and model.linear
     indexed = shaped or weighted or stage.moments.instruments.shape[1] > _FEW_COLUMNS
     learned = estimation.representation.controls.filter(flexible.learned).to_numpy()
-    controls = np.hstack([stage.moments.controls, flexible.curves, learned])
+    # The default has shrunk these curves. With free slopes they would take more of a cut-off.
+    index, root = flexible.index.values, estimation.study.design.root[:, None]
+    shared = np.linalg.lstsq(index, flexible.curves * root, rcond=None)[0]
+    controls = np.hstack([stage.moments.controls, flexible.curves - index @ shared / root, learned])
     return (default.moments if indexed else stage.moments).instruments, controls

@@ -11,6 +11,7 @@ import pytest
 import torch
 from scipy import integrate, stats
 
+from experiments.declared import curves
 from experiments.declared.designs import DESIGNS, confounded
 from experiments.outcomes import studies
 from experiments.outcomes.designs import FAMILIES, INSTRUMENTS, TREATMENTS, simulate
@@ -98,6 +99,14 @@ def test_normal_is_2sls_under_clusters_weights_and_fixed_effects(design):
     effect, linear = effect_of(estimation), effect_of(estimation, "2sls")
     assert effect.estimate == pytest.approx(linear.estimate, abs=0.1 * linear.std_error)
     assert effect.std_error == pytest.approx(linear.std_error, rel=0.12)
+
+
+def test_normal_keeps_the_defaults_estimate_and_doubt_at_a_curved_cut_off():
+    table = curves.DESIGNS["curved_cutoff"](np.random.default_rng(200))
+    base = screen(**table.question).estimation
+    default, normal = effect_of(base), effect_of(with_posterior(base, outcomes.Normal(), "laplace"))
+    assert abs(normal.estimate - default.estimate) < 0.2 * default.std_error
+    assert np.ptp(normal.interval) > 0.9 * np.ptp(default.interval)
 
 
 def test_units_do_not_matter(censored):
