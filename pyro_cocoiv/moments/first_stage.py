@@ -58,7 +58,8 @@ class FirstStage:
         moments, controls = self.moments, self.moments.layer
         layer = controls if self.levels is None else controls.absorbing(self.levels)
         z = layer.design.within(standardized(moments.instruments))
-        layer = layer.flat(z) if self.variance is None else layer.shrunk(z * self.variance**0.5)
+        z *= np.sqrt(self.variance or 1.0)
+        layer = layer.flat(z) if self.variance is None else layer.shrunk(z)
         count = layer.design.hat.dof + layer.bases[0].shape[1] + layer.bases[-1].shape[1]
         count -= moments.design.hat.dof + controls.bases[0].shape[1]
         if count < 1:

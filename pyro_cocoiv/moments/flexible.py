@@ -14,7 +14,7 @@ import numpy as np
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.moments.blocks import Block
 from pyro_cocoiv.moments.compliers import Compliers, binary_feature
-from pyro_cocoiv.moments.controls import CAUTION, Curves, in_use
+from pyro_cocoiv.moments.controls import CAUTION, CurvedMean, Curves, in_use
 from pyro_cocoiv.moments.evidence import Features
 from pyro_cocoiv.moments.first_stage import ROUNDING, FirstStage
 from pyro_cocoiv.moments.gaussian import Layer
@@ -82,26 +82,20 @@ def flexible(study: Study, columns: Columns, stated: FirstStage, *, wary: bool =
     stage = stated.with_layer(linear.shrunk(offered.scaled(variances)).shrunk(mean.features))
     steps = list(_control_steps(stated, curves, variances))
 
-    # The first stage. The treatments' own curves go first, or an instrument would get the credit.
-    baseline = linear.flat(z)
-    baseline = baseline.shrunk(offered.scaled(offered.variances(baseline, x, CAUTION)))
-    shapes, means = Shapes(z[:, :0]), mean.blocks
-    if not (shapeless := why_shapeless(study, columns, ruled)):
-        free = columns.instruments[~ruled], mean.surprise / root
-        shapes = Shapes.fitted(study, stated.moments, columns.controls, *free, baseline, sample)
+    # The first stage.
+    shapes, shapeless, in_treatments = _shapes(columns, stated, curves, mean, sample)
+    means, surprise = mean.blocks, mean.surprise[:, :1] / root
+    del mean  # It is as large as the instruments.
     variance = _column_variance(stage.moments.layer, z, x)
-    if (whole := replace(stage, shapes=shapes.features, variance=variance)).spare > ROUNDING:
-        # Its fit may follow a curve of the controls that no one instrument shows.
-        controls = stage.moments.layer
-        followed = curves.mean_of(controls.flat(z[:, ruled]), unit_columns(whole.fitted))
-        stage, means = stage.with_layer(controls.shrunk(followed.features)), means + followed.blocks
-    if means:
+    followed = _followed(replace(stage, shapes=shapes.features, variance=variance), curves)
+    stage = stage.with_layer(stage.moments.layer.shrunk(followed.features))
+    if means := means + followed.blocks:
         name = f"the instruments' tie to {_named(means)}"
         steps.append(addition("control", name, stage, stage.fitted))
 
     pooled = stage if variance is None else replace(stage, variance=variance)
     index, compliers, feature = pooled.index, None, binary_feature(study, columns.split)
-    if stage.spare > ROUNDING:
+    if pooled.spare > ROUNDING:
         unit = "row" if stage.units is None else "cluster"
         name = f"a leave-one-{unit}-out first stage, against many instruments' bias"
         steps.append(addition("method", name, stage, index.values))
@@ -109,7 +103,7 @@ def flexible(study: Study, columns: Columns, stated: FirstStage, *, wary: bool =
         index = averaged(replace(pooled, shapes=shapes.features), index, wary)
         steps.append(addition("instrument", _named(shapes.blocks), stage, index.values))
     if feature is not None and not ruled.any() and _one_binary_treatment(study):
-        shapes = Shapes(mean.surprise / root * study.d[:, feature].std())
+        shapes = Shapes(surprise * study.d[:, feature].std())
         compliers = Compliers.of(study, feature, shapes.centered[:, 0])
         index = FirstStage(
             stage.moments.with_instruments(compliers(study.d, shapes.centered))
@@ -118,8 +112,7 @@ def flexible(study: Study, columns: Columns, stated: FirstStage, *, wary: bool =
             steps.append(addition("method", "equal weight for all compliers", stage, index.values))
 
     layer, error = stage.moments.layer, stage.moments.error(index.values)
-    in_outcome, in_treatments = layer.residual(error), baseline.residual(x)
-    fits = baseline.curves(in_treatments), layer.curves(in_outcome), layer.curves(index.values)
+    fits = in_treatments, layer.curves(layer.residual(error)), layer.curves(index.values)
     return Flexible(
         stated=stated,
         stage=stage,
@@ -136,6 +129,31 @@ def flexible(study: Study, columns: Columns, stated: FirstStage, *, wary: bool =
 def addition(kind: str, name: str, stage: FirstStage, instruments: Array) -> Addition:
     """One step, with the estimate that these net ``instruments`` (n, p) give."""
     return kind, name, float(Moments.solve(instruments.T @ stage.moments.targets)[0])
+
+
+def _shapes(
+    columns: Columns, stated: FirstStage, curves: Curves, mean: CurvedMean, sample: Sample
+) -> tuple[Shapes, str, Array]:
+    """The instruments' shapes, why none were offered, and the treatments' curves in the controls.
+
+    Those curves go first, or an instrument would get the credit for them.
+    """
+    study, moments, offered = curves.study, stated.moments, curves.features
+    x, baseline = moments.targets[:, 1:], moments.layer.flat(curves.instruments)
+    baseline = baseline.shrunk(offered.scaled(offered.variances(baseline, x, CAUTION)))
+    shapes = Shapes(x[:, :0])
+    if not (shapeless := why_shapeless(study, columns, curves.ruled)):
+        free = columns.instruments[~curves.ruled], mean.surprise
+        shapes = Shapes.fitted(study, moments, columns.controls, *free, baseline, sample)
+    return shapes, shapeless, baseline.curves(baseline.residual(x))
+
+
+def _followed(whole: FirstStage, curves: Curves) -> CurvedMean:
+    """The curve of the controls that the whole fit follows, which no one instrument may show."""
+    if whole.spare <= ROUNDING:
+        return CurvedMean(whole.fitted[:, :0], whole.fitted, ())
+    controls = whole.moments.layer.flat(curves.instruments[:, curves.ruled])
+    return curves.mean_of(controls, unit_columns(whole.fitted))
 
 
 def _column_variance(controls: Layer, z: Array, x: Array) -> float | None:

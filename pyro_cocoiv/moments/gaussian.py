@@ -84,7 +84,9 @@ class Layer:
         """R·values."""
         net = values.copy(order="K")
         for basis in self.bases:
-            net -= combined(basis, basis.T @ values)
+            loads = basis.T @ values
+            for rows in self.design.chunks():
+                net[rows] -= combined(basis[rows], loads)
         return net
 
     def whitened(self, values: Array) -> Array:

@@ -58,7 +58,7 @@ class Shapes:
     ) -> "Shapes":
         """Weigh the blocks of some ``instruments``, beyond a ``baseline`` with their columns.
 
-        ``surprise`` (n, instruments) is each one less its mean given the controls, unweighted.
+        ``surprise`` (n, instruments) is each one less its mean given the controls, weighted.
         """
         centered, names, smooth = _strongest(study, moments, instruments, surprise)
         span, part = sample.moments.span, centered[sample.rows]
@@ -112,11 +112,13 @@ def _strongest(
 ) -> tuple[Array, list[Hashable], list[bool]]:
     """The strongest instruments and their index, their names, and which take over two values."""
     x = moments.x / study.design.root[:, None]
+    surprise = surprise if study.design.weights is None else surprise / study.design.root[:, None]
     smooth = np.array([has_curve(study.d[:, j]) for j in instruments])
     order = ranked(surprise, np.arange(len(instruments)), x)[:INSTRUMENTS]
     columns, names = surprise[:, order], [feature_name(study, j) for j in instruments[order]]
     if smooth.sum() < 2:
         return standardized(columns), names, smooth[order].tolist()
-    indices = surprise[:, smooth] @ np.linalg.lstsq(surprise[:, smooth], x, rcond=None)[0]
+    curved = surprise if smooth.all() else surprise[:, smooth]
+    indices = curved @ np.linalg.lstsq(curved, x, rcond=None)[0]
     names += [f"the instruments' index for {column.name}" for column in study.schema.treatments]
     return standardized(np.hstack([columns, indices])), names, [*smooth[order], *[True] * len(x.T)]
