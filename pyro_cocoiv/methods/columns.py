@@ -25,6 +25,7 @@ from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.roles.curvature import Curvature, instruments_confirm
 from pyro_cocoiv.roles.identification import Roles, identify_on_safe_rows
 from pyro_cocoiv.roles.regressors import Regressors
+from pyro_cocoiv.roles.terms import Split
 from pyro_cocoiv.roles.unmixing.search import Unmixing
 from pyro_cocoiv.settings import Settings
 from pyro_cocoiv.training.representation import Representation
@@ -54,8 +55,8 @@ class ColumnSplit(Method):
         shown, columns = with_leniency(study), Columns.of(study, roles.split)
         linear = columns.first_stage(study)
         textbook = _textbook(study, columns, linear)
-        fixed, curvature = _fixed_model(study, roles, columns, linear)
         compared = by_column(study, roles.terms, roles.split)
+        fixed, curvature = _fixed_model(study, roles, columns, linear, compared)
 
         def specified(model: Flexible) -> Specification:
             plain = Specification.indexed(shown, roles.split, model.stage, model.index)
@@ -106,7 +107,11 @@ def _with_exclusion(study: Study, linear: FirstStage, outcome: Array) -> FirstSt
 
 
 def _fixed_model(
-    study: Study, roles: Roles, columns: Columns, linear: FirstStage
+    study: Study,
+    roles: Roles,
+    columns: Columns,
+    linear: FirstStage,
+    compared: list[tuple[Split, Array]],
 ) -> tuple[Flexible, Curvature | None]:
     """The model without the networks, and the bend of the response if its curves leave one."""
     if (bend := roles.curvature) is not None:
@@ -120,7 +125,6 @@ def _fixed_model(
             bend, study.x, z, np.hstack([w, model.curves]), study.design
         )
         # Instruments that contradict each other can confirm nothing.
-        compared = by_column(study, roles.terms, roles.split)
         trial = Specification.indexed(study, roles.split, model.stage, model.index)
         if confirmed and not replace(trial, by_column=compared).contradicted:
             return model, bend

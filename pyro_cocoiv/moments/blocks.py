@@ -74,11 +74,13 @@ def control_blocks(
         blocks += _curves(
             "the controls' prediction of the instrument", _index(d, controls, weights)
         )
-    blocks = within(blocks, room)
+    blocks = as_many_as_fit(blocks, room)
 
     room -= sum(block.width for block in blocks)
     pairs = paired_off(d, order[: 2 * _PAIRED], residuals, _SURFACE_DEGREE)
-    surfaces = within([block for pair in pairs for block in _surface(study, pair)], room / 3)
+    surfaces = as_many_as_fit(
+        [block for pair in pairs for block in _surface(study, pair)], room / 3
+    )
     room -= sum(block.width for block in surfaces)
     paired = order[: int(min(_PAIRED, np.sqrt(2 * room)))]
     names, each = [feature_name(study, j) for j in paired], [_standard(d, [j]) for j in paired]
@@ -94,7 +96,7 @@ def control_blocks(
         triples = (Product(Product(each[a], each[b]), later[b]) for b in range(a + 1, count - 1))
         products.append(Block(f"{names[a]} times pairs of other controls", tuple(triples)))
     lone = [_product(study, pair) for pair in paired_off(d, order, residuals, 1)]
-    return blocks + within(lone[:_PAIRED] + products + lone[_PAIRED:], room) + surfaces
+    return blocks + as_many_as_fit(lone[:_PAIRED] + products + lone[_PAIRED:], room) + surfaces
 
 
 def sharp_blocks(study: Study, smooth: Sequence[int], residuals: Array) -> list[Block]:
@@ -151,7 +153,7 @@ def instrument_blocks(
         )
     for (first, a), (second, b) in combinations(sides.items(), 2):
         blocks.append(Block(f"a surface in {first} and {second}", (Product(a, b),)))
-    return within(blocks, min(_MAX_FEATURES, study.rows) / 2)
+    return as_many_as_fit(blocks, min(_MAX_FEATURES, study.rows) / 2)
 
 
 def feature_name(study: Study, feature: int) -> Hashable:
@@ -201,6 +203,7 @@ def _index(d: Array, columns: Indices, weights: Array) -> Linear:
     return Linear(columns, d.mean(axis=0)[columns], weights[:, None] / spread)
 
 
-def within(blocks: Sequence[Block], room: float) -> list[Block]:
+def as_many_as_fit(blocks: Sequence[Block], room: float) -> list[Block]:
+    """The first of the ``blocks``, for as long as their features number at most ``room``."""
     ends = np.cumsum([block.width for block in blocks])
     return [block for block, end in zip(blocks, ends, strict=True) if end <= room]

@@ -20,6 +20,7 @@ FeaturePair = tuple[int, int]
 _CURVE_DEGREE, _MAX_PAIRS = 8, 100
 # The chance that any idle pair is put on offer.
 _CHANCE = 0.1
+# Two columns whose ranks correlate this closely are one variable, and get no surface.
 _ALIKE = 0.95
 
 

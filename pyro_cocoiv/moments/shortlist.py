@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.moments.blocks import Block, features, within
+from pyro_cocoiv.moments.blocks import Block, as_many_as_fit, features
 from pyro_cocoiv.moments.gaussian import Layer
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.regression.linalg import Array, Indices, standardized
@@ -57,4 +57,4 @@ class Sample:
         variances = sum(offered.variances(layer, target, _CAUTION) for layer, target in fits)
         shares = np.bincount(offered.block, variances * offered.gram.diagonal())
         best = [blocks[number] for number in np.argsort(-shares) if shares[number] > 0]
-        return within(best, _MAX_CELLS / self.whole)
+        return as_many_as_fit(best, _MAX_CELLS / self.whole)
