@@ -12,6 +12,10 @@ from .errors import TrainingError as TrainingError
 from .findings.effect import Effect as Effect
 from .findings.tables.conditional import ConditionalEffect as ConditionalEffect
 from .guide import Guide as Guide
+from .images.guide import ImageGuide as ImageGuide
+from .images.model import ImageModel as ImageModel
+from .images.program import ImageBatch as ImageBatch
+from .images.program import ImageSpec as ImageSpec
 from .model import Model as Model
 from .nn.layers import GaussianNetwork as GaussianNetwork
 from .nn.layers import Network as Network

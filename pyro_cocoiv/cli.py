@@ -136,6 +136,7 @@ def _parser() -> argparse.ArgumentParser:
         **_LISTS,
         "categorical": "numeric columns to treat as categories",
         "numeric": "labelled columns whose codes are quantities",
+        "images": "columns of image files' paths, from the table's folder (estimate only)",
     }.items():
         table.add_argument(f"--{name}", nargs="+", action="extend", metavar="A", help=meaning)
     for name, meaning in _SINGLE.items():
@@ -251,6 +252,9 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
     from pyro_cocoiv.data.schema import require_columns
     from pyro_cocoiv.priors import SCALARS
 
+    images = arguments.images or []
+    if images and arguments.run is _screen:
+        raise InputError("screen trains no networks, so it takes no --images. Use cocoiv estimate.")
     lists = {key: vars(arguments)[key] for key in _LISTS}
     single = {key: vars(arguments)[key] for key in _SINGLE}
     design = list(single.values())
@@ -265,6 +269,7 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
         *dict(codes),
         *arguments.by,
         *(arguments.counts or ()),
+        *images,
     ]
     named += [name for names in lists.values() for name in names or ()]
     groups = [*(arguments.cluster or ()), *(arguments.absorb or ())]
@@ -284,13 +289,23 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
         encoding=arguments.encoding,
         progress=sys.stderr.isatty(),
     )
-    require_columns(frame, arguments.by)
+    require_columns(frame, [*arguments.by, *images])
+    for name in images:
+        frame[name] = _beside(Path(arguments.file).parent, frame[name])
+        lists["images"] = images
     measured = [name for name in frame.columns if name not in (*groups, *design)]
     missing: dict[str, list[str]] = {}
     for column, code in codes:
         for name in [column] if column else measured:
             missing.setdefault(name, []).append(code)
     return {"frame": frame, **single, **lists, "priors": priors, "missing": missing or None}
+
+
+def _beside(folder: Path, cells: Any) -> Any:
+    """A column with its relative paths taken from ``folder``."""
+    return cells.astype(object).map(
+        lambda cell: str(folder / cell.strip()) if isinstance(cell, str) and cell.strip() else cell
+    )
 
 
 def _screen(arguments: argparse.Namespace, question: dict[str, Any]) -> "Answer":

@@ -9,6 +9,7 @@ import pyro.distributions as dist
 from pyro.infer.autoguide import AutoGuide, AutoNormal, init_to_median
 from torch import Tensor
 
+from pyro_cocoiv.images.guide import ImageGuide
 from pyro_cocoiv.nn.layers import GaussianNetwork, Inputs, Network
 from pyro_cocoiv.nn.linear_map import Coordinates, LinearMap, Readout
 from pyro_cocoiv.nn.program import Program
@@ -27,6 +28,8 @@ class Guide(Program):
     """
 
     prefix = "guide"
+    # The guide of each column in ``images=``, whose features are then among those of d.
+    image_guide: type[ImageGuide] = ImageGuide
     # Subclasses put modules of their own here.
     z_inputs: Any
     c_inputs: Any

@@ -8,6 +8,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from pyro_cocoiv.images.model import ImageModel
 from pyro_cocoiv.nn.heads import Head, OutcomeHead, mutual_information
 from pyro_cocoiv.nn.layers import GaussianNetwork, Inputs, Network, NoiseScale, join
 from pyro_cocoiv.nn.likelihood import Covariates, Layout, poisson
@@ -41,6 +42,8 @@ class Model(Program):
     """
 
     prefix = "model"
+    # The story of each column in ``images=``, whose features are then among those of d.
+    image_model: type[ImageModel] = ImageModel
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)

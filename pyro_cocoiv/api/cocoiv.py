@@ -1,17 +1,18 @@
 """The estimator that users call."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any, get_args
 
 import torch
 from pyro.infer import ELBO
 
 from pyro_cocoiv.api.fit import Fit
-from pyro_cocoiv.data.arguments import Names
+from pyro_cocoiv.data.arguments import Names, as_names
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.missing import Missing
-from pyro_cocoiv.data.preparation import preparer
+from pyro_cocoiv.data.preparation import Preparer, preparer
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.errors import InputError
@@ -33,6 +34,7 @@ from pyro_cocoiv.support.writing import FilePath, require_writable
 from pyro_cocoiv.training.choices import Callback, Choices
 from pyro_cocoiv.training.crossfit import Networks, Run, learn
 from pyro_cocoiv.training.devices import resolve_device
+from pyro_cocoiv.training.images import ImageLearner
 from pyro_cocoiv.training.sampling import represent
 
 _PARAMETERS = (
@@ -149,6 +151,7 @@ class CoCoIV:
         frequency: Hashable | None = None,
         missing: Missing = None,
         counts: Names = None,
+        images: Names = None,
         checkpoint: FilePath | None = None,
     ) -> Fit:
         """Infer the columns' roles, train the networks and return a new :class:`Fit`.
@@ -191,6 +194,9 @@ class CoCoIV:
             Without a column they apply to the treatment, the outcome and the covariates.
         counts
             Covariates that the decoder should treat as counts, in their own units.
+        images
+            Covariates whose cells are pictures of one size: arrays, tensors or paths of image
+            files. Each is reduced to a few cross-fitted features, and has one role.
         checkpoint
             A file for the training state. If it exists, training resumes from it.
 
@@ -218,6 +224,7 @@ class CoCoIV:
             frequency=frequency,
             missing=missing,
             counts=counts,
+            images=images,
             checkpoint=checkpoint,
         )
         return fit
@@ -229,13 +236,15 @@ class CoCoIV:
         outcome: Hashable,
         *,
         seeds: Iterable[int],
+        images: Names = None,
         checkpoint: FilePath | None = None,
         **columns: Any,
     ) -> list[Fit]:
         """One fit for each seed, all trained as a single batch. The rest is as in :meth:`fit`.
 
         The batch shares one random stream. So the list of seeds repeats exactly, but a fit in it
-        is not the one that its seed alone would give.
+        is not the one that its seed alone would give. With ``images``, the seeds are fitted in
+        turn, since each has features of its own.
         """
         settings, device = self.settings, resolve_device(self.device)
         seeds = [require_seed(seed) for seed in seeds]
@@ -254,7 +263,26 @@ class CoCoIV:
         )
 
         prepare = preparer(frame, treatment, outcome, standardize=settings.standardize, **columns)
-        with working("Reading the columns", self.progress):
+        if not (images := as_names(images)):
+            return self._fits(prepare, run, seeds, "Reading the columns")
+        if settings.variant != "roles":
+            raise InputError(
+                f"Images ({listed(images)}) need the default method. CoCoIV.paper() and "
+                'split="latent" give no column a role, and an image is learned for its role.'
+            )
+        if checkpoint is not None and len(seeds) > 1:
+            raise InputError("With images=, a checkpoint holds one seed. Fit the seeds one by one.")
+        fits, programs = [], (self.model.image_model, self.guide.image_guide)
+        for seed in seeds:
+            learner = ImageLearner(*programs, settings.folds, seed, device)
+            with_images = partial(prepare, images=images, learner=learner)
+            fits += self._fits(with_images, run, [seed], "Learning from the images")
+        return fits
+
+    def _fits(self, prepare: Preparer, run: Run, seeds: Sequence[int], task: str) -> list[Fit]:
+        """The stages in their order. ``task`` names the first while it runs."""
+        settings, method = self.settings, METHODS[self.settings.variant]
+        with working(task, self.progress):
             study, roles = method.identify(prepare)
         if self.outcome_model is not None:
             _require_plain(study)

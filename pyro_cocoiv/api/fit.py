@@ -1,6 +1,6 @@
 """The result of :meth:`CoCoIV.fit`."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, cast
 
@@ -30,6 +30,7 @@ from pyro_cocoiv.storage import fits
 from pyro_cocoiv.storage.record import Record
 from pyro_cocoiv.support.progress import reported
 from pyro_cocoiv.support.writing import FilePath
+from pyro_cocoiv.training.image_coder import ImageNetworks
 
 # The most numbers that one ArviZ group holds unless the user asks for more: 100 MB.
 _ARVIZ_VALUES = 12_500_000
@@ -76,6 +77,11 @@ class Fit(Answer):
     def guides(self) -> tuple[Guide, ...]:
         """The trained guide of each fold."""
         return tuple(pair.guide for pair in self.networks.pairs)
+
+    @property
+    def image_networks(self) -> dict[Hashable, ImageNetworks]:
+        """By image column: the ``models`` and ``guides`` of its folds."""
+        return cast(dict[Hashable, ImageNetworks], self.study.schema.coders)
 
     @reported("Drawing the instruments")
     def instruments(self, frame: Table, draws: int | None = None) -> pd.DataFrame:

@@ -68,10 +68,11 @@ def _recognised(record: Record, frame: pd.DataFrame) -> Record:
         return record
     question = record.findings.question
     try:
-        d = prepare_again(question, frame).d
+        identities = prepare_again(question, frame).identities
     except InputError:
-        d = question.schema.encode(frame[rows_with(frame, question.complete)])
-    if covariates_digest(d) != record.digests["covariates"]:
+        schema, rows = question.schema, frame[rows_with(frame, question.complete)]
+        identities = schema.identities(schema.encode(rows), schema.fingerprints(rows))
+    if covariates_digest(identities) != record.digests["covariates"]:
         return record
     try:
         return record.with_rows(frame)

@@ -213,6 +213,10 @@ def _controls(estimation: Estimation) -> list[Hashable]:
 
 def _require_modifiers(estimation: Estimation, names: Sequence[Hashable]) -> None:
     schema = estimation.study.schema
+    for name in (name for name in names if name in schema.coders):
+        raise InputError(
+            f"{name!r} is an image, and has no values to show an effect by. Choose another control."
+        )
     barred = {*schema.targets, *schema.names}
     for name in barred.difference(_controls(estimation)).intersection(names):
         raise InputError(

@@ -45,7 +45,7 @@ def predictive_check(
     # A discrete column is summed up by the share of each level.
     tests: list[tuple[int, str, Statistic]] = []
     for position, column in enumerate(columns):
-        usual = STATISTICS if column.kind == "continuous" else _shares(column.codes)
+        usual = STATISTICS if column.is_quantity else _shares(column.codes)
         tests += [(position, name, statistic) for name, statistic in (statistics or usual).items()]
 
     def measure(values: Mapping[str, Array]) -> list[float]:

@@ -78,6 +78,9 @@ class Observed:
             source = find_rows(study, frame, d)
             fold = np.where(source < 0, np.arange(len(d)) % len(networks.pairs), fold[source])
             offsets = offsets[source]
+            # The fit's own pictures keep their out-of-fold features.
+            own, learned = np.flatnonzero(source >= 0), study.schema.features(study.schema.images)
+            d[np.ix_(own, learned)] = study.d[np.ix_(source[own], learned)]
             if (new := source < 0).any():
                 offsets[new] = with_effects(
                     lambda design, after: effects(np.vstack([known[:after], targets[new]]), design),

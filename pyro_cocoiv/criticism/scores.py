@@ -91,7 +91,10 @@ def influence(observed: Observed) -> pd.Series:
             d = part.batch.d.requires_grad_()
             z = part.pair.draw(d)[0]
             for coordinate in z.sum(0):
-                (gradient,) = torch.autograd.grad(coordinate, d, retain_graph=True)
+                # With no instrument, Z reads no column.
+                (gradient,) = torch.autograd.grad(
+                    coordinate, d, retain_graph=True, materialize_grads=True
+                )
                 total += gradient.abs().sum(0).cpu().numpy() / z.shape[1] / len(observed.d)
     means = {
         name: total[study.schema.features([j])].mean() for j, name in enumerate(study.schema.names)

@@ -2,22 +2,48 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from pyro_cocoiv.data.images import Pictures
 from pyro_cocoiv.data.labels import Codebook, first_is_treated
 from pyro_cocoiv.data.limits import MAX_CODED_LEVELS, MAX_LEVELS
 from pyro_cocoiv.data.text import labels, text_values
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.regression.linalg import Array, Indices
 
-Kind = Literal["continuous", "binary", "categorical", "coded"]
+Kind = Literal["continuous", "binary", "categorical", "coded", "image"]
 Level = float | str
 
 _EXACT_FLOAT = 2**53
+
+
+class Coder(Protocol):
+    """What gives the pictures of an image column their features."""
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+
+    @property
+    def folds(self) -> int:
+        """The number of folds that it was cross-fitted in."""
+
+    @property
+    def seed(self) -> int:
+        """The seed of those folds."""
+
+    def read(self, cells: pd.Series) -> Pictures:
+        """A later table's pictures."""
+
+    def features(self, pictures: Pictures, fold: Indices | None = None) -> Array:
+        """The features (rows, width) of new pictures or, given their ``fold``, of the fit's."""
+
+    def draws(self, pictures: Pictures, count: int, seed: int) -> Array:
+        """Draws (count, rows, width) of new pictures' features."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +57,8 @@ class Column:
     quantity. A binary treatment or outcome has the ``arms`` of its two levels, in the table's own
     words. A ``counted`` column is encoded like any continuous one, and its likelihood is of the
     count itself. Levels that are text ignore letter case, and ``spellings`` has the table's
-    commonest way to write each.
+    commonest way to write each. An image column has the few standardised features that its
+    ``coder`` has learned, the most important first.
     """
 
     name: Hashable
@@ -43,6 +70,7 @@ class Column:
     counted: bool = field(default=False, repr=False)
     arms: tuple[str, ...] = field(default=(), repr=False)
     spellings: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    coder: Coder | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def describe(
@@ -119,7 +147,14 @@ class Column:
     @property
     def width(self) -> int:
         """The number of features."""
+        if self.coder is not None:
+            return self.coder.width
         return (len(self.levels) if self.kind == "categorical" else 1) + self.has_gaps
+
+    @property
+    def is_quantity(self) -> bool:
+        """Whether its first feature is a number on a continuous scale."""
+        return self.kind in ("continuous", "image")
 
     @property
     def has_labels(self) -> bool:
@@ -138,8 +173,11 @@ class Column:
         return {level: float(k if text else level) for k, level in enumerate(self.levels)}
 
     def decode(self, features: Array) -> Array:
-        """Back to the user's units, with :attr:`codes` for levels and NaN for gaps."""
-        if self.kind == "continuous":
+        """Back to the user's units, with :attr:`codes` for levels and NaN for gaps.
+
+        An image is shown by its first feature.
+        """
+        if self.is_quantity:
             values = features[:, 0] * self.scale + self.center
             values = values.round() if self.counted else values
             return np.where(features[:, 1] > 0, np.nan, values) if self.has_gaps else values
@@ -150,6 +188,8 @@ class Column:
 
     def encode(self, values: pd.Series) -> Array:
         """The features of ``values``, of shape (rows, width)."""
+        if self.coder is not None:
+            return self.coder.features(self.coder.read(values))
         tidy = _labels(values) if self.has_labels else tidy_values(self.name, values)
         gaps = pd.isna(tidy.to_numpy())
         if gaps.any() and not self.has_gaps:

@@ -1,6 +1,6 @@
 """Choose the covariates that carry information, and put them in a canonical order."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,8 +27,13 @@ def describe_covariates(
     names: Sequence[Hashable],
     declared: Sequence[Hashable],
     instruments: Sequence[Hashable],
+    images: Sequence[Hashable],
 ) -> tuple[list[Column], Unused]:
-    """Each covariate's encoding. Undeclared columns that only name the rows are set aside."""
+    """Each covariate's encoding. Undeclared columns that only name the rows are set aside.
+
+    The ``images`` have none yet, and count as one feature each.
+    """
+    names = [name for name in names if name not in images]
     unused = {
         name: "a row identifier"
         for name in names
@@ -39,8 +44,8 @@ def describe_covariates(
         for name in names
         if name not in unused
     ]
-    columns = _within_limits(columns, instruments, len(rows))
-    features = sum(column.width for column in columns)
+    columns = _within_limits(columns, instruments, len(rows), len(images))
+    features = sum(column.width for column in columns) + len(images)
     if not instruments and len(rows) < 2 * features:
         raise InputError(
             f"Too few rows: {len(rows):,} for {features:,} covariate features, and at least "
@@ -50,10 +55,10 @@ def describe_covariates(
 
 
 def _within_limits(
-    columns: Sequence[Column], instruments: Sequence[Hashable], rows: int
+    columns: Sequence[Column], instruments: Sequence[Hashable], rows: int, images: int
 ) -> list[Column]:
     """The columns, with an instrument coded if it is too wide to be one-hot."""
-    features, coded = sum(column.width for column in columns), []
+    features, coded = sum(column.width for column in columns) + images, []
     for column in sorted(columns, key=lambda column: (-column.width, str(column.name))):
         too_wide = len(column.levels) > MAX_LEVELS or features > min(MAX_FEATURES, MAX_CELLS / rows)
         if too_wide and column.name in instruments and len(column.levels) > 2:
@@ -83,13 +88,16 @@ def informative(
     treatments: Array,
     design: SamplingDesign,
     preferred: Sequence[Sequence[Hashable]],
+    learned: Mapping[Hashable, Array],
 ) -> tuple[Schema, Array, dict[Hashable, int], Unused]:
     """The schema and ``d`` without constant or redundant columns, and the rank that each adds.
 
-    Of several redundant columns, those in the ``preferred`` lists are kept first.
+    Of several redundant columns, those in the ``preferred`` lists are kept first. The image
+    columns' features are those in ``learned``.
     """
     columns = described.covariates
-    features = {column.name: column.encode(rows[column.name]) for column in columns}
+    features = {c.name: c.encode(rows[c.name]) for c in columns if c.name not in learned}
+    features |= learned
     unused = {name: "constant" for name, block in features.items() if not np.ptp(block, 0).any()}
     scaled_x = standardized(treatments) / len(treatments)
 

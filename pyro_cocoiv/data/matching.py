@@ -18,7 +18,8 @@ _NEW_ROW_WEIGHT = 1e-6
 
 def find_rows(study: Study, frame: pd.DataFrame, d: Array) -> Indices:
     """For each row of ``frame``, encoded as ``d``, its position in the study or −1."""
-    known, groups = study.d, study.grouping.hashes(frame)
+    known, groups = study.identities, study.grouping.hashes(frame)
+    d = study.schema.identities(d, study.schema.fingerprints(frame))
     if groups is not None and study.groups is not None:
         d, known = np.hstack([d, groups]), np.hstack([known, study.groups])
     return match_rows(d, frame.index, known, study.index)

@@ -1,7 +1,7 @@
 """Check a table against the user's question, and encode it as a study."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,15 @@ from pyro_cocoiv.data.arguments import (
 from pyro_cocoiv.data.covariates import describe_covariates, informative, may_be_ids
 from pyro_cocoiv.data.frames import Table, as_frame, with_levels
 from pyro_cocoiv.data.grouping import Grouping
+from pyro_cocoiv.data.image_columns import (
+    Learner,
+    check_images,
+    encoded_again,
+    fingerprints_of,
+    learn_images,
+    numbered,
+    read_images,
+)
 from pyro_cocoiv.data.limits import MIN_CLUSTERS, min_rows, refuse_size
 from pyro_cocoiv.data.missing import (
     Missing,
@@ -62,16 +71,21 @@ def prepare(
     frequency: Hashable | None = None,
     missing: Missing = None,
     counts: Names = None,
+    images: Names = None,
+    learner: Learner | None = None,
     standardize: bool = True,
     complete: Sequence[Hashable] = (),
 ) -> Study:
-    """Check and encode a table. The arguments are :meth:`CoCoIV.fit`'s and :class:`Question`'s."""
+    """Check and encode a table. The arguments are :meth:`CoCoIV.fit`'s and :class:`Question`'s.
+
+    The ``learner`` trains the networks that encode the ``images``.
+    """
     table, stated = as_frame(table), covariates is None and controls is not None
     frame = with_levels(table)
     passed = ("covariates",) * (covariates is not None) + ("missing",) * (missing is not None)
     instruments, controls = as_names(instruments), as_names(controls)
     candidates, priors = as_names(candidates), Priors() if priors is None else priors
-    treatments = treatment_names(treatment, frame)
+    treatments, images = treatment_names(treatment, frame), as_names(images)
     single = {"weight": weights, "time column": time, "frequency": frequency}
     for part, name in {"outcome": outcome, **single}.items():
         require_single(part, name, frame)
@@ -88,18 +102,22 @@ def prepare(
     others, left_out = [name for name in table.columns if name not in reserved], []
     if stated and (instruments or candidates):
         # The model is then fully stated, and the rest may be ids or later outcomes.
-        declared = {*instruments, *candidates, *controls}
+        declared = {*instruments, *candidates, *controls, *images}
         left_out = [name for name in others if name not in declared]
         others = [name for name in others if name in declared]
     covariates = others if covariates is None else covariates
-    names = as_names([*as_names(covariates), *instruments, *candidates, *controls])
+    names = as_names([*as_names(covariates), *instruments, *candidates, *controls, *images])
     refuse_size(len(frame), len(names))
     require_columns(frame, [*reserved, *names])
+    check_images(frame, images, [*reserved, *names])
     parts = {"the treatment": treatments, "the outcome": [outcome]}
     groups = [*grouping.cluster, *grouping.absorb]
     refuse_overlap({**parts, "a covariate": names, "part of the study design": groups})
     single = {"the weights": weights, "the time": time, "the frequency": frequency}
-    refuse_overlap(parts | {part: [name] for part, name in single.items() if name is not None})
+    parts |= {part: [name] for part, name in single.items() if name is not None}
+    counts = as_names(counts)
+    refuse_overlap(parts | {"an image": images})
+    refuse_overlap({"an image": images, "a count": counts})
     refuse_overlap({"an instrument": instruments, "a candidate": candidates, "a control": controls})
     if instruments and candidates:
         raise InputError(
@@ -108,24 +126,26 @@ def prepare(
         )
     check_priors(priors, frame, set(candidates or names) - {*instruments, *controls})
     check_several(treatments, instruments, priors)
+    refuse_overlap({"an image": images, "in Priors(exclusion=)": list(priors.exclusion)})
 
-    needed = frame[as_names([*reserved, *names])]
+    pictures = read_images(frame, images, learner)
+    needed = numbered(frame[as_names([*reserved, *names])], images)
     codes = codes_by_column(missing, [*targets, *names])
     require_columns(frame, codes)
     for name in targets:
         codes[name] = (*codes.get(name, ()), *unanswered(frame[name]))
-    codes = {name: listing for name, listing in codes.items() if listing}
+    codes = {name: listing for name, listing in codes.items() if listing and name not in images}
     # pandas copies the labels in ``attrs`` at every step, so they stay behind.
     needed.attrs = {}
     usable = partial(usable_rows, without_codes(needed, codes), targets, grouping)
     least, declared_names = min_rows(bool(instruments)), [*instruments, *candidates, *controls]
     rows, dropped = usable(complete, least)
-    columns, unused = describe_covariates(rows, names, declared_names, instruments)
+    columns, unused = describe_covariates(rows, names, declared_names, instruments, images)
     if gappy := [column.name for column in columns if column.kind == "coded" and column.has_gaps]:
         # A code has no room for the flag of a gap.
         complete = [*complete, *gappy]
         rows, dropped = usable(complete, least)
-        columns, unused = describe_covariates(rows, names, declared_names, instruments)
+        columns, unused = describe_covariates(rows, names, declared_names, instruments, images)
     labels = {name: codebook(frame, name) for name in needed.columns}
     quantities = [name for name in names if rows[name].dtype != "category"]
     for name in (*targets, *quantities):
@@ -139,7 +159,6 @@ def prepare(
         )
     responses = [describe_treatment(rows[name], labels[name]) for name in treatments]
     responses.append(describe_target("outcome", rows[outcome], labels[outcome]))
-    counts = as_names(counts)
     for name in (name for name in counts if name not in names):
         raise InputError(
             f"counts= is for covariates, and {name!r} is not one. For the outcome, use "
@@ -153,8 +172,10 @@ def prepare(
     values = _encoded_targets(schema, rows)
     for name, column in zip(targets, values.T, strict=True):
         refuse_rare("outcome" if name == outcome else "treatment", name, column[:, None])
-    preferred = [controls, instruments or candidates]
-    schema, d, ranks, redundant = informative(schema, rows, values[:, :-1], design, preferred)
+    seen, features = learn_images(pictures, rows, columns, instruments, values, design, learner)
+    schema = replace(schema, covariates=(*columns, *seen))
+    preferred, x = [controls, instruments or candidates], values[:, :-1]
+    schema, d, ranks, redundant = informative(schema, rows, x, design, preferred, features)
     unused |= redundant
     if instruments:
         refuse_saturated(ranks, design, instruments)
@@ -188,6 +209,7 @@ def prepare(
         dropped=dropped,
         groups=grouping.hashes(rows),
         cluster_labels=grouping.cluster_labels(rows),
+        fingerprints=fingerprints_of(schema, pictures, rows),
         doses=tuple(
             c.name
             for c in columns
@@ -213,18 +235,21 @@ def prepare_again(question: Question, table: Table) -> Study:
     needed = as_names([*schema.targets, *grouping.names, *schema.names, *complete])
     require_columns(frame, needed)
     least = min_rows(bool(question.instruments))
-    rows, dropped = usable_rows(frame[needed], schema.targets, grouping, complete, least)
-    values = _encoded_targets(schema, rows)
+    pictures = {name: coder.read(frame[name]) for name, coder in schema.coders.items()}
+    frame = numbered(frame[needed], list(pictures))
+    rows, dropped = usable_rows(frame, schema.targets, grouping, complete, least)
+    values, design = _encoded_targets(schema, rows), grouping.design(rows)
     return Study(
         **{field.name: getattr(question, field.name) for field in fields(Question)},
-        d=schema.encode(rows),
+        d=encoded_again(schema, pictures, rows, design),
         treatments=values[:, :-1],
         y=values[:, -1],
         index=rows.index,
-        design=grouping.design(rows),
+        design=design,
         dropped=dropped,
         groups=grouping.hashes(rows),
         cluster_labels=grouping.cluster_labels(rows),
+        fingerprints=fingerprints_of(schema, pictures, rows),
     )
 
 

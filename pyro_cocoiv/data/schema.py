@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from pyro_cocoiv.data.columns import Column
+from pyro_cocoiv.data.columns import Coder, Column
 from pyro_cocoiv.data.frames import Table, as_frame, with_levels
 from pyro_cocoiv.data.missing import CodesByColumn, without_codes
 from pyro_cocoiv.errors import InputError
@@ -41,6 +41,16 @@ class Schema:
     def coded(self) -> int | None:
         """The position of the one covariate whose feature is a level's code, if there is one."""
         return next((j for j, column in enumerate(self.covariates) if column.kind == "coded"), None)
+
+    @property
+    def images(self) -> list[int]:
+        """The positions of the image columns."""
+        return [j for j, column in enumerate(self.covariates) if column.kind == "image"]
+
+    @property
+    def coders(self) -> dict[Hashable, Coder]:
+        """The image columns' coders by name, in the order of their features."""
+        return {own.name: own.coder for own in self.covariates if own.coder is not None}
 
     @property
     def names(self) -> list[Hashable]:
@@ -88,13 +98,35 @@ class Schema:
         """Any later table, with its index levels as columns and gaps for the missing codes."""
         return without_codes(with_levels(as_frame(table)), self.missing)
 
-    def encode(self, table: Table) -> Array:
-        """``d`` for any table that has the covariates, matched by name."""
-        frame = self.cleaned(table)
-        require_columns(frame, self.names)
+    def encode(self, table: Table, columns: Collection[int] | None = None) -> Array:
+        """``d`` for any table that has the covariates, matched by name.
+
+        Given the positions of some ``columns``, it needs only those, and the other features are
+        zero. Pictures count as new ones, and get the mean over the folds' guides.
+        """
+        frame, wanted = self.cleaned(table), self.positions if columns is None else columns
+        require_columns(frame, [self.covariates[j].name for j in sorted(wanted)])
         if not len(frame):
             raise InputError("The table has no rows.")
-        return side_by_side([own.encode(frame[own.name]) for own in self.covariates], len(frame))
+        blocks = [
+            own.encode(frame[own.name]) if j in wanted else np.zeros((len(frame), own.width))
+            for j, own in enumerate(self.covariates)
+        ]
+        return side_by_side(blocks, len(frame))
+
+    def fingerprints(self, frame: pd.DataFrame) -> Array | None:
+        """A hash (rows, image columns) of each picture, if there are any."""
+        hashes = [coder.read(frame[name]).fingerprints for name, coder in self.coders.items()]
+        return np.column_stack(hashes) if hashes else None
+
+    def identities(self, d: Array, fingerprints: Array | None) -> Array:
+        """What rows are recognised by: ``d``, with fingerprints for the images' features.
+
+        Those features differ with the fold that reads a picture, and a little with the device.
+        """
+        if fingerprints is None:
+            return d
+        return np.hstack([np.delete(d, self.features(self.images), axis=1), fingerprints])
 
 
 def require_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:

@@ -34,6 +34,8 @@ class Study(Question):
         A hash of each row's absorbed labels, by which later tables' groups are recognised.
     cluster_labels
         The user's label for each code of ``design.clusters``, named after its column.
+    fingerprints
+        A hash (rows, image columns) of each picture, if there are any.
     """
 
     d: Array
@@ -44,6 +46,12 @@ class Study(Question):
     dropped: Mapping[str, int]
     groups: Indices | None
     cluster_labels: pd.Index | None
+    fingerprints: Array | None = None
+
+    @property
+    def identities(self) -> Array:
+        """What a later table's rows are compared with. See :meth:`Schema.identities`."""
+        return self.schema.identities(self.d, self.fingerprints)
 
     @property
     def x(self) -> Array:
@@ -106,6 +114,7 @@ class Study(Question):
             design=self.design.subset(rows),
             groups=None,
             cluster_labels=None,
+            fingerprints=None if self.fingerprints is None else self.fingerprints[rows],
         )
 
     def complete_positions(self, columns: Iterable[int] | None = None) -> Indices:

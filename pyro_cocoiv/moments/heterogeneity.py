@@ -69,7 +69,7 @@ def modifiers(study: Study, moments: Moments, split: Split) -> tuple[Hashable, .
     controls, varying = sorted(study.schema.positions - split)[:_MAX_MODIFIERS], []
     for column in controls:
         values = study.d[:, study.schema.values([column])]
-        if study.schema.covariates[column].kind == "continuous":
+        if study.schema.covariates[column].is_quantity:
             values = standardized(stats.rankdata(values[:, 0])[:, None])
         products = moments.partial(values * moments.fitted / design.root[:, None])
         # Without its first stage, a product does not notice the error in β.

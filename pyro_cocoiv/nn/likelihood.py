@@ -46,6 +46,9 @@ class Layout(nn.Module):
             if column.kind == "categorical":
                 self.categorical.append(slice(first, first + column.width))
                 continue
+            if column.kind == "image":
+                positions["continuous"] += range(first, first + column.width)
+                continue
             if column.counted:
                 positions["counts"].append(first)
                 positions["count_gaps"].append(first + 1 if column.has_gaps else -1)

@@ -31,6 +31,7 @@ def question_arguments(question: Question) -> dict[str, str]:
         "time": grouping.time,
         "frequency": grouping.frequency,
         "counts": [column.name for column in schema.covariates if column.counted] or None,
+        "images": list(question.names(schema.images)) or None,
         "missing": dict(schema.missing) or None if "missing" in question.given else None,
     }
     return {name: repr(value) for name, value in arguments.items() if value is not None}

@@ -66,7 +66,7 @@ def find_dependence(study: Study) -> Dependence:
     for column in free:
         own = design.partial(normal_scores(study, column), given)
         scores.append(orthonormal(own))
-        if study.schema.covariates[column].kind == "continuous":
+        if study.schema.covariates[column].is_quantity:
             # A column and its square are uncorrelated, yet one cannot vouch for the other.
             own = np.column_stack([own, design.partial(np.abs(own[:, 0]) / design.root, given)])
         shapes.append(orthonormal(own))
@@ -94,7 +94,7 @@ def find_dependence(study: Study) -> Dependence:
 def normal_scores(study: Study, column: int) -> Array:
     """A column's standardised features, with a continuous one ranked and made Gaussian."""
     features = study.d[:, study.schema.features([column])]
-    if study.schema.covariates[column].kind == "continuous":
+    if study.schema.covariates[column].is_quantity:
         features[:, 0] = special.ndtri(stats.rankdata(features[:, 0]) / (study.rows + 1))
     return standardized(features)
 

@@ -57,7 +57,7 @@ def smooth_terms(study: Study, linear: Sequence[Term]) -> list[Term]:
         )
         for term in linear
         for j in term.columns
-        if schema.covariates[j].kind == "continuous"
+        if schema.covariates[j].is_quantity
     ]
 
 

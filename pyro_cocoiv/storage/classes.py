@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.images.program import ImageProgram
 from pyro_cocoiv.nn.program import Program
 from pyro_cocoiv.outcomes.program import Outcome
 
-Chosen = TypeVar("Chosen", bound=Program | Outcome)
+Chosen = TypeVar("Chosen", bound=Program | ImageProgram | Outcome)
 
 
 def named_class(

@@ -17,8 +17,8 @@ def digests_of(study: Study, fold: Indices) -> dict[str, str]:
     """A digest of each part of the study, in the order in which to blame them."""
     design = study.design
     return {
-        "covariates": covariates_digest(study.d),
-        "order": _digest(study.d),
+        "covariates": covariates_digest(study.identities),
+        "order": _digest(study.identities),
         "treatment": _digest(study.treatments),
         "outcome": _digest(study.y),
         "design": _digest(design.clusters, design.weights, design.absorbed, design.crossed),

@@ -10,7 +10,7 @@ from pyro_cocoiv.findings.candidates import profiled
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.outcomes.program import Outcome
-from pyro_cocoiv.storage import keys, legacy
+from pyro_cocoiv.storage import images, keys, legacy
 from pyro_cocoiv.storage import networks as stored_networks
 from pyro_cocoiv.storage.codecs import optional
 from pyro_cocoiv.storage.outcome import outcome_draws
@@ -31,6 +31,7 @@ def save(path: FilePath, record: Record) -> None:
         "question": keys.QUESTION.dump(question),
         "findings": keys.findings(question).dump(findings),
         "networks": stored_networks.dump(record.networks),
+        "images": images.dump(question.schema),
         "instrument_map": None if converted else keys.INSTRUMENT_MAP.dump(mapping),
         "legacy_instruments": converted and converted.content,
         "references": keys.references(question).dump(record.references),
@@ -58,6 +59,8 @@ def load(
     with archive.opened(path, "fit", keys.VERSION) as (version, content):
         content = content if version == keys.VERSION else legacy.convert(content, version)
         question = keys.QUESTION.load(content["question"])
+        schema = images.load(content["images"], question.schema, model, guide, device)
+        question = replace(question, schema=schema)
         refuse_size(content["findings"]["rows"], question.schema.width)
         mapping = keys.INSTRUMENT_MAP.load(content["instrument_map"])
         if content["legacy_instruments"] is not None:

@@ -1,4 +1,4 @@
-"""Format 6, key by key.
+"""Format 7, key by key.
 
 The keys are the format, and the classes are not. After renaming a field, point its key at the new
 name with ``.at``. Adding, removing or reinterpreting a key needs a new version, and a step in
@@ -16,6 +16,7 @@ from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.findings.effect import Effect, Rival
 from pyro_cocoiv.findings.findings import Contribution, Details, Findings, Hinge, Latents
+from pyro_cocoiv.images.program import ImageSpec
 from pyro_cocoiv.moments.compliers import Compliers
 from pyro_cocoiv.moments.diagnostics import ChiSquaredTest
 from pyro_cocoiv.moments.instrument_map import InstrumentMap, Regression
@@ -42,9 +43,11 @@ from pyro_cocoiv.storage.codecs import (
     table,
     variant,
 )
+from pyro_cocoiv.training.image_alignment import Alignment
+from pyro_cocoiv.training.image_coder import PixelScale
 from pyro_cocoiv.training.representation import Representation
 
-VERSION = 6
+VERSION = 7
 
 _MAX_REFERENCES = 4097
 _MAX_LATENTS = 1000
@@ -55,7 +58,7 @@ _BOUNDED = table(estimate=NUMBER, lower=NUMBER, upper=NUMBER)
 _COLUMN = record(
     Column,
     name=LABEL,
-    kind=one_of("continuous", "binary", "categorical", "coded"),
+    kind=one_of("continuous", "binary", "categorical", "coded", "image"),
     levels=many(LABEL),
     center=NUMBER,
     scale=NUMBER,
@@ -278,6 +281,24 @@ SETTINGS = record(
     draws=WHOLE,
     joint_head_depth=WHOLE,
 )
+IMAGE_SPEC = record(
+    ImageSpec,
+    channels=WHOLE,
+    height=WHOLE,
+    width=WHOLE,
+    is_instrument=FLAG,
+    treatments=WHOLE,
+    instruments=WHOLE,
+    controls=WHOLE,
+    code_dim=WHOLE,
+)
+IMAGE_ENCODING = record(
+    dict,
+    size=many(WHOLE),
+    pixel_scale=record(PixelScale, center=SMALL_ARRAY, spread=SMALL_ARRAY, peak=NUMBER),
+    alignment=record(Alignment, centers=SMALL_ARRAY, maps=SMALL_ARRAY, inflation=SMALL_ARRAY),
+    seed=WHOLE,
+)
 FEATURES = many(WHOLE)
 HISTORY = table()
 
@@ -311,6 +332,7 @@ def rows(count: int, question: Question) -> Codec:
         design=design,
         groups=by_effect,
         cluster_labels=optional(index(range(count + 1))),
+        fingerprints=optional(array(count, len(question.schema.images))),
         fold=array(count),
         learned=record(Representation, instruments=columns, controls=columns).at("representation"),
     )

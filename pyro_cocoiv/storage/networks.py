@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.errors import InputError
@@ -64,16 +65,21 @@ def load(
     with isolated(seed, resolved):
         pairs = [Pair(model(spec), guide(spec)) for _ in range(spec.recipe.folds(spec.settings))]
     for pair, weights in zip(pairs, saved["weights"], strict=True):
-        wanted, found = (
-            {name: tuple(value.shape) for name, value in own.items()}
-            for own in (pair.state_dict(), weights)
-        )
-        if wanted != found:
-            name = min(name for name, _ in wanted.items() ^ found.items())
-            raise InputError(
-                f"The saved weights {name!r} do not fit {model.__name__} and {guide.__name__}. "
-                "The classes have changed since the fit was saved, or the file is damaged."
-            )
-        pair.to(resolved).eval().load_state_dict(archive.as_tensors(weights))
+        restore(pair.to(resolved), weights, f"{model.__name__} and {guide.__name__}")
     history = keys.HISTORY.load(saved["history"])
     return Networks(spec, pairs, np.empty(0, np.intp), history, seed, saved["device"], options)
+
+
+def restore(module: nn.Module, weights: dict[str, Any], classes: str) -> None:
+    """Give ``module`` the saved weights, if they fit it. ``classes`` names it in the error."""
+    wanted, found = (
+        {name: tuple(value.shape) for name, value in own.items()}
+        for own in (module.state_dict(), weights)
+    )
+    if wanted != found:
+        name = min(name for name, _ in wanted.items() ^ found.items())
+        raise InputError(
+            f"The saved weights {name!r} do not fit {classes}. "
+            "The classes have changed since the fit was saved, or the file is damaged."
+        )
+    module.eval().load_state_dict(archive.as_tensors(weights))

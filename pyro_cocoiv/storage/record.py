@@ -1,10 +1,13 @@
 """What a fit keeps, whether it has just been trained or has been read from a file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.preparation import prepare_again
+from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.findings import Findings
@@ -48,6 +51,29 @@ class Record:
     outcome: OutcomeDraws | None
     rows: FittedRows | None
     digests: Mapping[str, str] | None = None
+
+    def encode(self, table: Table, columns: Collection[int] | None = None) -> Array:
+        """``d`` (rows, features) for any table. See :meth:`Schema.encode`."""
+        return self.findings.question.schema.encode(table, columns)
+
+    def image_draws(
+        self, table: Table, draws: int, seed: int, columns: Collection[int] | None = None
+    ) -> Array:
+        """Draws (draws, rows, any) of ``d[:, schema.features(schema.images)]``, for new pictures.
+
+        Their spread is the guides' calibrated scale, and the folds' disagreement. A row's draws do
+        not depend on the other rows. Images that are not among the ``columns`` get zeros.
+        """
+        schema = self.findings.question.schema
+        frame = schema.cleaned(table)
+        blocks = [np.empty((draws, len(frame), 0))]
+        for position, (name, coder) in zip(schema.images, schema.coders.items(), strict=True):
+            if columns is None or position in columns:
+                require_columns(frame, [name])
+                blocks.append(coder.draws(coder.read(frame[name]), draws, seed))
+            else:
+                blocks.append(np.zeros((draws, len(frame), coder.width)))
+        return np.concatenate(blocks, axis=-1)
 
     def anonymized(self) -> "Record":
         """The same record, with means of rows wherever the map for new rows held a row's value."""

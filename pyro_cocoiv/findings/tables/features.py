@@ -13,12 +13,16 @@ from pyro_cocoiv.regression.linalg import Array, side_by_side
 def regressors(study: Study, columns: Iterable[int], every_level: bool = False) -> pd.DataFrame:
     """The columns in the user's order. A category has an indicator for each level but its first.
 
-    A gap is NaN.
+    An image has its standardised features, numbered from 1. A gap is NaN.
     """
     schema, labels, blocks = study.schema, list[Hashable](), []
     position = {name: j for j, name in enumerate(schema.names)}
     for name in study.names(columns):
         column, features = schema.covariates[position[name]], schema.features([position[name]])
+        if column.kind == "image":
+            labels += [f"{name}, feature {k + 1}" for k in range(column.width)]
+            blocks += list(study.d[:, features].T)
+            continue
         values = column.decode(study.d[:, features])
         if column.kind == "continuous" or column.levels == (0, 1):
             labels.append(name)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from pyro_cocoiv.data.columns import Column, tidy_values
 from pyro_cocoiv.data.frames import Table
+from pyro_cocoiv.data.image_columns import check_images
 from pyro_cocoiv.data.preparation import prepare_again
 from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.data.study import Study
@@ -68,6 +69,7 @@ def _column(study: Study, name: Hashable, table: Table | None) -> tuple[Column, 
         )
     frame = schema.cleaned(table).reset_index(drop=True)
     require_columns(frame, [name])
+    check_images(frame, (), [name])
     again = prepare_again(study, frame)
     if again.rows != study.rows or not np.allclose([again.x, again.y], [study.x, study.y]):
         raise InputError(

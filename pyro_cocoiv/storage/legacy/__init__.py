@@ -1,4 +1,4 @@
-"""Saved fits of formats 1 to 5, as the content of format 6.
+"""Saved fits of formats 1 to 6, as the content of format 7.
 
 The keys, rules and numbers here are those of past releases, and must not follow the package's. So
 nothing here imports its statistics.

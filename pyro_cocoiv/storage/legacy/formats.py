@@ -12,7 +12,7 @@ _STOCK_CLASSES = ("pyro_cocoiv.model.Model", "pyro_cocoiv.guide.Guide")
 
 
 def convert(content: Content, version: int) -> Content:
-    """Turn the content of a fit of format 1 to 5 into that of format 6, in place, and return it.
+    """Turn the content of a fit of format 1 to 6 into that of format 7, in place, and return it.
 
     The archive must still be open. Each array of the result is a ``Stored`` whose shape the caller
     has yet to check, or a ``numpy.ndarray``. ``Instruments.read`` takes ``legacy_instruments``.
@@ -24,9 +24,9 @@ def convert(content: Content, version: int) -> Content:
         If the manifest's counts are past the size limits. Damaged content may raise any error,
         which ``archive.opened`` puts down to the file.
     """
-    if version not in range(1, 6):
-        raise ValueError(f"{version!r} is not a format from 1 to 5")
-    for step in (_from_1, _from_2, _from_3, _from_4, _from_5)[version - 1 :]:
+    if version not in range(1, 7):
+        raise ValueError(f"{version!r} is not a format from 1 to 6")
+    for step in (_from_1, _from_2, _from_3, _from_4, _from_5, _from_6)[version - 1 :]:
         step(content)
     return content
 
@@ -152,6 +152,13 @@ def _from_5(content: Content) -> None:
     if rows is not None:
         treatment = rows.pop("treatment").require(findings["rows"]).read()
         rows |= {"treatments": treatment[:, None], "cluster_labels": None}
+
+
+def _from_6(content: Content) -> None:
+    """Format 7 has image columns."""
+    content["images"] = []
+    if content["rows"] is not None:
+        content["rows"]["fingerprints"] = None
 
 
 def _roles(identification: Content, width: int) -> Content:

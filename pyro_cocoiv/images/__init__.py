@@ -1,0 +1,1 @@
+"""The Pyro programs that reduce a column of pictures to a few numbers."""
