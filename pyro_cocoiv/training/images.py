@@ -103,7 +103,7 @@ def _train(model: ImageModel, guide: ImageGuide, rows: ImageBatch) -> bool:
     steps = min(guide.steps, math.ceil(_MAX_PASSES * count / _BATCH))
     # Augmenting and decay guard against learning the pictures by heart, which takes many passes.
     strength = min(1.0, steps * _BATCH / count / _MAX_PASSES)
-    adam = FusedAdam(True, [both.weights], strength * _WEIGHT_DECAY, graphed=False)
+    adam = FusedAdam(True, [both.weights], strength**2 * _WEIGHT_DECAY, graphed=False)
     optimizer = EnsembleOptimizer(adam, [both.weights], max_norm=None)
     minibatches = torch.multinomial(rows.weights, steps * _BATCH, replacement=True).view(steps, -1)
 
