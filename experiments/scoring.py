@@ -10,7 +10,7 @@ from pyro_cocoiv.api.answer import Answer
 from pyro_cocoiv.datasets import Simulation
 from pyro_cocoiv.moments.linear import least_squares, two_stage_least_squares
 from pyro_cocoiv.moments.moments import Moments
-from pyro_cocoiv.moments.response import Response, straighten
+from pyro_cocoiv.moments.response import Response
 from pyro_cocoiv.roles.regressors import Regressors
 
 
@@ -63,10 +63,9 @@ def _yardsticks(answer: Answer, truth: Simulation) -> Record:
     names = study.schema.names
     if split := frozenset(j for j, name in enumerate(names) if name in truth.instruments):
         z, w = Regressors.of(study, roles.terms, split).values(study)
-        moments = Moments.of(study.y, study.x, z, w, study.design)
-        oracle = Response(
-            straighten(moments, roles.curvature), roles.curvature
-        ).average_derivative()
+        curve = roles.nonlinearity
+        y = study.y if curve is None else study.y - curve(study.x)
+        oracle = Response(Moments.of(y, study.x, z, w, study.design), curve).average_derivative()
         low, high = (end * unit for end in oracle.interval())
         record |= errors("oracle_", oracle.value * unit, (low, high), truth.effect)
     return record

@@ -44,10 +44,20 @@ def effect(fit: Answer, ax: Axes | None = None, *, treatment: Hashable | None = 
     return figures.effect(fit._about(treatment).findings, ax)
 
 
-def response(fit: Answer, ax: Axes | None = None, *, treatment: Hashable | None = None) -> Axes:
-    """The response curve and its band."""
+def response(
+    fit: Answer,
+    ax: Axes | None = None,
+    *,
+    by: Hashable | None = None,
+    bins: int | None = None,
+    treatment: Hashable | None = None,
+) -> Axes:
+    """The response curve and its band, or one for each group of the control ``by``."""
     fit = fit._about(treatment)
     findings = fit.findings
+    if by is not None:
+        grid = central_grid(fit.estimation.study)
+        return figures.response_by(findings, fit.response(grid, by=by, bins=bins), ax)
     if findings.response is None and findings.effect.estimate is not None:
         findings = replace(findings, response=fit.response(central_grid(fit.study)))
     return figures.response(findings, ax)

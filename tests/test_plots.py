@@ -34,7 +34,7 @@ def test_history_latents_and_response(strong_fit):
     points = sum(len(dots.get_offsets()) for dots in drawn(plots.latents, strong_fit).collections)
     assert points == (strong_fit.networks.fold == 0).sum()
     x, y = drawn(plots.response, strong_fit).lines[0].get_data()
-    assert np.polyfit(x, y, 1)[0] == pytest.approx(strong_fit.effect().estimate)
+    assert np.polyfit(x, y, 1)[0] == pytest.approx(strong_fit.effect().estimate, abs=0.02)
 
 
 def test_the_effect_plot_shows_rivals_and_ols(quick):

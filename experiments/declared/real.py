@@ -47,7 +47,7 @@ def all_questions(data: Path | None) -> dict[str, Case]:
 def analyse(name: str, networks: bool, data: Path | None) -> Record:
     """By treatment: the default, the linear model, and its relative gaps to other libraries."""
     case = all_questions(data)[name]
-    question, treatments = _declared(case, data), case.treatment.split()
+    question, treatments = declared(case, data), case.treatment.split()
     try:
         answer = (
             CoCoIV(progress=False).fit(**question)
@@ -67,7 +67,7 @@ def analyse(name: str, networks: bool, data: Path | None) -> Record:
 
 def score_invariance(design: str, data: Path | None) -> Record:
     """How far another seed, and another order of the rows, move a table's screening."""
-    return instability(_declared(all_questions(data)[design], data))
+    return instability(declared(all_questions(data)[design], data))
 
 
 def real_table(records: pd.DataFrame) -> pd.DataFrame:
@@ -79,7 +79,7 @@ def real_table(records: pd.DataFrame) -> pd.DataFrame:
     ).set_index("name")
 
 
-def _declared(case: Case, data: Path | None) -> dict[str, Any]:
+def declared(case: Case, data: Path | None) -> dict[str, Any]:
     treatments = case.treatment.split()
     treatment = treatments if len(treatments) > 1 else case.treatment
     question = case.question(data) | {"treatment": treatment, "instruments": case.instruments}

@@ -90,7 +90,7 @@ def _default_answer(fit: Fit, case: Case, estimator: str) -> float | Curve:
     assert reference is not None
     if case.response != "nonlinear":
         return slope
-    # The metric's target is the step from 0 to 1, and the linear estimators share 2SLS's bend.
+    # The metric's target is the step from 0 to 1, and the linear estimators share the response's.
     return slope - reference + fit.response([0, 1])["estimate"].diff().iloc[1]
 
 

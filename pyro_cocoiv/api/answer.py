@@ -8,18 +8,19 @@ from typing import Any, TypeAlias
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pyro_cocoiv.api.writeup import WriteUp
+from pyro_cocoiv.api.writeup import WriteUp, require_modifiers
 from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.registry import require_known
 from pyro_cocoiv.findings.assembly import findings_of, illustrated
-from pyro_cocoiv.findings.curves import response_table
+from pyro_cocoiv.findings.curves import response_by, response_table
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.findings.headline import effect_of
 from pyro_cocoiv.findings.reconsidering import neighbouring_priors, prior_table, under
+from pyro_cocoiv.findings.tables.groups import groups_of
 from pyro_cocoiv.findings.tables.sensitivity import sensitivity_table
 from pyro_cocoiv.moments.diagnostics import ChiSquaredTest
 from pyro_cocoiv.moments.specification import Using, require_using
@@ -32,6 +33,11 @@ from pyro_cocoiv.support.writing import FilePath, write_atomically
 
 # Columns to show the effect by, or tables that ``effect_by`` gave.
 By: TypeAlias = Hashable | pd.DataFrame | list[Hashable | pd.DataFrame]
+
+NO_SURFACE = (
+    "This needs the response h(x, w), which CoCoIV().fit learns for one treatment. There is none "
+    'from screen(), CoCoIV.paper(), split="latent", another estimator or an earlier release.'
+)
 
 
 class Answer(WriteUp, ABC):
@@ -118,19 +124,36 @@ class Answer(WriteUp, ABC):
         estimator: str | None = None,
         *,
         level: float = LEVEL,
+        by: Hashable | None = None,
+        bins: int | None = None,
         treatment: Hashable | None = None,
     ) -> pd.DataFrame:
         """The mean outcome if every row had each treatment in ``grid``, with a pointwise band.
 
-        The band covers the same doubts as the headline interval. Outside the observed range of
-        a curved response, it is infinite. ``"poly2sls"`` and ``"kernel_iv"`` also give curves.
-        Any other treatments stay as they were observed.
+        For a default fit it is the mean of ``predict`` over the fit's rows. The band covers the
+        same doubts as the headline interval, and is infinite far beyond the observed treatments.
+
+        Parameters
+        ----------
+        estimator
+            ``"2sls"``, ``"poly2sls"`` or ``"kernel_iv"``, for that one's curve. The first is what a
+            result without a fitted response gives, with any other treatments as they were observed.
+        by, bins
+            A control, and groups as in :meth:`effect_by`. Each gets the mean over its own rows,
+            and the group is then the first level of the index.
         """
         require_known("2sls" if estimator is None else estimator)
-        effect = effect_of(
-            estimation := self._about(treatment).estimation, estimator, level=require_level(level)
-        )
-        return response_table(estimation, effect, grid, estimator)
+        estimation, level = self._about(treatment).estimation, require_level(level)
+        if by is None:
+            return response_table(
+                estimation, effect_of(estimation, estimator, level=level), grid, estimator
+            )
+        if estimation.surface is None or estimator is not None:
+            missing = self.findings.effect.estimate is None
+            raise self.findings.effect.missing() if missing else InputError(NO_SURFACE)
+        require_modifiers(estimation, [by])
+        groups = groups_of(estimation.study, by, bins, None)
+        return response_by(estimation, effect_of(estimation, "2sls", level=level), grid, *groups)
 
     def sensitivity(
         self,

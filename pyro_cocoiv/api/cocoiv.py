@@ -25,6 +25,9 @@ from pyro_cocoiv.nn.heads import OutcomeHead
 from pyro_cocoiv.outcomes.fitting import require_suited, with_posterior
 from pyro_cocoiv.outcomes.inference import Sampler
 from pyro_cocoiv.outcomes.posterior import OutcomePosterior
+from pyro_cocoiv.outcomes.process.fitted import FittedSurface
+from pyro_cocoiv.outcomes.process.fitting import with_surface
+from pyro_cocoiv.outcomes.process.program import GaussianProcess
 from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.settings import PAPER, Settings, require_seed
@@ -58,7 +61,8 @@ class CoCoIV:
         :class:`Model` and :class:`Guide`, or subclasses. Each fold gets its own instances.
     outcome_model, inference
         A program from :mod:`pyro_cocoiv.outcomes`, whose posterior is then the effect, and how to
-        draw from it: ``"laplace"`` or ``"nuts"``.
+        draw from it: ``"laplace"`` or ``"nuts"``. A subclass of ``GaussianProcess`` changes the
+        response instead, and the effect stays that of the moment condition.
     device
         ``"auto"`` takes CUDA where there is a card that the installed torch has kernels for.
     cuda_graph
@@ -112,7 +116,7 @@ class CoCoIV:
             )
         if inference not in get_args(Sampler):
             raise InputError(f"inference must be one of {get_args(Sampler)}, not {inference!r}.")
-        if inference == "nuts" and outcome_model is None:
+        if inference == "nuts" and isinstance(outcome_model, GaussianProcess | None):
             raise InputError('inference="nuts" needs an outcome_model, such as outcomes.Normal().')
         if Choices(elbo, particles, optimizer, callback).identity and cuda_graph:
             raise InputError("cuda_graph=True needs the default elbo, particles and optimizer.")
@@ -154,7 +158,7 @@ class CoCoIV:
         images: Names = None,
         checkpoint: FilePath | None = None,
     ) -> Fit:
-        """Infer the columns' roles, train the networks and return a new :class:`Fit`.
+        """Infer the roles, train the networks and the response, and return a :class:`Fit`.
 
         Parameters
         ----------
@@ -282,24 +286,35 @@ class CoCoIV:
     def _fits(self, prepare: Preparer, run: Run, seeds: Sequence[int], task: str) -> list[Fit]:
         """The stages in their order. ``task`` names the first while it runs."""
         settings, method = self.settings, METHODS[self.settings.variant]
+        process, family = self._programs()
         with working(task, self.progress):
             study, roles = method.identify(prepare)
         if self.outcome_model is not None:
-            _require_plain(study)
-            require_suited(self.outcome_model, study, roles.split)
+            _require_plain(study, family is not None)
+        if family is not None:
+            require_suited(family, study, roles.split)
         fits = []
         for networks in learn(study, method.network_spec(study, roles, settings), run, seeds):
             with working("Estimating", self.progress):
                 representation = represent(networks, study.d)
                 revised = method.revise(study, roles, representation)
                 estimation = Estimation.of(method, study, revised, representation, networks.seed)
-                if self.outcome_model is not None:
-                    estimation = with_posterior(estimation, self.outcome_model, self.inference)
+                if family is not None:
+                    estimation = with_posterior(estimation, family, self.inference)
+            with working("Learning the response", self.progress):
+                estimation = with_surface(estimation, process, run.device)
                 fits.append(Fit(self._record(estimation, networks), estimation, self.progress))
         return fits
 
+    def _programs(self) -> tuple[GaussianProcess, Outcome | None]:
+        """The model of the response, and any other whose posterior is to be the effect."""
+        if isinstance(self.outcome_model, GaussianProcess):
+            return self.outcome_model, None
+        return GaussianProcess(), self.outcome_model
+
     def _record(self, estimation: Estimation, networks: Networks) -> Record:
         findings, posterior = findings_of(estimation), estimation.posterior
+        fitted = estimation.surface
         # New rows then get the same instruments from the fit as from its file.
         return Record(
             findings=replace(findings, notes=(*findings.notes, *_head_notes(networks))),
@@ -307,6 +322,7 @@ class CoCoIV:
             instrument_map=estimation.method.instrument_map(estimation),
             references=(),
             outcome=posterior.draws if isinstance(posterior, OutcomePosterior) else None,
+            surface=fitted.surface if isinstance(fitted, FittedSurface) else None,
             rows=FittedRows(estimation.study, estimation.representation),
         ).anonymized()
 
@@ -314,7 +330,9 @@ class CoCoIV:
         """As code, the arguments that change the answer, beside the seed, classes and settings."""
         usual, given = CoCoIV().get_params(), self.get_params()
         names = "inference", "device", "cuda_graph", "elbo", "particles", "optimizer", "callback"
-        return {name: _as_code(given[name]) for name in names if given[name] != usual[name]}
+        options = {name: _as_code(given[name]) for name in names if given[name] != usual[name]}
+        own = self._programs()[0]
+        return options if type(own) is GaussianProcess else options | {"outcome_model": repr(own)}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, as scikit-learn asks for them."""
@@ -329,15 +347,15 @@ class CoCoIV:
         return f"CoCoIV({', '.join(f'{k}={v!r}' for k, v in self.get_params().items())})"
 
 
-def _require_plain(question: Question) -> None:
-    """Refuse an outcome model for a question that its program cannot describe."""
+def _require_plain(question: Question, family: bool) -> None:
+    """Refuse an outcome model for a question that it cannot describe. A ``family`` takes fewer."""
     schema = question.schema
     if len(schema.treatments) > 1:
         cause = f"several treatments ({listed(schema.targets[:-1])})"
-    elif schema.coded is not None:
+    elif family and schema.coded is not None:
         column = schema.covariates[schema.coded]
         cause = f"the instrument {column.name!r}, which has {len(column.levels):,} levels"
-    elif question.priors.exclusion:
+    elif family and question.priors.exclusion:
         cause = f"a prior on the direct effect of {listed(question.priors.exclusion)}"
     else:
         return

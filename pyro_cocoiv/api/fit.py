@@ -7,7 +7,8 @@ from typing import Any, Literal, cast
 import pandas as pd
 
 from pyro_cocoiv import outcomes
-from pyro_cocoiv.api.answer import Answer
+from pyro_cocoiv.api.answer import NO_SURFACE, Answer
+from pyro_cocoiv.api.predicting import predictions
 from pyro_cocoiv.api.serving import instruments_of
 from pyro_cocoiv.api.writeup import NO_ROWS
 from pyro_cocoiv.criticism import checks, export, outcome, scores
@@ -23,7 +24,9 @@ from pyro_cocoiv.model import Model
 from pyro_cocoiv.outcomes.fitting import with_posterior
 from pyro_cocoiv.outcomes.inference import DRAWS
 from pyro_cocoiv.outcomes.posterior import OutcomePosterior
+from pyro_cocoiv.outcomes.process.fitted import FittedSurface
 from pyro_cocoiv.priors import Priors
+from pyro_cocoiv.regression.intervals import LEVEL, require_level
 from pyro_cocoiv.reporting import page, repeat
 from pyro_cocoiv.settings import PAPER, Settings
 from pyro_cocoiv.storage import fits
@@ -82,6 +85,30 @@ class Fit(Answer):
     def image_networks(self) -> dict[Hashable, ImageNetworks]:
         """By image column: the ``models`` and ``guides`` of its folds."""
         return cast(dict[Hashable, ImageNetworks], self.study.schema.coders)
+
+    @reported("Predicting")
+    def predict(self, frame: Table, *, level: float = LEVEL) -> pd.DataFrame:
+        """The response h(x, w) at each row's treatment and controls, on the frame's index.
+
+        ``estimate`` is the mean outcome if a unit with those controls were given that treatment,
+        and ``lower`` and ``upper`` are its pointwise band. The band is unbounded when ``interval``
+        is, and at a treatment far beyond the fit's. Any fixed effects are at their mean. A row
+        without its treatment gets NaN. The instruments and the outcome need not be there.
+
+        Raises
+        ------
+        InputError
+            If a column is absent or has a value that the fit cannot take, or there is no response.
+        """
+        surface, effect = self._record.surface, self.effect()
+        if surface is None:
+            raise effect.missing() if effect.estimate is None else InputError(NO_SURFACE)
+        margins = surface.margins
+        if require_level(level) != LEVEL:
+            if not isinstance(fitted := self.estimation.surface, FittedSurface):
+                raise InputError("Today's rules choose other instruments, so only 95% is known.")
+            margins = fitted.margins(self.effect("2sls", level=level))
+        return predictions(self._record, surface, margins, self.study.schema.cleaned(frame))
 
     @reported("Drawing the instruments")
     def instruments(self, frame: Table, draws: int | None = None) -> pd.DataFrame:

@@ -9,6 +9,8 @@ from pyro_cocoiv.moments.specification import Specifications
 from pyro_cocoiv.outcomes.fitting import design_matrices
 from pyro_cocoiv.outcomes.observations import Observations
 from pyro_cocoiv.outcomes.posterior import OutcomePosterior
+from pyro_cocoiv.outcomes.process.fitted import FittedSurface
+from pyro_cocoiv.outcomes.process.surface import Surface
 from pyro_cocoiv.roles.identification import Roles
 from pyro_cocoiv.storage import legacy
 from pyro_cocoiv.storage.record import FittedRows, Record
@@ -16,8 +18,8 @@ from pyro_cocoiv.training.representation import Representation
 
 
 def reopened(record: Record, rows: FittedRows) -> Estimation:
-    """The stages' values for the record's ``rows``, with its outcome model's saved draws."""
-    estimation = _stages(record, rows)
+    """The stages' values for the record's ``rows``, with its saved response and draws."""
+    estimation = _with_surface(_stages(record, rows), record.surface)
     draws, mapping, study = record.outcome, record.instrument_map, rows.study
     if draws is None:
         return estimation
@@ -28,6 +30,17 @@ def reopened(record: Record, rows: FittedRows) -> Estimation:
         matrices = design_matrices(estimation, draws.model)
     posterior = OutcomePosterior(draws, Observations.of(study, *matrices), estimation.seed)
     return replace(estimation, posterior=posterior)
+
+
+def _with_surface(estimation: Estimation, surface: Surface | None) -> Estimation:
+    """The saved response, unless today's rules have chosen other controls than it reads."""
+    if surface is None or estimation.specifications.model is None:
+        return estimation
+    inputs, study = surface.inputs, estimation.study
+    same = inputs.columns == study.schema.positions - estimation.roles.split
+    if not same or not set(inputs.learned) <= set(estimation.representation.controls):
+        return estimation
+    return replace(estimation, surface=FittedSurface.of(surface, estimation))
 
 
 def _stages(record: Record, rows: FittedRows) -> Estimation:

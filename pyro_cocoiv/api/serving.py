@@ -9,9 +9,9 @@ from pyro_cocoiv.data.preparation import prepare_again
 from pyro_cocoiv.data.rows import repeats, rows_with
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.estimation import Estimation
-from pyro_cocoiv.moments.gaussian import totals
 from pyro_cocoiv.moments.instrument_map import RowInstruments
 from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.gaussian import totals
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.storage import legacy
 from pyro_cocoiv.storage.digests import covariates_digest

@@ -104,7 +104,7 @@ class WriteUp:
         answer = self._about(treatment)
         estimation, study = answer.estimation, answer.estimation.study
         require_single("grouping column", column, pd.DataFrame(columns=study.labels))
-        _require_modifiers(estimation, [column])
+        require_modifiers(estimation, [column])
         groups, labels = groups_of(study, column, bins, frame)
         specification = estimation.specifications[require_using(using)]
         groups = groups[study.complete_positions()] if using == "linear" else groups
@@ -130,7 +130,7 @@ class WriteUp:
         """The effect as a smooth function of some controls, with ``predict`` and ``along``."""
         self._default(level)
         estimation, names = self.estimation, as_names(columns)
-        _require_modifiers(estimation, names)
+        require_modifiers(estimation, names)
         if not names or not set(names) <= set(estimation.study.schema.names):
             controls = listed(_controls(estimation))
             raise InputError(f"Name one or more of this fit's controls: {controls}.")
@@ -211,7 +211,8 @@ def _controls(estimation: Estimation) -> list[Hashable]:
     return [name for name in held if name in estimation.study.schema.names]
 
 
-def _require_modifiers(estimation: Estimation, names: Sequence[Hashable]) -> None:
+def require_modifiers(estimation: Estimation, names: Sequence[Hashable]) -> None:
+    """Refuse columns that an effect cannot be shown by."""
     schema = estimation.study.schema
     for name in (name for name in names if name in schema.coders):
         raise InputError(

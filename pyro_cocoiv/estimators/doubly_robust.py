@@ -14,7 +14,7 @@ _FOLDS = 5
 
 
 @dataclass(frozen=True)
-class Surface:
+class EffectSurface:
     """The effect's coefficients on the first of some functions, and their covariance."""
 
     coefficients: Array
@@ -33,7 +33,7 @@ class Surface:
         return float(stats.f.sf(statistic / len(tested), len(tested), self.units - len(tested)))
 
 
-def doubly_robust(base: Moments, functions: Array, seed: int) -> Surface:
+def doubly_robust(base: Moments, functions: Array, seed: int) -> EffectSurface:
     """``LinearDRIV`` on ``functions`` (rows, any), which are orthonormal and start with a constant.
 
     econml knows nothing of clusters or fixed effects. So it gets columns that are already net of
@@ -70,7 +70,7 @@ def doubly_robust(base: Moments, functions: Array, seed: int) -> Surface:
     covariance = moments.covariance(weights * errors[:, None])
     covariance *= moments.dof / max(1, moments.dof - varying.shape[1])
     covariance[0, 0] += base.drift_covariance(coefficients[0]).item()
-    return Surface(coefficients, covariance, design.units)
+    return EffectSurface(coefficients, covariance, design.units)
 
 
 def _weights(moments: Moments, instruments: Array, exposures: Array) -> Array:

@@ -12,7 +12,7 @@ from pyro_cocoiv.estimators import gmm, kernel, many_instruments, orthogonal, se
 from pyro_cocoiv.moments.first_stage import FirstStage
 from pyro_cocoiv.moments.linear import Estimate, two_stage_least_squares
 from pyro_cocoiv.moments.moments import Moments
-from pyro_cocoiv.moments.response import BentSeries, Curve, Response
+from pyro_cocoiv.moments.response import Curve, Response
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.intervals import LEVEL, Interval, require_level
 from pyro_cocoiv.regression.linalg import Array
@@ -57,7 +57,7 @@ def solve(
 ) -> tuple[Estimate, Curve | None]:
     """One estimator's average derivative, and its curve if it fits one.
 
-    Each is fitted to the moments of the 2SLS ``response``, and gets that response's bend added.
+    Each is fitted to the moments of the 2SLS ``response``, and gets its nonlinearity added.
     ``stage`` has the instrument columns as they are.
 
     Raises
@@ -71,13 +71,13 @@ def solve(
             f"{estimator} takes one treatment. {', '.join(_ANY_TREATMENTS)} take several."
         )
     if estimator in MANY:
-        return response.with_bend(MANY[estimator](stage)), None
+        return response.shifted(MANY[estimator](stage)), None
     if estimator == "2sls":
         return response.average_derivative(), response
     if estimator in SLOPES:
-        return response.with_bend(SLOPES[estimator](response.moments, seed)), None
-    curve = CURVES[estimator](response.moments, seed)
-    curve = curve if response.curvature is None else BentSeries(curve, response)
+        return response.shifted(SLOPES[estimator](response.moments, seed)), None
+    moments = response.moments
+    curve = Response(moments, response.nonlinearity, CURVES[estimator](moments, seed))
     return curve.average_derivative(), curve
 
 

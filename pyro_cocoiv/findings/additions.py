@@ -92,12 +92,12 @@ def _shifts(
         steps.append(("method", "rows with a filled-in covariate", slope(study.y)))
     if mean.any():
         steps.append(("method", "your prior on the direct effect", slope(study.y - mean)))
-    if default.curvature is not None:
-        steps.append(("method", "a curved response", slope(moments.outcome) + default.bend))
-    steps += [(kind, term, value + default.bend) for kind, term, value in model.additions]
+    if default.shift:
+        steps.append(("method", "a curved response", slope(moments.outcome) + default.shift))
+    steps += [(kind, term, value + default.shift) for kind, term, value in model.additions]
     if steps:
         # A weak index is drawn towards the fit to all the rows, after every step.
-        steps[-1] = *steps[-1][:2], default.slope.value + default.bend
+        steps[-1] = *steps[-1][:2], default.slope.value + default.shift
     table = pd.DataFrame([*steps, *last], columns=["kind", "term", "shift"])
     unit = study.schema.effect_unit
     table["shift"] = np.diff(table["shift"].to_numpy(float), prepend=start) * unit

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pyro_cocoiv.findings.candidates import roles_table
 from pyro_cocoiv.findings.comparisons import comparisons_table
-from pyro_cocoiv.findings.curves import central_grid, response_table
+from pyro_cocoiv.findings.curves import central_grid, response_by_modifier, response_table
 from pyro_cocoiv.findings.draws import effect_draws
 from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.findings.findings import Details, Findings
@@ -20,7 +20,7 @@ _DRAWS = 400
 def findings_of(estimation: Estimation, level: float = LEVEL) -> Findings:
     """The headline, and the numbers that a summary shows beside it."""
     study, specifications = estimation.study, estimation.specifications
-    default, posterior = specifications.get(), estimation.posterior
+    default, posterior, surface = specifications.get(), estimation.posterior, estimation.surface
     effect = effect_of(estimation, level=level)
     findings = Findings(
         question=study,
@@ -30,7 +30,10 @@ def findings_of(estimation: Estimation, level: float = LEVEL) -> Findings:
         effect=effect,
         roles=roles_table(specifications.study, estimation.roles),
         comparisons=comparisons_table(specifications, effect),
-        curved=default is not None and default.curvature is not None,
+        curved=default is not None and bool(default.shift),
+        shape=None
+        if surface is None
+        else surface.shape(effect_of(estimation, "2sls", level=level)),
         spread=None if default is None else default.instrument_spread,
         outcome_model=None if posterior is None else posterior.name,
         notes=() if posterior is None else posterior.notes,
@@ -52,4 +55,5 @@ def illustrated(estimation: Estimation, findings: Findings) -> Findings:
     details = Details(first_stage, balanced, effect_draws(estimation, _DRAWS, level).effect)
     response = response_table(estimation, findings.effect, central_grid(study))
     others = tuple(map(illustrated, estimation.others, findings.others))
-    return replace(findings, response=response, details=details, others=others)
+    by = response_by_modifier(estimation, findings)
+    return replace(findings, response=response, response_by=by, details=details, others=others)

@@ -4,17 +4,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pyro_cocoiv.data.columns import Level
+from pyro_cocoiv.data.columns import Column, Level
+from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.registry import CURVES, solve
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Estimation, Posterior
-from pyro_cocoiv.findings.findings import BOUNDED
+from pyro_cocoiv.findings.findings import BOUNDED, Findings
+from pyro_cocoiv.findings.headline import effect_of
+from pyro_cocoiv.findings.tables.groups import groups_of
 from pyro_cocoiv.regression.intervals import central
-from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.regression.linalg import Array, Indices
+from pyro_cocoiv.support.numerals import number
 
-_POSTERIOR_DRAWS = 400
+_POSTERIOR_DRAWS, _CURVES = 400, 4
 
 
 def response_table(
@@ -23,22 +27,64 @@ def response_table(
     """``estimate``, ``lower`` and ``upper`` of the mean outcome at each treatment in ``grid``.
 
     ``effect`` is the same estimator's answer, and sets the band's level. With no ``estimator``
-    the curve is the headline's.
+    the curve is the outcome model's, or else the fitted surface's, or else that of 2SLS.
 
     Raises
     ------
     InputError
         If there is no instrument, or the estimator fits no curve.
     """
-    treatment = estimation.study.schema.treatment
-    values = pd.Series(np.atleast_1d(grid), name=treatment.name)
-    x = treatment.encode(values)[:, 0]
+    study = estimation.study
+    values, x = _treatments(study, grid)
     if estimator is None and estimation.posterior is not None:
-        x = x if treatment.kind == "binary" else treatment.decode(x[:, None])
         band = _posterior_band(estimation.posterior, effect, x)
+    elif estimator is None and estimation.surface is not None:
+        band = estimation.surface.means(x, np.zeros(study.rows, np.intp), effect)[0]
     else:
-        band = _moment_band(estimation, effect, x, estimator or "2sls")
+        encoded = study.schema.treatment.encode(values)[:, 0]
+        band = _moment_band(estimation, effect, encoded, estimator or "2sls")
     return pd.DataFrame(band, pd.Index(values), BOUNDED)
+
+
+def response_by(
+    estimation: Estimation, effect: Effect, grid: ArrayLike, groups: Indices, labels: pd.Index
+) -> pd.DataFrame:
+    """The fitted surface's :func:`response_table` in each group of rows, under its label."""
+    assert estimation.surface is not None
+    values, x = _treatments(estimation.study, grid)
+    bands = estimation.surface.means(x, groups, effect)
+    index = pd.MultiIndex.from_product([labels, values])
+    return pd.DataFrame(bands.reshape(-1, len(BOUNDED)), index, BOUNDED)
+
+
+def response_by_modifier(estimation: Estimation, findings: Findings) -> pd.DataFrame | None:
+    """A report's curves: for the largest groups of the control that the slope varies most with.
+
+    A quantile bin is labelled by its mean, since its ends are somebody's values.
+    """
+    study, shape = estimation.study, findings.shape
+    if shape is None or shape.modifier is None or estimation.surface is None:
+        return None
+    column = study.schema.covariates[position := study.schema.names.index(shape.modifier)]
+    try:
+        groups, labels = groups_of(study, column.name, None, None)
+    except InputError:
+        # It has too many levels, or so many ties that its quantiles leave a single group.
+        return None
+    counts = np.bincount(groups)
+    if column.kind == "continuous":
+        values = column.decode(study.d[:, study.schema.features([position])])
+        named = [
+            f"about {number(mean, 3)}" if " to " in str(label) else label
+            for label, mean in zip(labels, np.bincount(groups, values) / counts, strict=True)
+        ]
+        labels = pd.Index(named, name=column.name)
+    shown = np.sort(np.argsort(-counts, kind="stable")[:_CURVES])
+    if len(shown := shown[counts[shown] >= MIN_POOLED_ROWS]) < 2:
+        return None
+    effect = effect_of(estimation, "2sls", level=findings.effect.level)
+    groups = pd.Index(shown).get_indexer(pd.Index(groups))
+    return response_by(estimation, effect, central_grid(study), groups, labels[shown])
 
 
 def central_grid(study: Study) -> list[Level]:
@@ -51,6 +97,18 @@ def central_grid(study: Study) -> list[Level]:
     # Round ends, since saved fits keep the grid and a quantile can be somebody's value.
     step = 10 ** np.floor(np.log10((high - low or x.std()) / 20))
     return np.linspace(np.ceil(low / step) * step, np.floor(high / step) * step, 100).tolist()
+
+
+def as_treatments(treatment: Column, values: pd.Series) -> Array:
+    """The user's values as numbers in the user's units, with two arms as 0 and 1."""
+    x = treatment.encode(values)
+    return x[:, 0] if treatment.kind == "binary" else treatment.decode(x)
+
+
+def _treatments(study: Study, grid: ArrayLike) -> tuple[pd.Series, Array]:
+    """The grid as it was given, and as numbers."""
+    values = pd.Series(np.atleast_1d(grid), name=study.schema.treatment.name)
+    return values, as_treatments(study.schema.treatment, values)
 
 
 def _moment_band(estimation: Estimation, effect: Effect, x: Array, estimator: str) -> Array:
@@ -70,7 +128,7 @@ def _moment_band(estimation: Estimation, effect: Effect, x: Array, estimator: st
     beyond = np.sqrt((reach**2 - (critical * slope.std_error) ** 2).clip(min=0))
     tilt = np.abs(offset).clip(min=1e-300) * np.where(offset > 0, beyond, beyond[::-1])
     margins = np.hypot(critical * error[:, None], tilt)
-    if estimator != "2sls" or specification.curvature is not None:
+    if estimator != "2sls" or specification.nonlinearity is not None:
         margins[(x < study.x.min() - 1e-9) | (x > study.x.max() + 1e-9)] = np.inf
     band = np.column_stack([values, values - margins[:, 0], values + margins[:, 1]])
     return band * schema.outcome.scale + schema.outcome.center

@@ -86,7 +86,7 @@ def _moment_draws(estimation: Estimation, answer: Effect) -> EffectDraws:
         values = rng.choice(pool, POOL, replace=False, p=weights / weights.sum())
     elif roles is not None and not study.instruments:
         default = estimation.specifications.get()
-        values = (roles.effect + (default.bend if default else 0.0)) * unit
+        values = (roles.effect + (default.shift if default else 0.0)) * unit
     else:
         readings = [(answer.estimate, given), *((r.estimate, r.interval) for r in answer.rivals)]
         chosen = rng.integers(len(readings), size=POOL)

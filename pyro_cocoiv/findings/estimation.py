@@ -7,14 +7,14 @@ from typing import ClassVar, Protocol
 from pyro_cocoiv.data.preparation import Preparer
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.findings.effect import Effect
-from pyro_cocoiv.findings.findings import Findings
+from pyro_cocoiv.findings.findings import Findings, Slopes
 from pyro_cocoiv.findings.verdict import judge
 from pyro_cocoiv.moments.instrument_map import InstrumentMap
 from pyro_cocoiv.moments.linear import Estimate
-from pyro_cocoiv.moments.score import Score
+from pyro_cocoiv.moments.score import Test
 from pyro_cocoiv.moments.specification import Specification, Specifications
 from pyro_cocoiv.nn.spec import Spec
-from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.regression.linalg import Array, Indices
 from pyro_cocoiv.roles.identification import Roles
 from pyro_cocoiv.roles.unmixing.search import Unmixing
 from pyro_cocoiv.settings import Settings
@@ -61,7 +61,7 @@ class Method(ABC):
         roles: Roles,
         specification: Specification,
         estimate: Estimate,
-        score: Score,
+        score: Test,
         level: float,
     ) -> Effect:
         """The verdict on an estimate and its score, with intervals at ``level``."""
@@ -106,12 +106,26 @@ class Posterior(Protocol):
         """About ``count`` draws (draws, grid) of the mean outcome at each treatment."""
 
 
+class ResponseModel(Protocol):
+    """What the findings read of the fitted h(x, w), in the user's units.
+
+    Its bands are at the level of the ``effect``, and hold every slope that it leaves open.
+    """
+
+    def means(self, grid: Array, groups: Indices, effect: Effect) -> Array:
+        """The band (groups, grid, 3) of h at each treatment, averaged over each group's rows."""
+
+    def shape(self, effect: Effect) -> Slopes:
+        """Its slope, and what that varies with."""
+
+
 @dataclass(frozen=True)
 class Estimation:
     """The value of every stage before the findings. Each table is a pure function of it.
 
-    ``posterior`` is that of the user's outcome model, if there is one. With several treatments it
-    is about the first, and ``others`` has the same with each of the rest put first.
+    ``posterior`` is that of the user's outcome model, if there is one, and ``surface`` is the
+    fitted response. With several treatments it is about the first, and ``others`` has the same
+    with each of the rest put first.
     """
 
     method: Method
@@ -121,6 +135,7 @@ class Estimation:
     specifications: Specifications
     seed: int
     posterior: Posterior | None = None
+    surface: ResponseModel | None = None
     others: tuple["Estimation", ...] = ()
 
     @classmethod

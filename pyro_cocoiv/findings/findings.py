@@ -1,6 +1,6 @@
 """Everything that a summary or a report shows. It holds no rows."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -11,6 +11,7 @@ from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.moments.diagnostics import ChiSquaredTest
+from pyro_cocoiv.regression.intervals import Interval
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.release import RELEASE
 
@@ -54,6 +55,29 @@ class Hinge:
 
 
 @dataclass(frozen=True)
+class Slopes:
+    """What the response h(x, w) says of the effect.
+
+    Attributes
+    ----------
+    mean_slope, interval
+        Its slope in the treatment, or its step between the arms, averaged over the rows.
+    weighted_slope
+        The same as the instruments weigh the rows.
+    doubt
+        The probability that the control function fails, which widens the bands.
+    modifier
+        The control along which the slope differs most, if there are controls.
+    """
+
+    mean_slope: float
+    interval: Interval
+    weighted_slope: float
+    doubt: float
+    modifier: Hashable | None
+
+
+@dataclass(frozen=True)
 class Latents:
     """What ``split="latent"`` learned: a row for each latent, a column for each, and histograms."""
 
@@ -91,7 +115,9 @@ class Findings:
     others
         With several treatments these findings are the first one's, and those are the others'.
     curved
-        Whether the response bends.
+        Whether the estimate allows for a curve in the treatment.
+    shape
+        What the fitted response says of the effect. None if no response was fitted.
     spread
         How far one standard deviation of the combined instrument moves the treatment.
     outcome_model, notes
@@ -103,6 +129,8 @@ class Findings:
     response, details
         What a report adds, once one asks: the curve and its band over the central 98% of the
         treatment, and further tables. Both stay None without an estimate.
+    response_by
+        That curve in groups of the ``shape``'s modifier, with the group as the first index.
     groups
         Any tables of ``effect_by`` that the user wants shown.
     release
@@ -130,6 +158,8 @@ class Findings:
     latents: Latents | None = None
     response: pd.DataFrame | None = None
     details: Details | None = None
+    shape: Slopes | None = None
+    response_by: pd.DataFrame | None = None
     groups: tuple[pd.DataFrame, ...] = ()
     release: str = RELEASE
     today: Effect | None = None

@@ -8,7 +8,7 @@ from pyro_cocoiv.findings.effect import Effect, Rival
 from pyro_cocoiv.moments.heterogeneity import extreme_columns
 from pyro_cocoiv.moments.linear import Estimate
 from pyro_cocoiv.moments.overidentification import overidentification
-from pyro_cocoiv.moments.score import Score
+from pyro_cocoiv.moments.score import Test
 from pyro_cocoiv.moments.specification import Specification
 from pyro_cocoiv.regression.intervals import Interval, hull, merged, scaled
 from pyro_cocoiv.roles.identification import Roles
@@ -21,14 +21,14 @@ _FEW_DOF, _SEEMS_STRONG = 10, 10
 
 
 def judge(
-    roles: Roles, specification: Specification, estimate: Estimate, score: Score, level: float
+    roles: Roles, specification: Specification, estimate: Estimate, score: Test, level: float
 ) -> Effect:
     """The answer for an ``estimate`` in encoded units, with the doubts that the table leaves.
 
     Its interval covers the ``score``'s set given the instruments, any rivals that contradict them
     and, unless they were declared, the role posterior's own interval.
     """
-    study, bend = specification.study, specification.bend
+    study, shift = specification.study, specification.shift
     posterior, declared = at_level(roles.posterior, level), bool(study.instruments)
     verdict: Verdict = "identified" if declared else posterior.verdict
     reason = _declared(specification) if declared else posterior.reason
@@ -37,7 +37,7 @@ def judge(
     if rivals:
         pieces = (hull([*pieces, *(rival.interval for rival in rivals)]),)
     if not declared:
-        low, high = hull([*pieces, _shifted(posterior.interval, bend)])
+        low, high = hull([*pieces, _shifted(posterior.interval, shift)])
         whole = verdict == "ambiguous" or not any(map(isfinite, posterior.interval))
         ends = [(low, high)] if whole else [(low, pieces[0][1]), (pieces[-1][0], high)]
         pieces = merged([*pieces, *ends])
@@ -76,7 +76,7 @@ def judge(
 
 
 def unchecked(
-    specification: Specification, estimate: Estimate, score: Score, reason: str, level: float
+    specification: Specification, estimate: Estimate, score: Test, reason: str, level: float
 ) -> Effect:
     """A published method's answer, which takes its learned Z on trust, and as strong.
 
@@ -108,7 +108,7 @@ def _failed_tests(
     level: float,
 ) -> tuple[list[str], list[Rival]]:
     """The tests that contradict the instruments, each in a sentence, and the effects at stake."""
-    study, bend, doubts, rivals = specification.study, specification.bend, [], []
+    study, shift, doubts, rivals = specification.study, specification.shift, [], []
     # An unconfirmed reading has already paid for columns that disagree, and claims nothing.
     if verdict != "unconfirmed" and specification.contradicted:
         doubts.append(
@@ -117,7 +117,7 @@ def _failed_tests(
         )
         extremes = extreme_columns(specification.stage.moments, specification.by_column)
         for columns, slope in extremes:
-            alone = slope.shifted(bend)
+            alone = slope.shifted(shift)
             rivals.append(Rival(study.names(columns), None, alone.value, alone.interval(level)))
     if study.instruments and posterior.verdict == "identified":
         rival = _rival(specification, inferred := posterior.explanations[0])
@@ -176,10 +176,10 @@ def _unbounded(specification: Specification) -> str:
 
 
 def _rival(specification: Specification, explanation: Explanation) -> Rival:
-    names, bend = specification.study.names(explanation.instruments), specification.bend
-    interval = _shifted(explanation.interval, bend)
-    return Rival(names, explanation.probability, explanation.estimate + bend, interval)
+    names, shift = specification.study.names(explanation.instruments), specification.shift
+    interval = _shifted(explanation.interval, shift)
+    return Rival(names, explanation.probability, explanation.estimate + shift, interval)
 
 
-def _shifted(slopes: Interval, bend: float) -> Interval:
-    return slopes[0] + bend, slopes[1] + bend
+def _shifted(slopes: Interval, shift: float) -> Interval:
+    return slopes[0] + shift, slopes[1] + shift

@@ -22,8 +22,8 @@ from pyro_cocoiv.moments.specification import Specification, Specifications, Usi
 from pyro_cocoiv.moments.stated import Columns, with_leniency
 from pyro_cocoiv.nn.spec import Spec
 from pyro_cocoiv.regression.linalg import Array
-from pyro_cocoiv.roles.curvature import Curvature, instruments_confirm
 from pyro_cocoiv.roles.identification import Roles, identify_on_safe_rows
+from pyro_cocoiv.roles.nonlinearity import Nonlinearity
 from pyro_cocoiv.roles.regressors import Regressors
 from pyro_cocoiv.roles.terms import Split
 from pyro_cocoiv.roles.unmixing.search import Unmixing
@@ -56,12 +56,12 @@ class ColumnSplit(Method):
         linear = columns.first_stage(study)
         textbook = _textbook(study, columns, linear)
         compared = by_column(study, roles.terms, roles.split)
-        fixed, curvature = _fixed_model(study, roles, columns, linear, compared)
+        fixed, curve = _fixed_model(study, roles, columns, linear, compared)
 
         def specified(model: Flexible) -> Specification:
             plain = Specification.indexed(shown, roles.split, model.stage, model.index)
             words = estimand(shown, roles.split, model.stage.moments, model.compliers)
-            plain = replace(plain, curvature=curvature, by_column=compared, estimand=words)
+            plain = replace(plain, nonlinearity=curve, by_column=compared, estimand=words)
             return replace(plain, remark=departure(study, model, plain, textbook))
 
         model = with_networks(fixed, representation)
@@ -91,7 +91,7 @@ class ColumnSplit(Method):
         return InstrumentMap.of(study, Columns.of(study, estimation.roles.split), model, learned)
 
     def varying(self, estimation: Estimation) -> Specification:
-        """It has no bend, since an effect that varies with a control can pass for one."""
+        """It has no curve in x, since an effect that varies with a control can pass for one."""
         study, split = estimation.study, estimation.roles.split
         columns = Columns.of(study, split)
         stage = _with_exclusion(study, columns.first_stage(study), study.y)
@@ -112,23 +112,25 @@ def _fixed_model(
     columns: Columns,
     linear: FirstStage,
     compared: list[tuple[Split, Array]],
-) -> tuple[Flexible, Curvature | None]:
-    """The model without the networks, and the bend of the response if its curves leave one."""
-    if (bend := roles.curvature) is not None:
-        model = flexible(study, columns, _with_exclusion(study, linear, bend.straightened))
-        # Inferred roles rest on the bend, so they keep it.
-        if not study.instruments:
-            return model, bend
-        # A curve in a control that the roles' terms missed can pass for one in the treatment.
-        z, w = Regressors.of(study, roles.terms, roles.split).values(study)
-        confirmed = instruments_confirm(
-            bend, study.x, z, np.hstack([w, model.curves]), study.design
-        )
-        # Instruments that contradict each other can confirm nothing.
-        trial = Specification.indexed(study, roles.split, model.stage, model.index)
-        if confirmed and not replace(trial, by_column=compared).contradicted:
-            return model, bend
-    return flexible(study, columns, _with_exclusion(study, linear, study.y)), None
+) -> tuple[Flexible, Nonlinearity | None]:
+    """The model without the networks, and the treatment's curve as its instruments weigh it."""
+
+    def without(curve: Nonlinearity | None) -> Flexible:
+        y = study.y if curve is None else study.y - curve(study.x)
+        return flexible(study, columns, _with_exclusion(study, linear, y))
+
+    model = without(curve := roles.nonlinearity)
+    # Inferred roles rest on the curve, so they keep it.
+    if curve is None or not curve.weight or not study.instruments:
+        return model, curve
+    # A curve in a control that the roles' terms missed can pass for one in the treatment.
+    z, w = Regressors.of(study, roles.terms, roles.split).values(study)
+    again = curve.weighed(study.x, study.y, z, np.hstack([w, model.curves]), study.design)
+    trial = Specification.indexed(study, roles.split, model.stage, model.index)
+    if replace(trial, by_column=compared).contradicted:
+        # Instruments that contradict each other vouch for nothing.
+        again = replace(again, weight=0.0, doubt=1.0)
+    return model if again.weight == curve.weight else without(again), again
 
 
 def _textbook(whole: Study, columns: Columns, linear: FirstStage) -> Specification | str:
@@ -164,4 +166,4 @@ def _learned_alone(default: Specification, representation: Representation) -> Sp
         alone = Specification.indexed(default.study, default.split, stage, stage.index)
     except InputError as refusal:
         return str(refusal)
-    return replace(alone, curvature=default.curvature, estimand=default.estimand)
+    return replace(alone, nonlinearity=default.nonlinearity, estimand=default.estimand)

@@ -7,7 +7,7 @@ from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Method
 from pyro_cocoiv.findings.verdict import unchecked
 from pyro_cocoiv.moments.linear import Estimate
-from pyro_cocoiv.moments.score import Score
+from pyro_cocoiv.moments.score import Test
 from pyro_cocoiv.moments.specification import Specification, Specifications
 from pyro_cocoiv.nn.spec import Spec
 from pyro_cocoiv.roles.identification import Roles
@@ -49,7 +49,7 @@ class Paper(Method):
         roles: Roles,
         specification: Specification,
         estimate: Estimate,
-        score: Score,
+        score: Test,
         level: float,
     ) -> Effect:
         return unchecked(specification, estimate, score, _REASON, level)

@@ -7,9 +7,9 @@ from itertools import combinations
 import numpy as np
 
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.moments.evidence import Features
-from pyro_cocoiv.moments.gaussian import Layer, totals
 from pyro_cocoiv.moments.search import FeaturePair, most_curved, paired_off, ranked
+from pyro_cocoiv.regression.evidence import Features
+from pyro_cocoiv.regression.gaussian import Layer, totals
 from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side
 from pyro_cocoiv.roles.terms import Linear, Polynomial, Powers, Product, Squashed, Step, Transform
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.moments.blocks import Block, control_blocks, features, sharp_blocks, unranked_curve
-from pyro_cocoiv.moments.evidence import Features
 from pyro_cocoiv.moments.first_stage import FirstStage
-from pyro_cocoiv.moments.gaussian import Layer, totals
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.shortlist import Sample
+from pyro_cocoiv.regression.evidence import Features
+from pyro_cocoiv.regression.gaussian import Layer, totals
 from pyro_cocoiv.regression.linalg import (
     RANK_TOLERANCE,
     Array,

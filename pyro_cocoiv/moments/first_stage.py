@@ -15,10 +15,10 @@ from functools import cached_property
 import numpy as np
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.moments.gaussian import Layer, totals
 from pyro_cocoiv.moments.jackknife import Index
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.regression.absorbing import nested, recoded
+from pyro_cocoiv.regression.gaussian import Layer, totals
 from pyro_cocoiv.regression.linalg import Array, Indices, standardized
 
 ROUNDING = 1e-6

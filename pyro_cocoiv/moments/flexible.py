@@ -15,14 +15,14 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.moments.blocks import Block
 from pyro_cocoiv.moments.compliers import Compliers, binary_feature
 from pyro_cocoiv.moments.controls import CAUTION, CurvedMean, Curves, in_use
-from pyro_cocoiv.moments.evidence import Features
 from pyro_cocoiv.moments.first_stage import ROUNDING, FirstStage
-from pyro_cocoiv.moments.gaussian import Layer
 from pyro_cocoiv.moments.jackknife import Index
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.shapes import Shapes, averaged, why_shapeless
 from pyro_cocoiv.moments.shortlist import Sample
 from pyro_cocoiv.moments.stated import Columns
+from pyro_cocoiv.regression.evidence import Features
+from pyro_cocoiv.regression.gaussian import Layer
 from pyro_cocoiv.regression.linalg import Array, unit_columns
 
 # What was added (its kind and its name), and the first treatment's estimate once it was.

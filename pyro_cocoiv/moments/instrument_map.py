@@ -12,9 +12,9 @@ from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.moments.compliers import Compliers
 from pyro_cocoiv.moments.flexible import Flexible
-from pyro_cocoiv.moments.gaussian import totals
 from pyro_cocoiv.moments.stated import Columns, level_codes
 from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.gaussian import totals
 from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side
 from pyro_cocoiv.regression.span import Span
 from pyro_cocoiv.roles.terms import Transform, anonymized

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyro_cocoiv.moments.gaussian import Layer, totals
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.score import Score
+from pyro_cocoiv.regression.gaussian import Layer, totals
 from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, Indices, any_whitener
 
 

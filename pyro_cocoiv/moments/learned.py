@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.moments.controls import OUTCOME_CAUTION
-from pyro_cocoiv.moments.evidence import Features
 from pyro_cocoiv.moments.first_stage import FirstStage
 from pyro_cocoiv.moments.flexible import Flexible, addition
-from pyro_cocoiv.moments.gaussian import Layer
 from pyro_cocoiv.moments.shapes import SHAPE_CAUTION, averaged
+from pyro_cocoiv.regression.evidence import Features
+from pyro_cocoiv.regression.gaussian import Layer
 from pyro_cocoiv.regression.linalg import standardized, unit_columns
 from pyro_cocoiv.training.representation import Representation
 

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from pyro_cocoiv.moments.gaussian import Layer
 from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.gaussian import Layer
 from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side, whitener
 from pyro_cocoiv.regression.span import Span
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import stdtr, stdtrit
 
-from pyro_cocoiv.regression.intervals import Interval
+from pyro_cocoiv.regression.intervals import Interval, hull, merged
 from pyro_cocoiv.regression.linalg import Array
 
 _EVERYTHING = ((-np.inf, np.inf),)
@@ -126,6 +126,28 @@ class Score:
         rows, columns = u[:, :, -1] @ left.T, np.einsum("gab,gb->ga", maps, vt[:, -1])
         square = values[:, -1] ** 2
         return square / np.maximum(self._variance(rows, columns), square / MAX_F + _TINY)
+
+
+@dataclass(frozen=True)
+class Spanning:
+    """A test that rejects only what two scores of one treatment both reject, on the same side."""
+
+    first: Score
+    second: Score
+
+    def p_value(self) -> float:
+        """The p-value for no effect."""
+        between = self.first.estimates[0] * self.second.estimates[0] <= 0
+        return 1.0 if between else max(self.first.p_value(), self.second.p_value())
+
+    def confidence_set(self, level: float) -> tuple[Interval, ...]:
+        """Both sets, and everything between their estimates."""
+        scores = self.first, self.second
+        between = hull([(float(score.estimates[0]),) * 2 for score in scores])
+        return merged([between, *(piece for s in scores for piece in s.confidence_set(level))])
+
+
+Test = Score | Spanning
 
 
 def _inverse_root(gram: Array) -> Array:

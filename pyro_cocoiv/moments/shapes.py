@@ -15,14 +15,14 @@ from pyro_cocoiv.moments.blocks import (
     instrument_blocks,
 )
 from pyro_cocoiv.moments.controls import CAUTION, in_use
-from pyro_cocoiv.moments.evidence import Features
 from pyro_cocoiv.moments.first_stage import FirstStage
-from pyro_cocoiv.moments.gaussian import Layer
 from pyro_cocoiv.moments.jackknife import Index
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.search import ranked
 from pyro_cocoiv.moments.shortlist import Sample
 from pyro_cocoiv.moments.stated import Columns
+from pyro_cocoiv.regression.evidence import Features
+from pyro_cocoiv.regression.gaussian import Layer
 from pyro_cocoiv.regression.linalg import Array, Indices, Mask, standardized, unit_columns
 
 # A missed curve in the first stage costs only precision, so the prior asks most of those.

@@ -12,8 +12,8 @@ import numpy as np
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.moments.blocks import Block, as_many_as_fit, features
-from pyro_cocoiv.moments.gaussian import Layer
 from pyro_cocoiv.moments.moments import Moments
+from pyro_cocoiv.regression.gaussian import Layer
 from pyro_cocoiv.regression.linalg import Array, Indices, standardized
 
 _SAMPLE_ROWS, _LONG = 40_000, 60_000

@@ -18,9 +18,9 @@ from pyro_cocoiv.moments.linear import Estimate
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.overidentification import overidentification
 from pyro_cocoiv.moments.response import Response
-from pyro_cocoiv.moments.score import Score
+from pyro_cocoiv.moments.score import Score, Spanning, Test
 from pyro_cocoiv.regression.linalg import Array
-from pyro_cocoiv.roles.curvature import Curvature
+from pyro_cocoiv.roles.nonlinearity import Nonlinearity
 from pyro_cocoiv.roles.terms import Split
 
 Using = Literal["both", "z", "terms", "linear"]
@@ -41,7 +41,7 @@ class Specification:
     stage
         Those columns as they are, with this specification's controls.
     moments, score
-        Their outcome is free of the ``curvature``, if there is one.
+        Their outcome is free of the ``nonlinearity``, if there is one.
     textbook
         Whether the estimate and its error are those of 2SLS on the columns, and not the score's.
     by_column
@@ -59,7 +59,7 @@ class Specification:
     moments: Moments
     score: Score
     textbook: bool
-    curvature: Curvature | None = None
+    nonlinearity: Nonlinearity | None = None
     by_column: Sequence[tuple[Split, Array]] = ()
     estimand: str = ""
     remark: str = ""
@@ -92,24 +92,25 @@ class Specification:
     @cached_property
     def response(self) -> Response:
         """The 2SLS response curve of the first treatment."""
-        return Response(self.moments, self.curvature)
+        return Response(self.moments, self.nonlinearity)
 
-    @cached_property
-    def bend(self) -> float:
-        """What the curvature adds to a slope to make it an average derivative."""
-        return self.response.average_derivative().value - self.response.slope.value
+    @property
+    def shift(self) -> float:
+        """What the nonlinearity adds to a slope to make it an average derivative."""
+        return self.response.shift
 
     @property
     def slope(self) -> Estimate:
-        """The 2SLS estimate without the bend, with the standard error that is reported."""
+        """The 2SLS estimate without the nonlinearity, with the standard error that is reported."""
         slope = self.response.slope
         return slope if self.textbook else replace(slope, std_error=float(self.score.std_errors[0]))
 
-    def tested(self, estimate: Estimate, curved: bool) -> tuple[Estimate, Score]:
+    def tested(self, estimate: Estimate, curved: bool) -> tuple[Estimate, Test]:
         """An estimator's answer with the error that its sandwich lacks, and the score for its set.
 
         An estimator that fits no curve has the estimand of 2SLS, and so the same set. One that is
-        ``curved`` moves the set to its own average derivative.
+        ``curved`` moves the set to its own average derivative. The nonlinearity's shape comes from
+        a control function, so the set also keeps all that it would hold without one.
         """
         slope, target = (
             self.response.slope,
@@ -121,7 +122,12 @@ class Specification:
             estimate.std_error**2 + lacking, min(estimate.std_error, self.slope.std_error) ** 2
         )
         estimate = replace(estimate, std_error=float(np.sqrt(variance)))
-        return estimate, self.score.shifted(target.value - slope.value, beyond)
+        score = self.score.shifted(target.value - slope.value, beyond)
+        if not self.shift or self.nonlinearity is None or self.index is None:
+            return estimate, score
+        moments = self.stage.moments
+        whole = moments.with_outcome(moments.outcome + self.nonlinearity(self.study.x))
+        return estimate, Spanning(score, score_of(whole, self.index))
 
     @cached_property
     def first_stage_f(self) -> float:

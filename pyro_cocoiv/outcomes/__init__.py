@@ -2,6 +2,16 @@
 
 from pyro_cocoiv.outcomes.families import Binary, Censored, Count, Normal
 from pyro_cocoiv.outcomes.observations import Observations
-from pyro_cocoiv.outcomes.program import Outcome
+from pyro_cocoiv.outcomes.process.program import GaussianProcess
+from pyro_cocoiv.outcomes.program import Function, Outcome
 
-__all__ = ["Binary", "Censored", "Count", "Normal", "Observations", "Outcome"]
+__all__ = [
+    "Binary",
+    "Censored",
+    "Count",
+    "Function",
+    "GaussianProcess",
+    "Normal",
+    "Observations",
+    "Outcome",
+]

@@ -24,8 +24,8 @@ _PRIOR_DRAWS = 200
 @contextmanager
 def in_double(seed: int) -> Iterator[None]:
     """Seeded, on the CPU and in double precision, which curvature by differences needs."""
-    cpu, before = torch.device("cpu"), torch.get_default_dtype()
-    with isolated(seed, cpu):
+    with isolated(seed, torch.device("cpu")):
+        before = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)
         try:
             yield

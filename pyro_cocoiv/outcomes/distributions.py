@@ -17,15 +17,48 @@ def probit(index: Tensor) -> dist.Bernoulli:
     return dist.Bernoulli(logits=torch.special.log_ndtr(index) - torch.special.log_ndtr(-index))
 
 
-class Additive:
-    """x = index + noise · u with u ~ Normal(0, 1), so that x determines u."""
+class Interpolated(dist.transforms.Transform):
+    """The rising map through some points (2, any), which goes on straight beyond them."""
 
-    def __init__(self, index: Tensor, noise: Tensor) -> None:
-        self.treatment = dist.Normal(index, noise)
+    domain = codomain = constraints.real
+    bijective, sign = True, 1
+
+    def __init__(self, points: Tensor) -> None:
+        super().__init__()
+        self.points = points
+
+    def _call(self, x: Tensor) -> Tensor:
+        return self._through(x, *self.points)[0]
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return self._through(y, *self.points.flip(0))[0]
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._through(x, *self.points)[1].log()
+
+    @staticmethod
+    def _through(values: Tensor, sources: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        piece = (torch.searchsorted(sources, values) - 1).clamp(0, len(sources) - 2)
+        slope = (targets.diff() / sources.diff())[piece]
+        return targets[piece] + slope * (values - sources[piece]), slope
+
+
+class Additive:
+    """x = index + noise · u with u ~ Normal(0, 1), so that x determines u.
+
+    With ``scores``, that holds for scores(x) in place of x.
+    """
+
+    def __init__(self, index: Tensor, noise: Tensor, scores: Interpolated | None = None) -> None:
+        self.index, self.noise, self.scores = index, noise, scores
+        self.treatment: dist.TorchDistribution = dist.Normal(index, noise)
+        if scores is not None:
+            self.treatment = dist.TransformedDistribution(self.treatment, scores.inv)
 
     def hidden(self, treatment: Tensor) -> tuple[Tensor, Tensor]:
         """The values (values, rows) that u can have given x, and their probabilities."""
-        return ((treatment - self.treatment.loc) / self.treatment.scale)[None], torch.ones(1, 1)
+        scored = treatment if self.scores is None else self.scores(treatment)
+        return ((scored - self.index) / self.noise)[None], torch.ones(1, 1)
 
 
 class Threshold:

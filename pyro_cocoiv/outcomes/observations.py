@@ -1,6 +1,6 @@
 """What an outcome model is given."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from pyro_cocoiv.data.columns import Column
-from pyro_cocoiv.data.schema import require_columns
+from pyro_cocoiv.data.schema import Schema, require_columns
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.absorbing import recoded
@@ -37,6 +37,8 @@ class Observations:
         Means and standard deviations, for setting priors in any units.
     effect_prior
         The mean and standard deviation that ``Priors`` gives the effect, if any.
+    levels
+        For rows that need not be the fit's, the values that each binary or categorical column had.
     """
 
     treatment: Tensor | None
@@ -51,6 +53,7 @@ class Observations:
     outcome_scale: float
     covariates: pd.DataFrame
     effect_prior: tuple[float, float] | None = None
+    levels: Mapping[Hashable, tuple[float, ...]] | None = None
 
     @classmethod
     def of(cls, study: Study, instruments: Array, controls: Array) -> "Observations":
@@ -63,10 +66,6 @@ class Observations:
         within = span.design.within(standardized(controls))
         bases = _in_turn(span.partial(standardized(instruments))), _in_turn(within)
         x, y = in_own_units(schema.treatment, study.x), in_own_units(schema.outcome, study.y)
-        decoded = {
-            column.name: column.decode(study.d[:, schema.features([position])])
-            for position, column in enumerate(schema.covariates)
-        }
         return cls(
             on_host(x),
             on_host(y),
@@ -78,7 +77,7 @@ class Observations:
             float(x.std()),
             float(design.mean(y)),
             float(y.std()),
-            pd.DataFrame(decoded),
+            decoded(schema, study.d, schema.positions),
             study.priors.effect,
         )
 
@@ -96,8 +95,18 @@ class Observations:
 
     def groups(self, name: Hashable) -> tuple[Tensor, int]:
         """Each row's position among a covariate's sorted values, and how many there are."""
-        values, codes = np.unique(self.column(name).numpy(), return_inverse=True)
-        return on_host(codes), len(values)
+        column = self.column(name).numpy()
+        if self.levels is not None and name not in self.levels:
+            raise InputError(f"To find the groups of {name!r} in new rows, make it a category.")
+        values = np.unique(column if self.levels is None else self.levels[name])
+        return on_host(np.searchsorted(values, column)), len(values)
+
+
+def decoded(schema: Schema, d: Array, columns: Iterable[int]) -> pd.DataFrame:
+    """Some of the covariates in the user's units, from their features."""
+    chosen = {j: schema.covariates[j] for j in sorted(columns)}
+    values = {own.name: own.decode(d[:, schema.features([j])]) for j, own in chosen.items()}
+    return pd.DataFrame(values, pd.RangeIndex(len(d)))
 
 
 def on_host(values: ArrayLike) -> Tensor:
@@ -118,8 +127,8 @@ def in_own_units(column: Column, values: Array) -> Array:
     """A target as the user gave it. Rounding undoes the encoding's error, so counts are whole."""
     if column.kind == "binary":
         return values
-    decoded = column.decode(values[:, None])
-    return decoded.round(12 - int(np.ceil(np.log10(np.abs(decoded).max()))))
+    given = column.decode(values[:, None])
+    return given.round(12 - int(np.ceil(np.log10(np.abs(given).max()))))
 
 
 def require_few_controls(study: Study, controls: int) -> None:

@@ -15,18 +15,23 @@ from pyro_cocoiv.outcomes.observations import Observations
 # The outcome's distribution at an index, and each row's expected outcome at some treatments.
 Family = Callable[[Tensor], dist.TorchDistribution]
 Expected = Callable[[Tensor], Tensor]
+# Each row's share of the index, at some treatments or at some values of the hidden cause.
+Function = Callable[[Tensor], Tensor]
 
 _STEP = 1e-4
 
 
 class Outcome:
-    """An instrumental-variable model as a Pyro program. Override ``family`` to make your own.
+    """An instrumental-variable model as a Pyro program. Every outcome model extends it.
 
     For each row, with instruments z and controls w::
 
         u         ~ Normal(0, 1)                  the hidden cause, summed out given x
         treatment = first_stage(z, w) + σ·u       or, if binary, whether that is positive
-        outcome   ~ family(baseline(w) + slope·treatment + confounding·u)
+        outcome   ~ family(response(treatment, w) + confounding(u))
+
+    Override ``family`` to make your own. The three functions g, h and λ are lines unless you
+    override ``first_stage``, ``response`` or ``confounding``.
 
     ``effect`` is the mean over rows of the expected outcome's slope in the treatment, or of its
     step between the arms. An instance is saved as its attributes, so keep those plain.
@@ -48,11 +53,10 @@ class Outcome:
     def __call__(self, rows: Observations) -> Expected:
         """Sample every site. ``pyro.do`` on ``"treatment"`` leaves each row its hidden cause."""
         selection, family = self.first_stage(rows), self.family(rows)
-        baseline, slope = self.baseline(rows), self.slope(rows)
-        confounding = pyro.sample("confounding", self.prior(self.index_scale(rows)))
+        response, confounding = self.response(rows), self.confounding(rows)
 
         def index(treatment: Tensor) -> Tensor:
-            return baseline + slope * (treatment - rows.treatment_center) + confounding * hidden
+            return response(treatment) + confounding(hidden)
 
         def expected(treatment: Tensor) -> Tensor:
             return (masses * self.expectation(index(treatment), family)).sum(-2)
@@ -72,13 +76,23 @@ class Outcome:
         raise NotImplementedError
 
     def first_stage(self, rows: Observations) -> Additive | Threshold:
-        """How the instruments, the controls and the hidden cause set the treatment."""
+        """g: how the instruments, the controls and the hidden cause set the treatment."""
         inputs = torch.cat([rows.instruments, rows.controls], dim=1)
         if rows.binary_treatment and not self.linear:
             return Threshold(self.regression("first_stage", inputs, 0.0, 1.0))
         center, scale = rows.treatment_center, rows.treatment_scale
         index = self.regression("first_stage", inputs, center, scale)
         return Additive(index, pyro.sample("treatment_noise", self.noise_prior(scale)))
+
+    def response(self, rows: Observations) -> Function:
+        """h: what the treatment and the controls add to the index."""
+        baseline, slope = self.baseline(rows), self.slope(rows)
+        return lambda treatment: baseline + slope * (treatment - rows.treatment_center)
+
+    def confounding(self, rows: Observations) -> Function:
+        """λ: what the hidden cause adds to the index. Its mean must be zero."""
+        weight = pyro.sample("confounding", self.prior(self.index_scale(rows)))
+        return lambda hidden: weight * hidden
 
     def baseline(self, rows: Observations) -> Tensor:
         """Each row's index at the mean treatment."""

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
-from pyro_cocoiv.data.columns import label
+from pyro_cocoiv.data.columns import Column, label
 from pyro_cocoiv.data.schema import Schema, listed
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.findings import Findings
@@ -164,13 +165,36 @@ def response(findings: Findings, ax: Axes | None) -> Axes:
     band, schema = findings.response, findings.question.schema
     if band is None:
         raise findings.effect.missing()
-    ax = _axes(ax)
-    treatment = schema.treatment
+    _curve(ax := _axes(ax), band, schema.treatment)
+    return _name_response(ax, band, findings)
+
+
+def response_by(findings: Findings, bands: pd.DataFrame, ax: Axes | None) -> Axes:
+    """The response in each group of a covariate, from ``bands`` on a (group, treatment) index."""
+    ax, groups = _axes(ax), bands.index.get_level_values(0).unique()
+    for place, group in enumerate(groups):
+        band = bands[bands.index.get_level_values(0) == group].droplevel(0)
+        shift = 0.3 * (place + 0.5) / len(groups) - 0.15
+        _curve(ax, band, findings.question.schema.treatment, f"C{place}", shift)
+    keys = [Line2D([], [], color=f"C{place}") for place in range(len(groups))]
+    legend = ax.legend(keys, map(short, groups), title=short(groups.name), frameon=False)
+    for text in (*legend.get_texts(), legend.get_title()):
+        text.set_parse_math(False)
+    return _name_response(ax, bands, findings)
+
+
+def _curve(
+    ax: Axes, band: pd.DataFrame, treatment: Column, color: str = OURS, shift: float = 0.0
+) -> None:
     if treatment.kind == "binary":
-        _points(ax, band, treatment.arms or map(label, treatment.levels))
+        _points(ax, band, treatment.arms or map(label, treatment.levels), color, shift)
     else:
-        _band(ax, band)
-    ax.set_xlabel(str(treatment.name), parse_math=False)
+        _band(ax, band, color)
+
+
+def _name_response(ax: Axes, band: pd.DataFrame, findings: Findings) -> Axes:
+    schema = findings.question.schema
+    ax.set_xlabel(str(schema.treatment.name), parse_math=False)
     ax.set_ylabel(f"mean {schema.outcome.name}", parse_math=False)
     bounded, level = np.isfinite(band).all(axis=None), percent(findings.effect.level)
     ax.set_title(
@@ -193,17 +217,19 @@ def latents(points: Array, component: Indices, title: str, ax: Axes | None) -> A
     return ax
 
 
-def _points(ax: Axes, band: pd.DataFrame, labels: Iterable[str]) -> None:
+def _points(
+    ax: Axes, band: pd.DataFrame, labels: Iterable[str], color: str = OURS, shift: float = 0.0
+) -> None:
     margins = np.abs(band[["lower", "upper"]].to_numpy().T - band["estimate"].to_numpy())
-    ax.errorbar(range(len(band)), band["estimate"], margins, fmt="o", color=OURS)
+    ax.errorbar(np.arange(len(band)) + shift, band["estimate"], margins, fmt="o", color=color)
     ax.set_xticks(range(len(band)), list(map(short, labels)), parse_math=False)
     ax.set_xlim(-0.5, len(band) - 0.5)
     _plain_ticks(ax.yaxis)
 
 
-def _band(ax: Axes, band: pd.DataFrame) -> None:
-    ax.plot(band["estimate"], color=OURS)
-    ax.fill_between(band.index, band["lower"], band["upper"], color=OURS, alpha=0.2, lw=0)
+def _band(ax: Axes, band: pd.DataFrame, color: str = OURS) -> None:
+    ax.plot(band["estimate"], color=color)
+    ax.fill_between(band.index, band["lower"], band["upper"], color=color, alpha=0.2, lw=0)
     _plain_ticks(ax.xaxis)
     _plain_ticks(ax.yaxis)
 

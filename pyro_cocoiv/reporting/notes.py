@@ -52,6 +52,9 @@ def about_the_data(findings: Findings) -> Iterator[str]:
             f"The instrument {column.name} has {len(column.levels):,} levels. Tables show it as "
             "one number, its leniency: the mean treatment among the other rows of the same level."
         )
+    for column in (schema.covariates[j] for j in schema.images):
+        features = f"{column.width} learned feature{'s' * (column.width > 1)}"
+        yield f"Networks reduced each image in {column.name} to {features}."
     if grouping.absorb:
         yield f"Fixed effects of {listed(grouping.absorb)} are absorbed."
     for column in (*schema.treatments, schema.outcome):
@@ -98,6 +101,11 @@ def assumptions(findings: Findings) -> Iterator[str]:
     elif effect.instruments:
         yield "the estimate's columns are instruments, which this table cannot show."
     yield "every covariate was fixed before the treatment."
+    if findings.shape is not None and not findings.outcome_model:
+        yield (
+            "for the shape of the response alone, the first stage's error carries the "
+            "confounding. The bands are wider where the instruments cannot check that."
+        )
     if findings.outcome_model:
         yield (
             f"the outcome follows {findings.outcome_model}, with one normal hidden cause "

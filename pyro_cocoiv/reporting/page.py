@@ -58,8 +58,7 @@ def fragment(findings: Findings, pictures: Sequence[str] = (), level: int = 3) -
             f"<h{level}>{html_text(account.title)}</h{level}>\n",
             paragraph(account.verdict, f"verdict {account.effect.verdict}"),
             paragraph(account.revision, "verdict"),
-            paragraph(account.meaning),
-            paragraph(account.hinge),
+            *map(paragraph, (account.meaning, account.shape, account.hinge)),
             html_table(list(account.numbers()), header=False),
             paragraph(account.key if part is findings else "", "key"),
             section("Plots", plots),
@@ -111,6 +110,8 @@ def _pictures(findings: Findings, history: pd.DataFrame | None) -> str:
         chosen["The probabilities of being an instrument"] = partial(figures.roles, findings)
     if findings.response is not None:
         chosen["The response curve"] = partial(figures.response, findings)
+    if (by := findings.response_by) is not None:
+        chosen[f"The response by {by.index.names[0]}"] = partial(figures.response_by, findings, by)
     for table in findings.groups:
         chosen[f"The effect by {table.index.name}"] = partial(figures.groups, findings, table)
     if history is not None:

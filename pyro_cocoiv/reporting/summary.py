@@ -8,6 +8,8 @@ from typing import Any
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.findings.findings import TEXTBOOK, Findings
 from pyro_cocoiv.moments.diagnostics import WEAK_F
+from pyro_cocoiv.regression.intervals import LEVEL, normal_point
+from pyro_cocoiv.release import RELEASE
 from pyro_cocoiv.reporting.exhibits import Exhibit, about_the_columns, about_the_effect
 from pyro_cocoiv.reporting.layout import aligned, wrapped
 from pyro_cocoiv.reporting.notes import about_the_data, assumptions
@@ -88,10 +90,10 @@ class Account:
             if effect.verdict == "identified"
             else "If it is right, the estimate says that"
         )
-        bent = self.findings.curved and not self.findings.outcome_model
+        curved = self.findings.curved and not self.findings.outcome_model
         text = (
             f"{opening} {cause} {'lowers' if effect.estimate < 0 else 'raises'} {subject} by "
-            f"{number(abs(effect.estimate))}{', as the average derivative of a curve' * bent}."
+            f"{number(abs(effect.estimate))}{', as the average derivative of a curve' * curved}."
         )
         if effect.estimand:
             text += f" That is {effect.estimand}."
@@ -100,6 +102,33 @@ class Account:
                 f" The effect differs with {listed(effect.varies_with)}, so other people's may too."
             )
         return text
+
+    @property
+    def shape(self) -> str:
+        """Why the fitted response's mean slope is not the estimate, and any doubt about it."""
+        shape, effect, sentences = self.findings.shape, self.effect, []
+        if shape is None or effect.estimate is None or self.findings.outcome_model:
+            return ""
+        allowed = normal_point(LEVEL) * (effect.std_error or 0.0)
+        if abs(shape.mean_slope - effect.estimate) > allowed:
+            sentences.append(f"The response has a mean slope of {number(shape.mean_slope)}.")
+            if abs(shape.weighted_slope - effect.estimate) <= allowed:
+                sentences.append(
+                    "That is not the estimate because the slope differs between rows, and the "
+                    "instruments move some rows more than others. Weighted as they move them, the "
+                    f"slope is {number(shape.weighted_slope)}."
+                )
+            else:
+                sentences.append(
+                    "That is not the estimate because the response also learns from the shape of "
+                    "the first stage's error, which the instruments only partly check."
+                )
+        if shape.doubt > 0.5:
+            sentences.append(
+                "The first stage's error does not carry the confounding on its own, so the bands "
+                "of the response are as wide as the instruments alone leave them."
+            )
+        return " ".join(sentences)
 
     @property
     def hinge(self) -> str:
@@ -127,6 +156,11 @@ class Account:
             text += f", {number(today.estimate)} ({span(today.interval)})"
         return f"{text}. {today.reason} Fit again to replace them."
 
+    @property
+    def paragraphs(self) -> list[str]:
+        """What stands between the verdict and the numbers."""
+        return [text for text in (self.revision, self.meaning, self.shape, self.hinge) if text]
+
     def text(self) -> Summary:
         """The findings for a person to read."""
         findings, sections = self.findings, []
@@ -134,7 +168,7 @@ class Account:
             key = ["", wrapped(self.key)] if part.findings is findings else []
             sections += [
                 [part.title, "=" * len(part.title), wrapped(part.verdict)],
-                *([wrapped(text)] for text in (part.revision, part.meaning, part.hinge) if text),
+                *([wrapped(text)] for text in part.paragraphs),
                 [*aligned(list(part.numbers())), *key],
                 list(map(wrapped, part.additions())),
                 *map(_lines, about_the_effect(part.findings)),
@@ -167,6 +201,7 @@ class Account:
                 "candidates": self.findings.roles[_PROFILE].to_dict("index"),
                 "outcome_model": self.findings.outcome_model,
                 "curved": self.findings.curved,
+                "response": self.findings.shape and asdict(self.findings.shape),
                 "comparisons": self.findings.comparisons.to_dict("index"),
                 "endogeneity": self.findings.endogeneity and asdict(self.findings.endogeneity),
                 "additions": [] if additions is None else additions.to_dict("records"),
@@ -190,6 +225,11 @@ class Account:
         effect = self.effect
         if effect.estimate is not None:
             yield from self._estimate(effect.estimate)
+        if (shape := self.findings.shape) is not None and not self.findings.outcome_model:
+            yield (
+                "Mean slope of the response",
+                f"{number(shape.mean_slope)}  ({span(shape.interval)})",
+            )
         for name, row in self.findings.comparisons.iloc[::-1].iterrows():
             title = "Textbook 2SLS" if name == TEXTBOOK else str(name)
             yield title, f"{number(row['estimate'])}  ({span((row['lower'], row['upper']))})"
@@ -238,7 +278,13 @@ class Account:
         effect, tables = effects[0], (part.comparisons for part in self.findings.by_treatment)
         textbook = (table.loc[TEXTBOOK] for table in tables if TEXTBOOK in table.index)
         parts = {
+            "The response is what fit.predict gives; its mean slope counts all rows alike.": (
+                self.findings.shape is not None and not self.findings.outcome_model
+            ),
             "OLS is ordinary regression, which hidden causes bias.": True,
+            "The interval also holds all that a straight response would allow.": (
+                self.findings.curved and self.findings.release == RELEASE
+            ),
             "Posterior support is the probability of this choice of instruments.": (
                 effect.probability is not None and effect.verdict != "unconfirmed"
             ),
@@ -292,7 +338,8 @@ class Account:
             if share is not None
         )
         yield (
-            f"The networks gave {', and '.join(shares)}. Z, the instrument that they learned, has "
+            f"{'Beyond reading the images, the' if self.question.schema.images else 'The'} "
+            f"networks gave {', and '.join(shares)}. Z, the instrument that they learned, has "
             f"a first-stage F of {learned.first_stage_f:,.1f}"
             + (f", and was left out: {learned.refusal}." if learned.refusal else ".")
         )

@@ -1,4 +1,4 @@
-"""Decide which columns are instruments and whether the response bends. Each needs the other."""
+"""Decide which columns are instruments and how the response curves. Each needs the other."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +9,8 @@ from pyro_cocoiv.data.limits import MIN_ROWS
 from pyro_cocoiv.data.preparation import Preparer
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.roles.blocks import Dependence, find_dependence
-from pyro_cocoiv.roles.curvature import Curvature, fit_curvature, instruments_confirm
 from pyro_cocoiv.roles.gaps import unfillable
+from pyro_cocoiv.roles.nonlinearity import Nonlinearity, nonlinearity
 from pyro_cocoiv.roles.posterior import RoleModel
 from pyro_cocoiv.roles.reading import Reading, read
 from pyro_cocoiv.roles.reduced_form import reduced_form
@@ -33,8 +33,8 @@ class Roles:
     split
         The positions of the instruments: the declared ones, or else the likeliest. It is empty
         if there are none.
-    curvature
-        The nonlinear part of the response, if the instruments confirm one.
+    nonlinearity
+        The treatment's curve, if the evidence gives it a scale.
     unmixing
         Under ``split="latent"``, the map to the latents. Everything above is then about those,
         and not about the table's columns.
@@ -43,7 +43,7 @@ class Roles:
     terms: tuple[Term, ...]
     posterior: Reading
     split: Split
-    curvature: Curvature | None = None
+    nonlinearity: Nonlinearity | None = None
     unmixing: Unmixing | None = None
 
     @classmethod
@@ -84,7 +84,7 @@ def identify_on_safe_rows(prepare: Preparer) -> tuple[Study, Roles]:
 
 
 def identify(study: Study) -> Roles:
-    """Infer the roles. The response is curved if it shows a bend that the instruments confirm."""
+    """Infer the roles, for what the treatment's curve leaves of the outcome."""
     schema = study.schema
     small = study.rows < max(MIN_ROWS, 2 * schema.width)
     if study.instruments and (small or len(schema.treatments) > 1 or schema.coded is not None):
@@ -93,21 +93,23 @@ def identify(study: Study) -> Roles:
     probe = study.thinned(SCREENING_ROWS)
     dependence = find_dependence(probe)
     terms = select_terms(study, dependence)
-    curvature = _fit_bend(probe, terms)
-    if curvature is not None and probe is not study:
-        curvature = _fit_bend(study, terms)
-    if curvature is not None:
-        # A bend makes terms look needed that are not, so choose them again without it.
-        straight_terms = select_terms(replace(study, y=curvature.straightened), dependence)
-        curvature = _fit_bend(study, straight_terms)
-    if curvature is not None:
-        roles = infer_roles(replace(study, y=curvature.straightened), dependence, straight_terms)
-        regressors = Regressors.of(study, straight_terms, roles.split)
-        if roles.split and instruments_confirm(
-            curvature, study.x, *regressors.values(study), study.design
-        ):
-            return replace(roles, curvature=curvature)
-    return infer_roles(study, dependence, terms)
+    curve = _curve(probe, terms)
+    if curve is not None and probe is not study:
+        curve = _curve(study, terms)
+    if curve is None:
+        return infer_roles(study, dependence, terms)
+    # A curve makes terms look needed that are not, so choose them again without it.
+    fewer = select_terms(_straightened(study, curve), dependence)
+    if (curve := _curve(study, fewer)) is None:
+        return infer_roles(study, dependence, terms)
+    roles = infer_roles(_straightened(study, curve), dependence, fewer)
+    if not roles.split:
+        return infer_roles(study, dependence, terms)
+    regressors = Regressors.of(study, fewer, roles.split).values(study)
+    curve = curve.weighed(study.x, study.y, *regressors, study.design)
+    if curve.weight < 1:
+        roles = infer_roles(_straightened(study, curve), dependence, terms)
+    return replace(roles, nonlinearity=curve)
 
 
 def infer_roles(study: Study, dependence: Dependence, terms: Sequence[Term]) -> Roles:
@@ -117,5 +119,9 @@ def infer_roles(study: Study, dependence: Dependence, terms: Sequence[Term]) -> 
     return Roles(tuple(terms), posterior, study.instruments or likeliest)
 
 
-def _fit_bend(study: Study, terms: Sequence[Term]) -> Curvature | None:
-    return fit_curvature(study.x, study.y, evaluate(terms, study.d), study.design)
+def _curve(study: Study, terms: Sequence[Term]) -> Nonlinearity | None:
+    return nonlinearity(study.x, study.y, evaluate(terms, study.d), study.design)
+
+
+def _straightened(study: Study, curve: Nonlinearity) -> Study:
+    return replace(study, y=study.y - curve(study.x))

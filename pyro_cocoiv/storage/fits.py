@@ -15,6 +15,7 @@ from pyro_cocoiv.storage import networks as stored_networks
 from pyro_cocoiv.storage.codecs import optional
 from pyro_cocoiv.storage.outcome import outcome_draws
 from pyro_cocoiv.storage.record import FittedRows, Record
+from pyro_cocoiv.storage.surface import surface
 from pyro_cocoiv.support import archive
 from pyro_cocoiv.support.writing import FilePath
 
@@ -36,6 +37,7 @@ def save(path: FilePath, record: Record) -> None:
         "legacy_instruments": converted and converted.content,
         "references": keys.references(question).dump(record.references),
         "outcome": optional(outcome_draws(None)).dump(record.outcome),
+        "surface": optional(surface(None)).dump(record.surface),
         "rows": rows,
         "digests": record.digests,
     }
@@ -71,6 +73,9 @@ def load(
             mapping,
             keys.references(question).load(content["references"]),
             optional(outcome_draws(outcome_model)).load(content["outcome"]),
+            optional(surface(None if content["outcome"] else outcome_model)).load(
+                content["surface"]
+            ),
             rows=None,
         )
         if content["rows"] is None:

@@ -15,7 +15,7 @@ from pyro_cocoiv.data.grouping import Grouping
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.findings.effect import Effect, Rival
-from pyro_cocoiv.findings.findings import Contribution, Details, Findings, Hinge, Latents
+from pyro_cocoiv.findings.findings import Contribution, Details, Findings, Hinge, Latents, Slopes
 from pyro_cocoiv.images.program import ImageSpec
 from pyro_cocoiv.moments.compliers import Compliers
 from pyro_cocoiv.moments.diagnostics import ChiSquaredTest
@@ -224,7 +224,18 @@ def findings(question: Question) -> Codec:
             )
         ),
         curved=FLAG,
+        shape=optional(
+            record(
+                Slopes,
+                mean_slope=NUMBER,
+                interval=_INTERVAL,
+                weighted_slope=NUMBER,
+                doubt=NUMBER,
+                modifier=LABEL,
+            )
+        ),
         response=optional(_BOUNDED),
+        response_by=optional(_BOUNDED),
         spread=optional(NUMBER),
     )
 

@@ -7,13 +7,13 @@ from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.storage.classes import named_class
 from pyro_cocoiv.storage.codecs import NUMBER, SMALL_ARRAY, TEXT, WHOLE, Codec, one_of, record
 
-_SITES = Codec(
+SITES = Codec(
     dict, lambda saved: {TEXT.load(k): SMALL_ARRAY.load(v) for k, v in dict(saved).items()}
 )
 
 
-def outcome_draws(given: type[Outcome] | None) -> Codec:
-    """The draws. The model's constructor is not run."""
+def program(given: type[Outcome] | None) -> Codec:
+    """An outcome model. Its constructor is not run."""
 
     def rebuilt(saved: Any) -> Outcome:
         model = object.__new__(
@@ -22,11 +22,16 @@ def outcome_draws(given: type[Outcome] | None) -> Codec:
         vars(model).update(saved["attributes"])
         return model
 
+    return Codec(lambda own: {"class": own.qualified_name(), "attributes": vars(own)}, rebuilt)
+
+
+def outcome_draws(given: type[Outcome] | None) -> Codec:
+    """The draws, with their model."""
     return record(
         OutcomeDraws,
-        model=Codec(lambda own: {"class": own.qualified_name(), "attributes": vars(own)}, rebuilt),
-        latents=_SITES,
-        derived=_SITES,
+        model=program(given),
+        latents=SITES,
+        derived=SITES,
         sampler=one_of("laplace", "nuts"),
         widened=NUMBER,
         divergences=WHOLE,

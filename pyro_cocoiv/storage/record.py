@@ -13,6 +13,7 @@ from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.moments.instrument_map import RowInstruments
 from pyro_cocoiv.outcomes.posterior import OutcomeDraws
+from pyro_cocoiv.outcomes.process.surface import Surface
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.storage import legacy
 from pyro_cocoiv.storage.digests import digests_of, require_same
@@ -38,8 +39,8 @@ class Record:
     instrument_map, references
         What gives new rows their instruments: the map and, for each fold, some covariates
         (any, features) whose Z stands for that of a random row.
-    outcome
-        The draws of the outcome model, if there is one.
+    outcome, surface
+        The draws of the outcome model and the fitted response, if there are such.
     rows, digests
         The rows or, in their place, what recognises them.
     """
@@ -49,6 +50,7 @@ class Record:
     instrument_map: RowInstruments | None
     references: Sequence[Array]
     outcome: OutcomeDraws | None
+    surface: Surface | None
     rows: FittedRows | None
     digests: Mapping[str, str] | None = None
 

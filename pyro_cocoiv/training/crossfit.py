@@ -22,7 +22,7 @@ from pyro_cocoiv.support.writing import FilePath
 from pyro_cocoiv.training.batches import Batches, Rows
 from pyro_cocoiv.training.checkpoint import Checkpoint
 from pyro_cocoiv.training.choices import Choices
-from pyro_cocoiv.training.isolation import isolated
+from pyro_cocoiv.training.isolation import default_dtype, isolated
 from pyro_cocoiv.training.loop import Training
 from pyro_cocoiv.training.pair import Pair
 
@@ -141,7 +141,7 @@ def fixed_effects(column: Column, values: Array, design: SamplingDesign) -> Arra
 
 def as_tensor(values: Array, device: torch.device) -> Tensor:
     """A copy in torch's default precision. Standardising has already been done in float64."""
-    return torch.tensor(values, dtype=torch.get_default_dtype(), device=device).contiguous()
+    return torch.tensor(values, dtype=default_dtype(), device=device).contiguous()
 
 
 def _seen_by(fold: Indices, number: int, pairs: int) -> Indices:

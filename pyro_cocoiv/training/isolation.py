@@ -30,6 +30,12 @@ def isolated(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+def default_dtype() -> torch.dtype:
+    """The user's precision, and not one that another thread has set for its turn."""
+    with _TURN:
+        return torch.get_default_dtype()
+
+
 @contextmanager
 def _without_validation() -> Iterator[None]:
     # Pyro's own switch overwrites torch's, which the user may have set apart from it.

@@ -75,6 +75,18 @@ def mean_predictions(networks: Networks, d: Array, references: Sequence[Array]) 
     return _as_representation(pd.concat(each).groupby(level=0).mean())
 
 
+@torch.no_grad()
+def outcome_predictions(networks: Networks, d: Array) -> Array:
+    """Each pair's ``outcome`` of :func:`predictions` (pairs, rows), at the guide's mean of C."""
+    values = networks.tensor(d)
+    with isolated(networks.seed, networks.device), AtMeans():
+        each = [
+            pair.model.outcome_dist(values.new_zeros(len(d)), pair.draw(values)[1]).mean
+            for pair in networks.pairs
+        ]
+    return torch.stack(each).double().cpu().numpy()
+
+
 def reference_rows(networks: Networks, d: Array) -> list[Array]:
     """For each pair, some of the rows that it trained on."""
     seen = map(networks.training_rows, range(len(networks.pairs)))

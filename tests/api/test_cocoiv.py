@@ -58,7 +58,9 @@ def test_binary_treatment(quick, binary_outcome):
     assert effect.instruments == ("offer",)
     assert abs(effect.estimate - 0.2) < 3.5 * effect.std_error < 0.15
     assert fit.comparisons["estimate"]["OLS, plain"] > 0.3
-    assert fit.response([0, 1])["estimate"].diff().iloc[1] == pytest.approx(fit.effect().estimate)
+    steps = [fit.response([0, 1], name)["estimate"].diff().iloc[1] for name in ("2sls", None)]
+    assert steps[0] == pytest.approx(effect.estimate)
+    assert steps[1] == pytest.approx(effect.estimate, abs=effect.std_error / 4)
 
 
 def test_units_column_order_and_row_labels_do_not_matter(quick, mixed_table):

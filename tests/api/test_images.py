@@ -136,6 +136,18 @@ def test_draws_cover_new_pictures_and_ignore_the_other_rows(control_fit):
     assert not record.image_draws(new[["w"]], 2, seed=0, columns=()).any()
 
 
+def test_new_pictures_are_predicted_with_the_guides_doubt_in_the_band(control_fit, tmp_path):
+    new, place, hue = confounded(7, 300)
+    truth, band = new["x"] + 2 * place + 2 * hue + new["w"], control_fit.predict(new)
+    assert np.mean((band["estimate"] - truth) ** 2) < 0.05 * truth.var()
+    assert truth.between(band["lower"], band["upper"]).mean() > 0.85
+    # Over the fit's own rows the pictures' errors cancel, so that band is much the narrower.
+    mean = control_fit.response([0.0])
+    assert np.median(band["upper"] - band["lower"]) > 1.5 * (mean["upper"] - mean["lower"]).item()
+    control_fit.save(tmp_path / "fit")
+    pd.testing.assert_frame_equal(load(tmp_path / "fit").predict(new[:9]), band[:9], atol=1e-4)
+
+
 def test_the_results_show_one_column(control_fit, tmp_path):
     assert list(control_fit.findings.roles.index) == ["z", "w", "photo"]
     for table in (control_fit.first_stage(), control_fit.coefficients()):

@@ -40,6 +40,8 @@ def test_a_released_file_opens_whole(path):
     if expected["estimate"] is not None:
         new = pd.DataFrame(expected["new_rows"])
         np.testing.assert_allclose(fit.instruments(new), expected["instruments"], atol=1e-4)
+    if "predictions" in expected:
+        np.testing.assert_allclose(fit.predict(new), expected["predictions"], atol=1e-4)
     if "own_rows" in expected:
         fitted = fit.instruments(pd.DataFrame(expected["own_rows"]))
         np.testing.assert_allclose(fitted, expected["own_instruments"], atol=1e-4)

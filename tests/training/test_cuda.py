@@ -16,6 +16,14 @@ def test_cuda_agrees_with_the_cpu(quick, strong, strong_fit):
     assert fit.effect().estimate == pytest.approx(on_cpu.estimate, abs=on_cpu.std_error)
 
 
+def test_the_response_on_cuda_is_the_cpus(quick, mixed_table):
+    cuda, cpu = (
+        quick(device=name).fit(mixed_table, "x", "y", instruments=["offer"]).predict(mixed_table)
+        for name in ("cuda", "cpu")
+    )
+    assert cuda["estimate"].between(cpu["lower"], cpu["upper"]).all()
+
+
 def test_cuda_fits_repeat_and_leave_the_generator_alone(quick, mixed_table):
     before = torch.cuda.get_rng_state()
     first, second = (quick(device="cuda").fit(mixed_table, "x", "y").effect() for _ in range(2))

@@ -9,7 +9,7 @@ from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.estimators.doubly_robust import Surface, doubly_robust
+from pyro_cocoiv.estimators.doubly_robust import EffectSurface, doubly_robust
 from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.findings.findings import BOUNDED
 from pyro_cocoiv.regression.linalg import Array, Indices, whitener
@@ -58,7 +58,7 @@ class ConditionalEffect:
         ]
         added = [fit.p_value(start) for fit, start in zip(fits, [1, *widths], strict=False)]
         chosen = max((k for k, p_value in enumerate(added) if p_value < _CURVED), default=0)
-        self._fits: list[Surface] = fits[chosen : chosen + 2]
+        self._fits: list[EffectSurface] = fits[chosen : chosen + 2]
         self.p_value = min(1.0, len(fits) * min(fit.p_value(1) for fit in fits))
 
     def predict(self, frame: Table) -> pd.DataFrame:

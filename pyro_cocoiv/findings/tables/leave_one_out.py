@@ -36,7 +36,7 @@ def leave_one_out(study: Study, specification: Specification) -> pd.DataFrame:
         estimates[unit], strengths[unit], _ = _without(specification, unit)
     table = pd.DataFrame(
         {
-            "estimate": (estimates + specification.bend) * study.schema.effect_unit,
+            "estimate": (estimates + specification.shift) * study.schema.effect_unit,
             "first_stage_f": strengths,
             "rows": np.bincount(_units(specification)),
             "refitted": np.isin(np.arange(len(estimates)), refitted),
@@ -57,7 +57,7 @@ def hinge(study: Study, specification: Specification) -> Hinge | None:
     if not collapses and abs(estimate - specification.slope.value) <= error:
         return None
     rows, labels = int(np.sum(_units(specification) == unit)), _labels(study, specification)
-    estimate = (estimate + specification.bend) * study.schema.effect_unit
+    estimate = (estimate + specification.shift) * study.schema.effect_unit
     return Hinge(f"{labels.name or 'row'} {labels[unit]}", rows, estimate, strength)
 
 

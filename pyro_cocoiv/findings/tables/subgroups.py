@@ -29,7 +29,7 @@ def effects_by(
 ) -> pd.DataFrame:
     """2SLS in each group, with its own controls and fixed effects, and a test of equality.
 
-    ``groups`` (n,) has each of the specification's rows' position in ``labels``. Any bend stays
+    ``groups`` (n,) has each of the specification's rows' position in ``labels``. Any curve stays
     in the outcome, since effects that differ between groups can pass for one.
     """
     study, textbook = specification.study, specification.textbook

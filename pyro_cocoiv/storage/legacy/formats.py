@@ -155,8 +155,10 @@ def _from_5(content: Content) -> None:
 
 
 def _from_6(content: Content) -> None:
-    """Format 7 has image columns."""
-    content["images"] = []
+    """Format 7 has image columns and the fitted response."""
+    content |= {"images": [], "surface": None}
+    for findings in (content["findings"], *content["findings"]["others"]):
+        findings |= {"shape": None, "response_by": None}
     if content["rows"] is not None:
         content["rows"]["fingerprints"] = None
 

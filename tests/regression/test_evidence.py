@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import linalg, optimize
 
-from pyro_cocoiv.moments.evidence import Features
-from pyro_cocoiv.moments.gaussian import Layer
 from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.evidence import Features
+from pyro_cocoiv.regression.gaussian import Layer
 
 ROWS, WIDTHS = 300, [6, 8, 5]
 

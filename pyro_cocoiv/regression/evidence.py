@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from pyro_cocoiv.moments.gaussian import Layer, totals
+from pyro_cocoiv.regression.gaussian import Layer, totals
 from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, Indices
 
 _STEPS, _REVIVAL = 24, 6

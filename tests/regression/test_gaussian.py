@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from pyro_cocoiv.moments.gaussian import Layer
 from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.gaussian import Layer
 
 ROWS = 150
 

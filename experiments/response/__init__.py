@@ -1,0 +1,1 @@
+"""Score the response h(x, w) on public benchmarks, traps, other surfaces and real tables."""

@@ -1,0 +1,1 @@
+"""The default outcome model: Gaussian processes for g, h and λ, and how they are fitted."""

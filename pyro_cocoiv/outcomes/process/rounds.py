@@ -1,0 +1,199 @@
+"""One round of fitting: SVI on the scales, and then the exact posterior of the weights."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pyro
+import torch
+from pyro import poutine
+from pyro.infer import SVI, Trace_ELBO
+from pyro.infer.autoguide import AutoDelta, init_to_value
+from torch import Tensor
+
+from pyro_cocoiv.outcomes.observations import on_host
+from pyro_cocoiv.outcomes.process.evidence import MarginalLikelihood, Rprop, factor
+from pyro_cocoiv.outcomes.process.noise import Noise
+from pyro_cocoiv.outcomes.process.program import Process, ProcessRows
+from pyro_cocoiv.outcomes.process.summand import Summand
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import Array, Mask, combined, side_by_side
+
+# SVI's steps in a round, the most rounds, and the gain in log likelihood that calls for another.
+_STEPS, _MOST_ROUNDS, _SETTLED = 22, 6, 10.0
+# As shares of the noise and of the target's deviation. Beyond them, doubles lose the fit.
+_WIDEST, _QUIETEST = 1e6, 1e-5
+_UNDERSMOOTHING = 1.5
+
+
+@dataclass(frozen=True)
+class Round:
+    """A target's posterior on some parts and on nuisance columns.
+
+    Attributes
+    ----------
+    parts, values
+        With the scales that SVI found, and the values of all the sites that it moved.
+    assumed, noise
+        What this round took the errors to be, and what it found them to be.
+    scales, learned, mean
+        For each feature: its prior deviation, whether SVI set that, and its posterior mean.
+    root, scores
+        R with R·Rᵀ the weights' covariance over the noise's, and F·R for the whitened features F.
+    residuals, errors
+        The target less the fit, and the whitened ones as they would be without their own row.
+    """
+
+    parts: tuple[Summand, ...]
+    values: Mapping[str, Tensor]
+    design: SamplingDesign
+    assumed: Noise
+    noise: Noise
+    evidence: MarginalLikelihood
+    scales: Array
+    learned: Mask
+    mean: Array
+    root: Array = field(repr=False)
+    scores: Array = field(repr=False)
+    residuals: Array = field(repr=False)
+    errors: Array = field(repr=False)
+
+    def span(self, part: int) -> slice:
+        """Where one part's weights lie."""
+        start = sum(earlier.size for earlier in self.parts[:part])
+        return slice(start, start + self.parts[part].size)
+
+    def log_evidence(self, without: Mask | None = None) -> float:
+        """The marginal likelihood, or that ``without`` some of the learned features."""
+        scales = self.scales / self.assumed.scale * (1 if without is None else ~without + 1e-30)
+        return float(self.evidence(on_host(scales[self.learned])))
+
+    @cached_property
+    def spread(self) -> Array:
+        """A root (features, any) of the weights' covariance.
+
+        The scales are only estimates, and a curve is often rougher in one place than they say. So
+        it is the posterior's under wider scales, as undersmoothing is the usual price of coverage.
+        To that it adds the sandwich's excess, in any direction that has one (Müller 2013).
+        """
+        prior = self.root[self.learned] * (self.assumed.scale / self.scales[self.learned, None])
+        precision = np.eye(len(self.root)) - (1 - _UNDERSMOOTHING**-2) * prior.T @ prior
+        meat = self.design.outer([(slice(None), self.scores * self.errors[:, None])])
+        excess = meat / self.assumed.design_effect - self.scores.T @ self.scores
+        sizes, axes = np.linalg.eigh(excess)
+        covariance = np.linalg.inv(precision) + axes * sizes.clip(min=0) @ axes.T
+        return self.noise.scale * self.root @ np.linalg.cholesky(covariance)
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """Fits one target, round after round, and starts each from the last."""
+
+    rows: ProcessRows
+    target: Array
+    device: torch.device
+
+    def __call__(
+        self,
+        parts: Sequence[Summand],
+        design: SamplingDesign,
+        last: Round | None = None,
+        nuisance: Array | None = None,
+    ) -> Round:
+        """The regression on ``parts``, and on ``nuisance`` (n, any) with unit normal weights."""
+        noise = Noise(float(self.target.std())) if last is None else last.noise
+        parts = [replace(part, process=noise.facing(design, part.process)) for part in parts]
+        nuisance = self.target[:, None][:, :0] if nuisance is None else nuisance
+        target = self.target - sum(part.offset for part in parts)
+        blocks = [*(block for part in parts for block in part.features), nuisance, target]
+        raw = side_by_side(blocks, design.rows)
+        del blocks
+        whole = noise.whitened(design, raw)
+        placed = torch.from_numpy(whole).to(self.device)
+        gram = placed.T @ placed / noise.design_effect
+
+        def scales() -> list[Tensor]:
+            each = (scale for part in parts for scale in part.scales(self.rows))
+            return [*each, torch.ones(nuisance.shape[1])]
+
+        start = dict({} if last is None else last.values)
+        for part in parts:
+            start |= part.sites(np.zeros(part.size))
+        dof = max(design.rows - design.hat.dof, 1) / noise.design_effect
+        values, widths, learned, evidence = _infer(scales, start, gram, noise.scale, dof)
+
+        widest = _WIDEST * noise.scale / whole[:, :-1].std(axis=0).clip(min=1e-100)
+        widths = widths.clip(1e-30 * noise.scale, widest)
+        mean, root, scores = _posterior(placed, gram, widths / noise.scale)
+        scores /= np.sqrt(noise.design_effect)
+        contrast = np.append(-mean, 1.0)
+        residuals = design.demeaned(combined(raw, contrast))
+        after, errors = Noise.left_by(
+            design, scores, residuals, combined(whole, contrast), _QUIETEST * self.target.std()
+        )
+        return Round(
+            parts=tuple(replace(part, process=_learned(part, values)) for part in parts),
+            values=values,
+            design=design,
+            noise=after,
+            assumed=noise,
+            evidence=evidence,
+            scales=widths,
+            learned=learned,
+            mean=mean,
+            root=root,
+            scores=scores,
+            residuals=residuals,
+            errors=errors,
+        )
+
+
+def settled(fit: Round, step: Callable[[Round], Round]) -> Round:
+    """Take ``step`` after step from a ``fit``, until one more no longer lowers the noise much."""
+    for count in range(_MOST_ROUNDS):
+        fit, last = step(fit), fit
+        rows = fit.design.rows / fit.noise.design_effect
+        if count and rows * np.log(last.noise.scale / fit.noise.scale) < _SETTLED:
+            break
+    return fit
+
+
+def _infer(
+    scales: Callable[[], list[Tensor]],
+    start: Mapping[str, Tensor],
+    gram: Tensor,
+    noise: float,
+    dof: float,
+) -> tuple[dict[str, Tensor], Array, Mask, MarginalLikelihood]:
+    """Stock SVI, for the mode of the sites behind the ``scales()`` with the weights summed out."""
+    with pyro.get_param_store().scope(), torch.enable_grad():
+        guide = AutoDelta(scales, init_loc_fn=init_to_value(values=dict(start)))
+        first = poutine.condition(scales, guide())()
+        learned = np.concatenate([np.full(len(scale), scale.requires_grad) for scale in first])
+        evidence = MarginalLikelihood(gram, torch.cat(first).detach().numpy() / noise, learned, dof)
+
+        def model() -> None:
+            ratios = (torch.cat(scales())[learned] / noise).clamp(1e-30, _WIDEST)
+            pyro.factor("evidence", evidence(ratios))
+
+        svi = SVI(model, guide, Rprop(), Trace_ELBO())
+        for _ in range(_STEPS * bool(learned.any())):
+            svi.step()
+        values = {name: value.detach() for name, value in guide().items()}
+    return values, torch.cat(poutine.condition(scales, values)()).numpy(), learned, evidence
+
+
+def _posterior(columns: Tensor, gram: Tensor, ratios: Array) -> tuple[Array, Array, Array]:
+    """The weights' mean, R and F·R, for ``columns`` [F, t] and scales over the noise's."""
+    scales = torch.tensor(ratios, device=gram.device)
+    lower = factor(gram[:-1, :-1], scales)
+    root = torch.linalg.solve_triangular(lower, scales.diag(), upper=False).T
+    mean, scores = root @ (root.T @ gram[:-1, -1]), (root.T @ columns[:, :-1].T).T
+    return mean.cpu().numpy(), root.cpu().numpy(), scores.cpu().numpy()
+
+
+def _learned(part: Summand, values: Mapping[str, Tensor]) -> Process:
+    kernel, name = part.process.kernel, part.lines.name
+    own = {key: values.get(f"{name}_{key}", value) for key, value in kernel.current.items()}
+    return part.process.but(kernel=kernel.at(own))
