@@ -9,6 +9,10 @@ from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.roles.nonlinearity import Nonlinearity
 
+# Confounding is never exactly linear in the first stage's error, and the rest leaks into a curve.
+# The band allows for this many standard deviations of the outcome's noise.
+_LEAK = 0.1
+
 
 class Curve(Protocol):
     """E[y] if every row were given the treatment x, in encoded units."""
@@ -65,8 +69,9 @@ class Response:
         self.shift = float(nonlinearity.weight * slopes @ nonlinearity.mean)
         # The slope at the two outermost rows is a guess, which matters if the curve is steep there.
         ends = nonlinearity.weight * by_row[[x.argmin(), x.argmax()]] @ nonlinearity.mean
-        variance = nonlinearity.variance(slopes - self._leak) + np.sum((ends / len(x) / 2) ** 2)
-        self._variance = float(variance) * bool(self.shift)
+        either = np.sqrt(nonlinearity.weight * (1 - nonlinearity.weight))
+        variance = nonlinearity.variance(slopes - self._leak, either)
+        self._variance = float(variance + np.sum((ends / len(x) / 2) ** 2))
 
     def average_derivative(self) -> Estimate:
         """The mean slope at the observed treatments."""
@@ -83,4 +88,6 @@ class Response:
             return values, error
         offset = grid - self.moments.design.mean(self.moments.treatments[:, 0])
         loadings = nonlinearity.features(grid) - self._center - np.outer(offset, self._leak)
-        return values + nonlinearity(grid), np.sqrt(error**2 + nonlinearity.variance(loadings))
+        variance = error**2 + nonlinearity.variance(loadings, nonlinearity.doubt)
+        variance += nonlinearity.weight * _LEAK**2 * self.moments.residuals.var()
+        return values + nonlinearity(grid), np.sqrt(variance)

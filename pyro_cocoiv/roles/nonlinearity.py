@@ -59,10 +59,10 @@ class Nonlinearity:
         step = _STEP / self.axis.pull
         return (self.features(x + step) - self.features(x - step)) / (2 * step)
 
-    def variance(self, loadings: Array) -> Array:
-        """The variance of weight · loadings·mean, for ``loadings`` (..., waves)."""
+    def variance(self, loadings: Array, doubt: float) -> Array:
+        """The variance of weight·``loadings``·mean, if the weight errs by ``doubt``."""
         own = np.sum((self.weight * loadings @ self.root) ** 2, axis=-1)
-        return own + (self.doubt * loadings @ self.mean) ** 2
+        return own + (doubt * loadings @ self.mean) ** 2
 
     def weighed(
         self, x: Array, y: Array, instruments: Array, controls: Array, design: SamplingDesign

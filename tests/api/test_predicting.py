@@ -244,3 +244,14 @@ def test_of_hundreds_of_controls_the_response_reads_those_that_matter(bare):
     error = fit.predict(frame)["estimate"] - truth(frame) - frame["w"] - frame["idle7"]
     assert len(fit._record.surface.inputs.features) < 10
     assert np.mean(error**2) < 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_curve_that_dwarfs_the_noise_is_not_shared_out_among_the_controls(quick, seed):
+    rng = np.random.default_rng(seed)
+    (z, u, noise), w = rng.normal(size=(3, 2500)), rng.normal(size=(3, 2500))
+    x, grid = z + 2.5 * w.sum(axis=0) + u, np.linspace(-6, 6, 7)
+    frame = pd.DataFrame(w.T).add_prefix("w").assign(x=x, y=np.exp(x / 2) + u + noise, z=z)
+    found = quick().fit(frame, "x", "y", **DECLARED).response(grid)
+    np.testing.assert_allclose(found["estimate"], np.exp(grid / 2), atol=1.0)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -93,3 +95,10 @@ def test_the_estimate_is_the_average_derivative_of_a_steep_curve():
     truth = datasets.paper(3000, seed=203, response="nonlinear")
     answer = screen(truth.frame, "x", "y", progress=False)
     assert answer.effect().estimate == pytest.approx(truth.effect, rel=0.1)
+
+
+def test_a_curve_of_next_to_no_weight_adds_next_to_nothing_to_the_error():
+    _, response = respond(0, lambda x: 2 * np.sin(x))
+    faint = replace(response.nonlinearity, weight=0.01, doubt=0.99)
+    added = Response(response.moments, faint).average_derivative().std_error
+    assert added < 1.2 * response.slope.std_error

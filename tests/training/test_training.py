@@ -95,7 +95,9 @@ def test_the_users_pyro_state_is_neither_read_nor_changed(quick, mixed_table):
     torch.distributions.Distribution.set_default_validate_args(False)
     try:
         with torch.no_grad():
-            assert quick().fit(mixed_table, "x", "y").effect() == expected
+            fit = quick().fit(mixed_table, "x", "y")
+            assert fit.effect() == expected
+            assert fit.response([0, 1])["estimate"].notna().all()
         torch.distributions.Normal(0.0, -1.0)  # Validation would refuse this.
     finally:
         torch.distributions.Distribution.set_default_validate_args(True)

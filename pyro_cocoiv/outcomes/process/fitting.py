@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 import torch
+from threadpoolctl import threadpool_limits
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
@@ -49,7 +50,8 @@ def with_surface(
         return estimation
     if type(model).family is not Normal.family:
         raise InputError(f"{type(model).__name__} changes family. For that, extend Outcome.")
-    with in_double(estimation.seed):
+    # NumPy and torch take quick turns here, and each one's idle threads would slow the other's.
+    with in_double(estimation.seed), threadpool_limits(1, "blas"):
         surface = _fitted(estimation, model, device)
     fitted = _anchored(FittedSurface.of(surface, estimation))
     surface = replace(fitted.surface, margins=fitted.margins(effect_of(estimation, "2sls")))
@@ -149,7 +151,7 @@ def _turn(fitted: FittedSurface) -> float:
     moments, unit = estimation.specifications["both"].moments, study.schema.effect_unit
     error = float(fitted.score.std_errors[0])
     # A weak instrument's estimate is drawn in, by a prior as wide as the outcome's whole spread.
-    natural = moments.y.var() / max(moments.x.var(), 1e-300)
+    natural = moments.partial(study.y).var() / max(moments.x.var(), 1e-300)
     wanted = fitted.slope_of(study.y - study.direct_effects[0]) * natural
     gap = wanted / (natural + error**2 or 1.0) - fitted.slope_of(fitted.values)
     known = (fitted.surface.tilt_error / unit) ** 2

@@ -45,13 +45,13 @@ class Lines:
             If one of them is not normal around a fixed mean.
         """
         with torch.enable_grad(), poutine.trace() as run, _Leaves():
-            value = cls(model, name, {}).function(rows)(on_host(argument))
+            value = cls(model, name, {}).function(rows)(on_host(argument)).sum()
         sites = {k: site for k, site in sample_sites(run.trace) if site["value"].requires_grad}
         latents = {k: site for k, site in sites.items() if not site["is_observed"]}
         leaves = [site["value"] for site in latents.values()]
         slopes: list[Tensor | None] = [None] * len(leaves)
         if value.requires_grad:
-            slopes = list(torch.autograd.grad(value.sum(), leaves, allow_unused=True))
+            slopes = list(torch.autograd.grad(value, leaves, allow_unused=True))
         means: dict[str, Array] = {}
         for (key, site), slope in zip(latents.items(), slopes, strict=True):
             if slope is None:

@@ -1,5 +1,6 @@
 """Fit h and λ together, with the error of the first stage carried along."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +23,8 @@ from pyro_cocoiv.regression.waves import Axis
 _TREATMENT_WAVES, _PROPENSITY_WAVES = 160, 8
 _BUDGET, _HIDDEN_BUDGET = 350, 120
 _STEP = 1e-4
+# If curves cut the noise by this factor, they are also tried with no products.
+_DWARFED = 4.0
 # In log evidence, for each number of an axis that is fitted and not integrated over.
 _COST = 2.0
 
@@ -38,7 +41,12 @@ def outcome_stage(
         for name, process in processes.items()
     ]
     rounds = _Schedule(Fitter(rows, rows.outcome.numpy(), device), first.errors, first.heaps)
-    fit = rounds.next(rounds.fitter(parts, design), design, products=False)
+    straight = rounds.fitter(parts, design)
+    fit = rounds.next(straight, design, products=("response",))
+    if groups and fit.noise.scale < straight.noise.scale / _DWARFED:
+        # Until a curve this large is fitted, products stand in for it, and then never let go.
+        alone = settled(straight, rounds.additive)
+        fit = min(fit, alone, key=lambda own: own.noise.scale)
     design = first.context.by_precision(first.context.variance(fit.residuals))
     fit = settled(fit, lambda last: rounds.next(last, design))
     fit = rounds.ridged(fit)
@@ -61,15 +69,37 @@ class _Schedule:
         last: Round,
         design: SamplingDesign,
         response: Summand | None = None,
-        products: bool = True,
+        products: Collection[str] = ("response", "confounding"),
     ) -> Round:
-        """Choose the features again and refit, from the last h or from another."""
+        """Choose the features again and refit, from the last h or from another.
+
+        ``products`` names the functions that may have them.
+        """
         rows, (latest, confounding) = self.fitter.rows, last.parts
         parts = [
-            with_terms(response or latest, rows, last, _BUDGET, slopes=True),
-            with_terms(confounding, rows, last, _HIDDEN_BUDGET, products=products, moving=True),
+            with_terms(
+                response or latest,
+                rows,
+                last,
+                _BUDGET,
+                products="response" in products,
+                slopes=True,
+            ),
+            with_terms(
+                confounding,
+                rows,
+                last,
+                _HIDDEN_BUDGET,
+                products="confounding" in products,
+                moving=True,
+            ),
         ]
         return self.fitter(parts, design, last, self._nuisance(last))
+
+    def additive(self, last: Round) -> Round:
+        """A round with curves alone. What they have yet to fit must not pass for uneven noise."""
+        even = replace(last, noise=replace(last.noise, design_effect=1.0))
+        return self.next(even, last.design, products=())
 
     def ridged(self, plain: Round) -> Round:
         """The fit with a curve along a sum of the columns, if that has the greater evidence."""
