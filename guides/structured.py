@@ -16,4 +16,5 @@ class StructuredGuide(Guide):
         self.c_encoder = GaussianNetwork(inputs, spec.c_dim, spec, spec.depths.c_encoder)
 
     def c_dist(self, inputs: Tensor, z: Tensor) -> dist.TorchDistribution:
-        return super().c_dist(torch.cat([inputs, z], dim=-1), z)
+        # Under vectorised particles, z has an axis that the inputs lack.
+        return super().c_dist(torch.cat([inputs.expand(*z.shape[:-1], -1), z], dim=-1), z)

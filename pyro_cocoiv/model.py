@@ -16,6 +16,7 @@ from pyro_cocoiv.nn.mixture import GaussianMixture, IndependentMixtures
 from pyro_cocoiv.nn.program import Program
 from pyro_cocoiv.nn.random_attributes import RandomAttributes
 from pyro_cocoiv.nn.spec import Spec
+from pyro_cocoiv.nn.summing import recorded, sample_mixture
 
 # Without a floor, copying a column exactly would outweigh predicting the treatment.
 _DECODER_FLOOR = 0.3
@@ -37,6 +38,11 @@ class Model(Program):
         treatment_from_zc     α · log f(x | z, c)
         outcome_from_zc       α · log f(y | x̂, c)     x̂ comes from p(x | z), never from x
         mutual_information   −β · Σ corr(z_j, c_k)²   once for the minibatch
+
+    Without them, it draws both at sites that ``pyro.do`` can set and that add to no objective::
+
+        treatment ~ f(x | z, c)
+        outcome   ~ f(y | treatment, c)
 
     Under ``split="latent"``, each coordinate of z has a mixture prior of its own, which reads no d.
     """
@@ -74,19 +80,26 @@ class Model(Program):
     ) -> None:
         """Run the story on ``d`` (rows, features), a minibatch out of ``total`` rows."""
         with self.rows(d, total):
-            component = pyro.sample(
-                "component", self.component_dist(), infer={"enumerate": "parallel"}
+            c = sample_mixture(
+                ("component", "c"), self.component_dist(), self.c_dist, record=outcome is None
             )
-            c = pyro.sample("c", self.c_dist(component))
             z = pyro.sample("z", self.z_dist(d))
             pyro.sample("d", self.d_dist(z, c), obs=d)
             if treatment is None or outcome is None:
-                return
+                return self.sample_targets(z, c, treatment)
             for name, log_factor in self.prediction_terms(z, c, treatment, outcome).items():
                 pyro.factor(name, self.spec.prediction_weight * log_factor)
         # Outside the plate, and weighted like the rows' sum, so that β means the same at any size.
         weight = self.spec.settings.information_weight * (total or len(d))
         pyro.factor("mutual_information", -weight * self.information(z, c))
+
+    def sample_targets(self, z: Tensor, c: Tensor, treatment: Tensor | None) -> None:
+        """Draw the treatment, unless it is given, and then the outcome at that treatment."""
+        if treatment is None:
+            treatment = recorded("treatment", self.treatment_from_zc_dist(z, c))
+        # An intervention may be one number for all the rows.
+        dose = torch.as_tensor(treatment).to(c).expand(c.shape[:-1])
+        recorded("outcome", self.outcome_dist(dose, c))
 
     def sample_globals(self) -> None:
         """The sites that all rows share, such as ``PyroSample`` attributes. Extend it for more."""

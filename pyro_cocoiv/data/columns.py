@@ -178,13 +178,24 @@ class Column:
         An image is shown by its first feature.
         """
         if self.is_quantity:
-            values = features[:, 0] * self.scale + self.center
+            # Rounding error must not move a zero, since checks count them.
+            zero = features[:, 0] == -self.center / self.scale
+            values = np.where(zero, 0.0, features[:, 0] * self.scale + self.center)
             values = values.round() if self.counted else values
             return np.where(features[:, 1] > 0, np.nan, values) if self.has_gaps else values
         position = (
             features.argmax(axis=1) if self.kind == "categorical" else features[:, 0].astype(int)
         )
         return np.array([*self.codes.values(), np.nan])[position]
+
+    def recode(self, values: Array) -> Array:
+        """The features (rows, width) of values as :meth:`decode` gives them."""
+        gaps = np.isnan(values)
+        if self.is_quantity:
+            scaled = np.where(gaps, 0.0, (values - self.center) / self.scale)
+            return np.column_stack([scaled, gaps] if self.has_gaps else [scaled])
+        position = pd.Index([*self.codes.values(), np.nan]).get_indexer(pd.Index(values))
+        return self._of_levels(position)
 
     def encode(self, values: pd.Series) -> Array:
         """The features of ``values``, of shape (rows, width)."""
@@ -197,8 +208,7 @@ class Column:
         if self.kind == "continuous":
             if not types.is_float_dtype(tidy):
                 raise InputError(f"Column {self.name!r} holds text, but held numbers in the fit.")
-            scaled = np.where(gaps, 0.0, (tidy.to_numpy() - self.center) / self.scale)
-            return np.column_stack([scaled, gaps] if self.has_gaps else [scaled])
+            return self.recode(tidy.to_numpy())
         codes = pd.Index(self.levels).get_indexer(pd.Index(tidy))
         unseen = (codes < 0) & ~gaps
         if unseen.any():
@@ -206,9 +216,12 @@ class Column:
                 f"Column {self.name!r} has the value {tidy[unseen].tolist()[0]!r}, "
                 "which the fit never saw."
             )
+        return self._of_levels(np.where(gaps, len(self.levels), codes))
+
+    def _of_levels(self, position: Indices) -> Array:
         if self.kind != "categorical":
-            return codes[:, None].astype(float)
-        return np.eye(self.width)[np.where(gaps, self.width - 1, codes)]
+            return position[:, None].astype(float)
+        return np.eye(self.width)[position]
 
 
 def label(level: Level) -> str:

@@ -42,7 +42,7 @@ from pyro_cocoiv.data.missing import (
 )
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.redundancy import refuse_determined, refuse_saturated, refuse_unidentified
-from pyro_cocoiv.data.rows import usable_rows
+from pyro_cocoiv.data.rows import source_of, usable_rows
 from pyro_cocoiv.data.schema import Schema, listed, require_columns
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.data.targets import describe_target, describe_treatment, refuse_rare
@@ -210,6 +210,7 @@ def prepare(
         groups=grouping.hashes(rows),
         cluster_labels=grouping.cluster_labels(rows),
         fingerprints=fingerprints_of(schema, pictures, rows),
+        source=source_of(rows, frame.columns, design, values),
         doses=tuple(
             c.name
             for c in columns
@@ -234,9 +235,11 @@ def prepare_again(question: Question, table: Table) -> Study:
     frame, complete = schema.cleaned(table), question.complete
     needed = as_names([*schema.targets, *grouping.names, *schema.names, *complete])
     require_columns(frame, needed)
+    order = frame.columns
+    needed += [name for name in question.unused if list(order).count(name) == 1]
     least = min_rows(bool(question.instruments))
     pictures = {name: coder.read(frame[name]) for name, coder in schema.coders.items()}
-    frame = numbered(frame[needed], list(pictures))
+    frame = numbered(frame[as_names(needed)], list(pictures))
     rows, dropped = usable_rows(frame, schema.targets, grouping, complete, least)
     values, design = _encoded_targets(schema, rows), grouping.design(rows)
     return Study(
@@ -250,6 +253,7 @@ def prepare_again(question: Question, table: Table) -> Study:
         groups=grouping.hashes(rows),
         cluster_labels=grouping.cluster_labels(rows),
         fingerprints=fingerprints_of(schema, pictures, rows),
+        source=source_of(rows, order, design, values),
     )
 
 

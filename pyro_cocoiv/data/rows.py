@@ -11,7 +11,12 @@ from pyro_cocoiv.data.grouping import Grouping
 from pyro_cocoiv.data.limits import MAX_CELLS, MAX_ROWS
 from pyro_cocoiv.data.schema import listed, require_columns
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.regression.linalg import Indices, Mask
+from pyro_cocoiv.regression.design import SamplingDesign
+from pyro_cocoiv.regression.linalg import Array, Indices, Mask
+
+# They bound the memory that a fit holds on to, and the time that its table model takes.
+_SOURCE_ROWS = 400_000
+_SOURCE_CELLS = 8_000_000
 
 
 def usable_rows(
@@ -61,6 +66,17 @@ def usable_rows(
     for name in frame.columns.drop(grouping.names):
         tidy_values(name, frame[name])  # So that an error gives the row's place in the whole table.
     return frame[usable], dropped
+
+
+def source_of(
+    rows: pd.DataFrame, order: pd.Index, design: SamplingDesign, targets: Array
+) -> pd.DataFrame:
+    """A study's ``source``: its ``rows``, with their columns in this ``order``."""
+    limit = min(_SOURCE_ROWS, _SOURCE_CELLS // len(rows.columns))
+    kept = rows.reset_index(drop=True)
+    if len(rows) > limit:
+        kept = kept.iloc[design.thinned(limit, targets.sum(axis=1))]
+    return kept[[name for name in order if name in rows.columns]]
 
 
 def rows_with(frame: pd.DataFrame, names: Sequence[Hashable]) -> Mask:

@@ -1,7 +1,7 @@
 """A table and the user's question about it, checked and encoded."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -36,6 +36,9 @@ class Study(Question):
         The user's label for each code of ``design.clusters``, named after its column.
     fingerprints
         A hash (rows, image columns) of each picture, if there are any.
+    source
+        The rows as the user gave them, indexed by their positions here: all, or a sample of a large
+        table. Simulated tables are modelled on them. A saved fit and a subset have none.
     """
 
     d: Array
@@ -47,6 +50,7 @@ class Study(Question):
     groups: Indices | None
     cluster_labels: pd.Index | None
     fingerprints: Array | None = None
+    source: pd.DataFrame | None = field(default=None, repr=False, compare=False)
 
     @property
     def identities(self) -> Array:
@@ -115,6 +119,7 @@ class Study(Question):
             groups=None,
             cluster_labels=None,
             fingerprints=None if self.fingerprints is None else self.fingerprints[rows],
+            source=None,
         )
 
     def complete_positions(self, columns: Iterable[int] | None = None) -> Indices:

@@ -10,6 +10,14 @@ from torch import Tensor, nn
 _MAX_FIT_ROWS = 5000
 
 
+class _Mixture(dist.MixtureSameFamily):
+    """torch's own support has no bijection, which NUTS and an ``AutoGuide`` need."""
+
+    @property
+    def support(self) -> Any:
+        return self.component_distribution.support
+
+
 class GaussianMixture(nn.Module):
     """Mixture weights, locations and scales, for use as a prior."""
 
@@ -30,7 +38,7 @@ class GaussianMixture(nn.Module):
     def marginal(self) -> dist.TorchDistribution:
         """The mixture with its component summed out."""
         components = dist.Normal(self.locs, self.log_scales.exp()).to_event(1)
-        return dist.MixtureSameFamily(self.weights(), components)
+        return _Mixture(self.weights(), components)
 
     @torch.no_grad()
     def fit(self, points: Tensor) -> None:
@@ -67,7 +75,7 @@ class IndependentMixtures(nn.Module):
             for name in ("logits", "locs", "log_scales")
         )
         components = dist.Normal(locs, log_scales.exp())
-        return dist.MixtureSameFamily(dist.Categorical(logits=logits), components).to_event(1)
+        return _Mixture(dist.Categorical(logits=logits), components).to_event(1)
 
     def fit(self, points: Tensor) -> None:
         """:meth:`GaussianMixture.fit` for each column of ``points``."""

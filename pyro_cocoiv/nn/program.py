@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import pyro
+import torch
 from pyro import poutine
 from torch import Tensor, nn
 
@@ -31,7 +34,15 @@ class Program(nn.Module):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         pyro.module(self.prefix, self)
-        return self.forward(*args, **kwargs)
+        named = {name: self._as_input(value) for name, value in kwargs.items()}
+        return self.forward(*map(self._as_input, args), **named)
+
+    def _as_input(self, value: Any) -> Any:
+        """An array, such as ``schema.encode`` gives, in the weights' precision and place."""
+        if not isinstance(value, np.ndarray | pd.Series | Tensor):
+            return value
+        tensor = value if isinstance(value, Tensor) else torch.tensor(np.array(value))
+        return tensor.to(next(self.parameters(), tensor))
 
     def sample_globals(self) -> None:
         """The sites that all rows share. It runs just before their plate."""

@@ -11,6 +11,8 @@ from pyro.poutine.trace_struct import Trace
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
+from pyro_cocoiv.nn.summing import Explicit
+
 
 def sample_sites(trace: Trace) -> Iterator[tuple[str, Any]]:
     """A trace's sample sites and factors, without its plates."""
@@ -46,7 +48,7 @@ class AtMeans(Messenger):
                 return
 
 
-class Enumerate(Messenger):
+class Enumerate(Explicit):
     """Give each enumerated site its own axis, as ``poutine.enum`` does outside ``vmap``."""
 
     def __init__(self) -> None:

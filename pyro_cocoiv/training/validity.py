@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.nn.likelihood import Covariates
+from pyro_cocoiv.nn.summing import Explicit
 from pyro_cocoiv.training.batches import Batch
 from pyro_cocoiv.training.isolation import isolated
 from pyro_cocoiv.training.pair import Pair
@@ -21,7 +22,8 @@ def matched_sites(pair: Pair, batch: Batch) -> tuple[dict[str, Any], dict[str, A
     a log density has a stray axis, or if either calls ``pyro.param``.
     """
     model, guide = pair.model, pair.guide
-    traces = [poutine.trace(program.forward).get_trace(*batch) for program in (model, guide)]
+    with Explicit():
+        traces = [poutine.trace(program.forward).get_trace(*batch) for program in (model, guide)]
     for name in (name for trace in traces for name in trace.param_nodes):
         raise InputError(
             f"The parameter {name!r} comes from pyro.param, so all folds would share it. "
