@@ -8,6 +8,7 @@ import pyro
 import torch
 
 from pyro_cocoiv import CoCoIV, datasets
+from pyro_cocoiv.nn.summing import Explicit
 
 
 def graph() -> Any:
@@ -16,7 +17,7 @@ def graph() -> Any:
     fit = estimator.fit(datasets.paper(500).frame, "x", "y")
     study = fit.study
     batch = tuple(torch.tensor(values[:10]).float() for values in (study.d, study.x, study.y))
-    return pyro.render_model(fit.models[0].forward, model_args=batch)
+    return pyro.render_model(Explicit()(fit.models[0].forward), model_args=batch)
 
 
 def main() -> None:

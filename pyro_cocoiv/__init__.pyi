@@ -24,3 +24,4 @@ from .nn.spec import Spec as Spec
 from .priors import Priors as Priors
 from .reporting.formats import Printable as Printable
 from .settings import Settings as Settings
+from .simulation.program import TableModel as TableModel

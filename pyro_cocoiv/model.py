@@ -17,6 +17,7 @@ from pyro_cocoiv.nn.program import Program
 from pyro_cocoiv.nn.random_attributes import RandomAttributes
 from pyro_cocoiv.nn.spec import Spec
 from pyro_cocoiv.nn.summing import recorded, sample_mixture
+from pyro_cocoiv.simulation.program import TableModel
 
 # Without a floor, copying a column exactly would outweigh predicting the treatment.
 _DECODER_FLOOR = 0.3
@@ -50,6 +51,8 @@ class Model(Program):
     prefix = "model"
     # The story of each column in ``images=``, whose features are then among those of d.
     image_model: type[ImageModel] = ImageModel
+    # The story of whole tables, which ``simulate`` draws from.
+    table_model: type[TableModel] = TableModel
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)

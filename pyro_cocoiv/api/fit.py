@@ -2,18 +2,23 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, Literal, cast
 
 import pandas as pd
 
 from pyro_cocoiv import outcomes
+from pyro_cocoiv.api import simulating
 from pyro_cocoiv.api.answer import NO_SURFACE, Answer
 from pyro_cocoiv.api.predicting import predictions
 from pyro_cocoiv.api.serving import instruments_of
 from pyro_cocoiv.api.writeup import NO_ROWS
 from pyro_cocoiv.criticism import checks, export, outcome, scores
 from pyro_cocoiv.criticism.observed import Observed
+from pyro_cocoiv.criticism.pool import Pool
 from pyro_cocoiv.data.frames import Table
+from pyro_cocoiv.data.limits import refuse_size
+from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.draws import effect_draws
@@ -28,7 +33,8 @@ from pyro_cocoiv.outcomes.process.fitted import FittedSurface
 from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.regression.intervals import LEVEL, require_level
 from pyro_cocoiv.reporting import page, repeat
-from pyro_cocoiv.settings import PAPER, Settings
+from pyro_cocoiv.settings import PAPER, Settings, require_seed
+from pyro_cocoiv.simulation.program import TableModel
 from pyro_cocoiv.storage import fits
 from pyro_cocoiv.storage.record import Record
 from pyro_cocoiv.support.progress import reported
@@ -82,6 +88,23 @@ class Fit(Answer):
         return tuple(pair.guide for pair in self.networks.pairs)
 
     @property
+    def table_model(self) -> TableModel:
+        """The program that ``simulate`` draws from. It is trained when it is first needed."""
+        record, schema = self._record, self.study.schema
+        if record.table_model is not None:
+            return record.table_model
+        if schema.images:
+            raise InputError(
+                f"A table with images ({listed(schema.coders)}) cannot be simulated: the fit models "
+                "a few features of each picture, and a table without them would be confounded."
+            )
+        if record.rows is None:
+            raise InputError(f"An earlier release saved this fit with no table model. {NO_ROWS}")
+        model = simulating.learn_table_model(record, record.rows.study, self.estimation.roles)
+        self._record = replace(record, table_model=model)
+        return model
+
+    @property
     def image_networks(self) -> dict[Hashable, ImageNetworks]:
         """By image column: the ``models`` and ``guides`` of its folds."""
         return cast(dict[Hashable, ImageNetworks], self.study.schema.coders)
@@ -126,10 +149,32 @@ class Fit(Answer):
             self._record, self._estimation, self.study.schema.cleaned(frame), draws
         )
 
+    @reported("Simulating")
+    def simulate(self, rows: int, seed: int = 0) -> pd.DataFrame:
+        """A new table with the columns that the fit read, in their order, types and units.
+
+        Each column keeps its support: its labels, zeros, gaps, bounds and whole numbers. The
+        treatment follows the covariates and the outcome follows the drawn treatment, so the call
+        that made this fit runs on it. Clusters and other units are invented, and numbered from 1.
+        The first call trains the :class:`TableModel`, which takes a few seconds.
+
+        Raises
+        ------
+        InputError
+            If the fit has images, or an earlier release saved it without its rows.
+        """
+        _require_count("rows", rows)
+        refuse_size(rows, len(self.study.covariates))
+        seed, model = require_seed(seed), self.table_model
+        return simulating.simulated(self._record, model, int(rows), seed)
+
+    @reported("Saving")
     def save(self, path: FilePath, *, rows: bool = False) -> None:
         """Write the fit to one file for :func:`load`. It holds no rows unless ``rows`` is set."""
         if rows and self._record.rows is None:
             raise InputError(NO_ROWS)
+        if self._record.rows is not None and not self.study.schema.images:
+            _ = self.table_model  # It is trained now, since the file may have no rows for that.
         record = replace(self._record, findings=self._illustrated(self.findings))
         fits.save(path, record if rows else record.without_rows())
 
@@ -145,7 +190,8 @@ class Fit(Answer):
         """Posterior and predictive draws for ArviZ, with ``effect`` and ``is_instrument``.
 
         They are the outcome model's if there is one, unless ``stage`` is ``"networks"``. Each row
-        is served by the network of its ``fold``, and latent coordinates differ between folds.
+        is served by the network of its ``fold``, and latent coordinates differ between folds. The
+        predictive groups come from the story that :meth:`check` tests.
         ``draws`` is 200 for the networks, and at most 1,000 for an outcome model. Past
         ``max_rows`` the rows are a seeded random sample; the default keeps a group under 100 MB.
         """
@@ -160,9 +206,9 @@ class Fit(Answer):
         if posterior is not None:
             rows = outcome.chosen_rows(self.study, frame, limit)
             return outcome.outcome_to_arviz(self.study, posterior.thinned(draws), rows, effects)
-        return export.to_arviz(
-            self._observed(frame, limit), effects, estimation.specifications.study
-        )
+        observed = self._observed(frame, limit)
+        pool = self._pool(observed, draws) if self._checks_tables(stage) else None
+        return export.to_arviz(observed, effects, estimation.specifications.study, pool)
 
     @reported("Checking")
     def check(
@@ -178,9 +224,11 @@ class Fit(Answer):
     ) -> pd.DataFrame:
         """Statistics beside their 95% predictive range and two-sided p-value.
 
-        With an outcome model they are of the outcome given the treatment, unless ``stage`` is
-        ``"networks"``. The networks' tables come from the trained priors, so they never see the
-        rows that they are compared with; with ``reconstruct`` the latents come from the guide.
+        They are each column's moments and share of zeros, or its shares of levels, and the columns'
+        rank correlations, in tables like those of :meth:`simulate`. With an outcome model they are
+        of the outcome given the treatment. The tables come from the networks' trained priors and
+        decoder if ``stage`` is ``"networks"``, if the model changes those, or if there are images.
+        With ``reconstruct``, each replicated row follows the latents of an observed one.
         ``statistics`` maps names to functions of one column, and ``joint`` of the whole table.
         """
         _require_count("draws", draws)
@@ -190,8 +238,15 @@ class Fit(Answer):
             return outcome.check_outcome(
                 self.study, posterior.thinned(draws), rows, statistics, joint
             )
-        observed = self._observed(frame, max_rows)
-        return checks.predictive_check(observed, draws, statistics, joint, reconstruct)
+        if self._checks_tables(stage):
+            limit = min(max_rows, Pool.most_rows(self.study.schema.width))
+            observed = self._observed(frame, limit, networks=reconstruct)
+            pool = self._pool(observed, draws)
+            tables = pool.similar(draws) if reconstruct else pool.fresh(draws)
+        else:
+            observed = self._observed(frame, max_rows)
+            tables = checks.network_tables(observed, draws, reconstruct)
+        return checks.predictive_check(observed, tables, statistics, joint)
 
     @reported("Scoring")
     def score(
@@ -238,13 +293,23 @@ class Fit(Answer):
         posterior = self._estimation.posterior
         return posterior if isinstance(posterior, OutcomePosterior) and stage is None else None
 
-    def _observed(self, frame: Table | None, max_rows: int) -> Observed:
+    def _checks_tables(self, stage: Stage) -> bool:
+        """Whether predictions come from the table model, and not from the networks' own story."""
+        return stage is None and not (self.networks.has_own_story or self.study.schema.images)
+
+    def _pool(self, observed: Observed, draws: int) -> Pool:
+        model = self.table_model
+        return simulating.simulated_pool(self._record, model, observed, draws)
+
+    def _observed(self, frame: Table | None, max_rows: int, networks: bool = True) -> Observed:
         _require_count("max_rows", max_rows)
         if self._record.rows is None:
             raise InputError(NO_ROWS)
+        if networks:
+            self.networks.require_trained()
         return Observed.of(self.study, self.networks, frame, max_rows)
 
 
 def _require_count(name: str, value: int, least: int = 1) -> None:
-    if not isinstance(value, int) or value < least:
+    if not isinstance(value, Integral) or isinstance(value, bool) or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")

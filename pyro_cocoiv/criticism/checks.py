@@ -1,6 +1,6 @@
 """Predictive checks: statistics of the observed table, beside those of simulated ones."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,8 @@ import torch
 from pyro_cocoiv.criticism.draws import posterior_draw, prior_draw
 from pyro_cocoiv.criticism.export import in_user_units, replicate_in_user_units
 from pyro_cocoiv.criticism.observed import Observed
-from pyro_cocoiv.data.columns import label
+from pyro_cocoiv.data.columns import Column, label
+from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
 from pyro_cocoiv.regression.linalg import Array, standardized
 from pyro_cocoiv.training.isolation import isolated
 
@@ -19,44 +20,72 @@ Joint = Callable[[pd.DataFrame], float]
 STATISTICS: dict[str, Statistic] = {
     "mean": lambda values: float(values.mean()),
     "sd": lambda values: float(values.std()),
-    "skewness": lambda values: float((standardized(values) ** 3).mean()),
-    "kurtosis": lambda values: float((standardized(values) ** 4).mean()),
+    "skewness": lambda values: _moment(values, 3),
+    "kurtosis": lambda values: _moment(values, 4),
 }
 
+# Of a wider table, only this many columns have their rank correlations checked.
+_MAX_CORRELATED = 20
 
-@torch.no_grad()
+
+def column_statistics(column: Column, values: Array) -> dict[str, Statistic]:
+    """The default statistics of a column with these observed ``values``, in the user's units.
+
+    A quantity has its moments and, if it has zeros, their share. A discrete column has the share of
+    each level but its first.
+    """
+    if not column.is_quantity:
+        levels = list(column.codes.items())[1:]
+        return {f"share of {label(level)}": _share(code) for level, code in levels}
+    zeros = np.sum(values == 0) >= MIN_POOLED_ROWS
+    return STATISTICS | ({"share of zeros": _share(0.0)} if zeros else {})
+
+
 def predictive_check(
     observed: Observed,
-    draws: int,
+    tables: Iterable[Array],
     statistics: Mapping[str, Statistic] | None,
     joint: Mapping[str, Joint] | None,
-    reconstruct: bool,
 ) -> pd.DataFrame:
-    """Compare statistics of each column with those of ``draws`` replicated tables.
+    """Compare statistics of the observed rows with those of replicated ``tables``.
 
-    They come from the trained priors, or with ``reconstruct`` from each row's posterior.
+    A table has the covariates, the treatment and then the outcome, in the user's units.
     """
-    schema, networks = observed.study.schema, observed.networks
+    schema = observed.study.schema
     columns = [*schema.covariates, schema.treatment, schema.outcome]
     x, y = schema.treatment.name, schema.outcome.name
     names = pd.Index([column.name for column in columns], tupleize_cols=False)
+    actual = _as_table(in_user_units(schema, observed.d, observed.targets))
+    # A judge's label is drawn afresh, and means nothing in a replicate.
+    tested = [j for j, column in enumerate(columns) if column.kind != "coded"]
+    tests = [
+        (j, name, statistic)
+        for j in tested
+        for name, statistic in (statistics or column_statistics(columns[j], actual[:, j])).items()
+    ]
+    ranked = [] if statistics or joint is not None else _to_correlate(observed, columns)
+    later, earlier = np.tril_indices(len(ranked), -1)
     if joint is None:
         joint = {} if statistics else {f"correlation with {x}": correlation(x, y)}
-    # A discrete column is summed up by the share of each level.
-    tests: list[tuple[int, str, Statistic]] = []
-    for position, column in enumerate(columns):
-        usual = STATISTICS if column.is_quantity else _shares(column.codes)
-        tests += [(position, name, statistic) for name, statistic in (statistics or usual).items()]
 
-    def measure(values: Mapping[str, Array]) -> list[float]:
-        table = np.column_stack([values["d"], values["treatment"], values["outcome"]])
-        present = [column[~np.isnan(column)] for column in table.T]
-        alone = [statistic(present[position]) for position, _, statistic in tests]
-        return [*alone, *(test(pd.DataFrame(table, columns=names)) for test in joint.values())]
+    def measure(table: Array) -> list[float]:
+        present = [column[~np.isnan(column)] for column in np.asfortranarray(table).T]
+        alone = [statistic(present[j]) if len(present[j]) else np.nan for j, _, statistic in tests]
+        frame = pd.DataFrame(table, columns=names)
+        ranks = frame.iloc[:, ranked].rank().corr().fillna(0.0).to_numpy()
+        return [*alone, *(test(frame) for test in joint.values()), *ranks[later, earlier]]
 
-    replicated, parts = [], list(observed.parts())
-    with isolated(networks.seed, networks.device):
-        for _ in range(draws):
+    labels = [(names[j], name) for j, name, _ in tests] + [(y, name) for name in joint]
+    for first, second in zip(names[ranked][later], names[ranked][earlier], strict=True):
+        labels.append((first, f"rank correlation with {second}"))
+    return compared(labels, measure(actual), list(map(measure, tables)))
+
+
+def network_tables(observed: Observed, draws: int, reconstruct: bool) -> Iterator[Array]:
+    """Tables from the networks' trained priors or, with ``reconstruct``, each row's posterior."""
+    networks, parts = observed.networks, list(observed.parts())
+    for seed in np.random.default_rng(networks.seed).integers(2**32, size=draws).tolist():
+        with isolated(seed, networks.device), torch.no_grad():
             pieces = [
                 replicate_in_user_units(
                     observed,
@@ -65,12 +94,7 @@ def predictive_check(
                 )
                 for part in parts
             ]
-            replicated.append(
-                measure({k: np.concatenate([p[k] for p in pieces]) for k in pieces[0]})
-            )
-    labels = [(columns[position].name, name) for position, name, _ in tests]
-    actual = measure(in_user_units(schema, observed.d, observed.targets))
-    return compared([*labels, *((y, name) for name in joint)], actual, replicated)
+        yield np.vstack(list(map(_as_table, pieces)))
 
 
 def correlation(first: Hashable, second: Hashable) -> Joint:
@@ -98,8 +122,30 @@ def compared(
     )
 
 
-def _shares(codes: Mapping[float | str, float]) -> dict[str, Statistic]:
-    def share(code: float) -> Statistic:
-        return lambda values: float(np.mean(values == code))
+def _to_correlate(observed: Observed, columns: Sequence[Column]) -> list[int]:
+    """The positions of the columns that have ranks: the targets and instruments before the rest."""
+    schema, spec = observed.study.schema, observed.networks.spec
+    first = {schema.owner(feature) for feature in spec.z_features}
+    order = sorted(range(len(columns)), key=lambda j: (j < len(schema.covariates), j not in first))
+    ranked = [j for j in order if columns[j].is_quantity or len(columns[j].levels) == 2]
+    return sorted(ranked[:_MAX_CORRELATED])
 
-    return {f"share of {label(level)}": share(code) for level, code in list(codes.items())[1:]}
+
+def _as_table(sites: Mapping[str, Array]) -> Array:
+    return np.column_stack([sites["d"], sites["treatment"], sites["outcome"]])
+
+
+def _moment(values: Array, order: int) -> float:
+    # A power is several times slower than these products.
+    centered = values - values.mean()
+    squares = centered * centered
+    return float(
+        squares
+        @ (centered if order == 3 else squares)
+        / len(values)
+        / (squares.mean() ** (order / 2) or 1.0)
+    )
+
+
+def _share(code: float) -> Statistic:
+    return lambda values: float(np.mean(values == code))

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pyro_cocoiv.criticism.observed import Part
 from pyro_cocoiv.model import Model
+from pyro_cocoiv.training.pair import Pair
 from pyro_cocoiv.training.sites import in_rows, sample_sites, values_of
 
 
@@ -54,14 +55,19 @@ def prior_draw(part: Part) -> dict[str, Tensor]:
 
     p(z | d) needs some d. It gets a random training row, which makes it the paper's p(z).
     """
-    model, reference = part.pair.model, part.reference
+    reference = part.reference
     chosen = torch.randint(len(reference), (len(part.positions),), device=reference.device)
-    # Shared latents are part of what was trained, so they come from the guide.
-    shared = values_of(poutine.trace(part.pair.guide.sample_globals).get_trace())
-    story = poutine.condition(poutine.uncondition(model.forward), shared)
-    values = values_of(poutine.trace(story).get_trace(reference[chosen]))
+    values = prior_values(part.pair, reference[chosen])
     with poutine.condition(data=values):
-        return {"d": values["d"], **_targets(model, values["z"], values["c"])}
+        return {"d": values["d"], **_targets(part.pair.model, values["z"], values["c"])}
+
+
+def prior_values(pair: Pair, reference: Tensor) -> dict[str, Tensor]:
+    """A draw of every site from the trained priors, where p(z | d) reads these rows."""
+    # Shared latents are part of what was trained, so they come from the guide.
+    shared = values_of(poutine.trace(pair.guide.sample_globals).get_trace())
+    story = poutine.condition(poutine.uncondition(pair.model.forward), shared)
+    return values_of(poutine.trace(story).get_trace(reference))
 
 
 def _targets(model: Model, z: Tensor, c: Tensor) -> dict[str, Tensor]:

@@ -11,6 +11,7 @@ import torch
 
 from pyro_cocoiv.criticism.draws import posterior_draw, prior_draw
 from pyro_cocoiv.criticism.observed import Observed
+from pyro_cocoiv.criticism.pool import Pool
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.findings.draws import EffectDraws
@@ -24,10 +25,11 @@ _TAKEN_NAMES = {"d", "row", "column", "chain", "draw"}
 _MAX_NAME = 60
 
 
-def to_arviz(observed: Observed, effects: EffectDraws, weighed: Study) -> Any:
+def to_arviz(observed: Observed, effects: EffectDraws, weighed: Study, pool: Pool | None) -> Any:
     """The networks' draws for these rows, as many as there are of the effect.
 
     ``weighed`` is the study whose covariates the roles are of: the columns, or the latents.
+    Given a ``pool``, the predictive groups come from it, and not from the networks' decoder.
     """
     study, shape = observed.study, (1, len(effects.effect))
     schema, names = study.schema, target_names(study.schema)
@@ -43,7 +45,12 @@ def to_arviz(observed: Observed, effects: EffectDraws, weighed: Study) -> Any:
             result[names.get(name, name) if rename else name] = dims, values, attributes
         return result
 
-    by_row, shared = _collect(observed, shape[1])
+    by_row, shared = _collect(observed, shape[1], pool is None)
+    if pool is not None:
+        for group, tables in {"posterior": pool.similar, "prior": pool.fresh}.items():
+            drawn = np.array(list(tables(shape[1])))[None]
+            sites = {"d": drawn[..., :-2], "treatment": drawn[..., -2], "outcome": drawn[..., -1]}
+            by_row[f"{group}_predictive"] = sites
     groups = {
         group: labelled(variables, "chain", "draw", "row", rename=group != "posterior")
         for group, variables in by_row.items()
@@ -149,7 +156,7 @@ def log_jacobians(observed: Observed) -> dict[str, Array]:
 
 @torch.no_grad()
 def _collect(
-    observed: Observed, draws: int
+    observed: Observed, draws: int, predictive: bool
 ) -> tuple[dict[str, dict[str, Array]], dict[str, Array]]:
     """Arrays (1, draws, rows, ...) by group and variable, and the shared sites' by network."""
     shared: dict[str, Array] = {}
@@ -168,15 +175,19 @@ def _collect(
                     "posterior": {
                         name: value.cpu().numpy() for name, value in draw.latents.items()
                     },
-                    "posterior_predictive": replicate_in_user_units(
-                        observed, rows, draw.replicates
-                    ),
-                    "prior_predictive": replicate_in_user_units(observed, rows, prior_draw(part)),
                     "log_likelihood": {
                         name: value.cpu().numpy() + jacobians[name][rows]
                         for name, value in draw.log_likelihood.items()
                     },
                 }
+                if predictive:
+                    for group, sites in (
+                        ("posterior", draw.replicates),
+                        ("prior", prior_draw(part)),
+                    ):
+                        parts[f"{group}_predictive"] = replicate_in_user_units(
+                            observed, rows, sites
+                        )
                 for group, variables in parts.items():
                     for name, values in variables.items():
                         if name not in groups[group]:

@@ -44,7 +44,10 @@ class Part:
 
 @dataclass(frozen=True)
 class Observed:
-    """Encoded rows. ``targets`` and their fixed-effect ``offsets`` are (rows, 2): x, then y."""
+    """Encoded rows. ``targets`` and their fixed-effect ``offsets`` are (rows, 2): x, then y.
+
+    ``any_new`` says whether some of them are not among the fit's.
+    """
 
     study: Study
     networks: Networks
@@ -53,11 +56,11 @@ class Observed:
     offsets: Array
     index: pd.Index
     fold: Indices
+    any_new: bool
 
     @classmethod
     def of(cls, study: Study, networks: Networks, table: Table | None, limit: int) -> "Observed":
         """The rows of ``table``, or of the study, thinned at random to at most ``limit``."""
-        networks.require_trained()
         columns = study.schema.treatment, study.schema.outcome
 
         def effects(targets: Array, design: SamplingDesign) -> Array:
@@ -65,6 +68,7 @@ class Observed:
             return np.column_stack([fixed_effects(*pair, design) for pair in each])
 
         d, index, fold = study.d, study.index, networks.fold
+        new, pairs = np.zeros(len(d), bool), len(networks.pairs) or 1
         targets = known = np.column_stack([study.x, study.y])
         offsets = effects(known, study.design)
         if table is not None:
@@ -76,7 +80,7 @@ class Observed:
             d, index = study.schema.encode(frame), frame.index
             targets = np.hstack([column.encode(frame[column.name]) for column in columns])
             source = find_rows(study, frame, d)
-            fold = np.where(source < 0, np.arange(len(d)) % len(networks.pairs), fold[source])
+            fold = np.where(source < 0, np.arange(len(d)) % pairs, fold[source])
             offsets = offsets[source]
             # The fit's own pictures keep their out-of-fold features.
             own, learned = np.flatnonzero(source >= 0), study.schema.features(study.schema.images)
@@ -89,11 +93,13 @@ class Observed:
                     study,
                 )
         kept = np.sort(np.random.default_rng(networks.seed).permutation(len(d))[:limit])
-        return cls(study, networks, d[kept], targets[kept], offsets[kept], index[kept], fold[kept])
+        rows = d[kept], targets[kept], offsets[kept], index[kept], fold[kept]
+        return cls(study, networks, *rows, bool(new.any()))
 
     def parts(self) -> Iterator[Part]:
         """The rows in pieces small enough to hold many draws of."""
         networks, rng = self.networks, np.random.default_rng(self.networks.seed)
+        networks.require_trained()
         for number, pair in enumerate(networks.pairs):
             seen = rng.permutation(networks.training_rows(number))[:_REFERENCE_ROWS]
             reference = networks.tensor(self.study.d[seen])

@@ -210,7 +210,7 @@ def prepare(
         groups=grouping.hashes(rows),
         cluster_labels=grouping.cluster_labels(rows),
         fingerprints=fingerprints_of(schema, pictures, rows),
-        source=source_of(rows, frame.columns, design, values),
+        source=source_of(rows, frame.columns, design, values, schema.width),
         doses=tuple(
             c.name
             for c in columns
@@ -253,7 +253,7 @@ def prepare_again(question: Question, table: Table) -> Study:
         groups=grouping.hashes(rows),
         cluster_labels=grouping.cluster_labels(rows),
         fingerprints=fingerprints_of(schema, pictures, rows),
-        source=source_of(rows, order, design, values),
+        source=source_of(rows, order, design, values, schema.width),
     )
 
 

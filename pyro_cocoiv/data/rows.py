@@ -16,7 +16,7 @@ from pyro_cocoiv.regression.linalg import Array, Indices, Mask
 
 # They bound the memory that a fit holds on to, and the time that its table model takes.
 _SOURCE_ROWS = 400_000
-_SOURCE_CELLS = 8_000_000
+_SOURCE_CELLS = 16_000_000
 
 
 def usable_rows(
@@ -69,10 +69,10 @@ def usable_rows(
 
 
 def source_of(
-    rows: pd.DataFrame, order: pd.Index, design: SamplingDesign, targets: Array
+    rows: pd.DataFrame, order: pd.Index, design: SamplingDesign, targets: Array, features: int
 ) -> pd.DataFrame:
     """A study's ``source``: its ``rows``, with their columns in this ``order``."""
-    limit = min(_SOURCE_ROWS, _SOURCE_CELLS // len(rows.columns))
+    limit = min(_SOURCE_ROWS, _SOURCE_CELLS // (len(rows.columns) + features))
     kept = rows.reset_index(drop=True)
     if len(rows) > limit:
         kept = kept.iloc[design.thinned(limit, targets.sum(axis=1))]

@@ -31,7 +31,7 @@ def text_values(name: Hashable, text: pd.Series, *, quantities: bool = True) -> 
         return words
     if (plain := pd.to_numeric(present, errors="coerce")).notna().all():
         return plain.astype(float).reindex(text.index)
-    if present.str.fullmatch(_DATE_LIKE).mean() > 0.5:
+    if _date_like(present):
         return _days(name, present).reindex(text.index)
     if present.str.fullmatch(_DURATION).all():
         whole = present.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
@@ -56,6 +56,11 @@ def text_values(name: Hashable, text: pd.Series, *, quantities: bool = True) -> 
 def labels(text: pd.Series) -> pd.Series:
     """Labels that spaces, letter case, Unicode form and a closing full stop do not tell apart."""
     return _as_labels(_normalised(text), text.index)
+
+
+def holds_dates(text: pd.Series) -> bool:
+    """Whether a column of text is read as dates."""
+    return _date_like(_normalised(text.astype(object)))
 
 
 def number_readings(text: pd.Series) -> dict[str, pd.Series]:
@@ -85,6 +90,10 @@ def lists_options(text: pd.Series) -> bool:
     )
     # Steps of a half look the same, but always end in 5.
     return rising and any(parts[1:] != ["5"] for parts in lists)
+
+
+def _date_like(present: pd.Series) -> bool:
+    return bool(present.str.fullmatch(_DATE_LIKE).mean() > 0.5)
 
 
 def _as_labels(present: pd.Series, index: pd.Index) -> pd.Series:

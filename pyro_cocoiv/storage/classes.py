@@ -7,8 +7,9 @@ from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.images.program import ImageProgram
 from pyro_cocoiv.nn.program import Program
 from pyro_cocoiv.outcomes.program import Outcome
+from pyro_cocoiv.simulation.program import TableModel
 
-Chosen = TypeVar("Chosen", bound=Program | ImageProgram | Outcome)
+Chosen = TypeVar("Chosen", bound=Program | ImageProgram | Outcome | TableModel)
 
 
 def named_class(

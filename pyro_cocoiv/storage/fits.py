@@ -16,6 +16,7 @@ from pyro_cocoiv.storage.codecs import optional
 from pyro_cocoiv.storage.outcome import outcome_draws
 from pyro_cocoiv.storage.record import FittedRows, Record
 from pyro_cocoiv.storage.surface import surface
+from pyro_cocoiv.storage.table_model import table_model
 from pyro_cocoiv.support import archive
 from pyro_cocoiv.support.writing import FilePath
 
@@ -38,6 +39,7 @@ def save(path: FilePath, record: Record) -> None:
         "references": keys.references(question).dump(record.references),
         "outcome": optional(outcome_draws(None)).dump(record.outcome),
         "surface": optional(surface(None)).dump(record.surface),
+        "table_model": optional(table_model(None, record.networks.device)).dump(record.table_model),
         "rows": rows,
         "digests": record.digests,
     }
@@ -78,6 +80,8 @@ def load(
             ),
             rows=None,
         )
+        tables = optional(table_model(model, record.networks.device)).load(content["table_model"])
+        record = replace(record, table_model=tables)
         if content["rows"] is None:
             return replace(record, digests=keys.DIGESTS.load(content["digests"]))
         return _with_stored_rows(record, content["rows"])

@@ -57,7 +57,7 @@ def load(
     seed, resolved = require_seed(saved["seed"]), resolve_device(device)
     options = keys.OPTIONS.load(saved["options"])
     if saved["weights"] == []:
-        return replace(Networks.untrained(spec, 0, seed), options=options)
+        return replace(Networks.untrained(spec, 0, seed, model or Model), options=options)
     model, guide = (
         named_class(Model, "model", saved["model"], model),
         named_class(Guide, "guide", saved["guide"], guide),
@@ -67,7 +67,8 @@ def load(
     for pair, weights in zip(pairs, saved["weights"], strict=True):
         restore(pair.to(resolved), weights, f"{model.__name__} and {guide.__name__}")
     history = keys.HISTORY.load(saved["history"])
-    return Networks(spec, pairs, np.empty(0, np.intp), history, seed, saved["device"], options)
+    fold = np.empty(0, np.intp)
+    return Networks(spec, pairs, fold, history, seed, saved["device"], model, options)
 
 
 def restore(module: nn.Module, weights: dict[str, Any], classes: str) -> None:

@@ -15,6 +15,7 @@ from pyro_cocoiv.moments.instrument_map import RowInstruments
 from pyro_cocoiv.outcomes.posterior import OutcomeDraws
 from pyro_cocoiv.outcomes.process.surface import Surface
 from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.simulation.program import TableModel
 from pyro_cocoiv.storage import legacy
 from pyro_cocoiv.storage.digests import digests_of, require_same
 from pyro_cocoiv.training.crossfit import Networks
@@ -43,6 +44,8 @@ class Record:
         The draws of the outcome model and the fitted response, if there are such.
     rows, digests
         The rows or, in their place, what recognises them.
+    table_model
+        What simulates tables, once something has needed it.
     """
 
     findings: Findings
@@ -53,6 +56,7 @@ class Record:
     surface: Surface | None
     rows: FittedRows | None
     digests: Mapping[str, str] | None = None
+    table_model: TableModel | None = None
 
     def encode(self, table: Table, columns: Collection[int] | None = None) -> Array:
         """``d`` (rows, features) for any table. See :meth:`Schema.encode`."""
@@ -115,7 +119,8 @@ class Record:
         known = self.digests if self.rows is None else digests_of(self.rows.study, fold)
         require_same(known or {}, digests_of(study, fold))
         if self.rows is not None:
-            return self
+            known_rows = replace(self.rows.study, source=study.source)
+            return replace(self, rows=replace(self.rows, study=known_rows))
         networks = replace(networks, fold=fold)
         mapping = self.instrument_map
         mapping = mapping.refitted(study.d) if isinstance(mapping, legacy.Instruments) else mapping

@@ -14,6 +14,8 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
+from pyro_cocoiv.nn.layers import GaussianNetwork, Network
+from pyro_cocoiv.nn.mixture import GaussianMixture
 from pyro_cocoiv.nn.recipes import Recipe
 from pyro_cocoiv.nn.spec import Spec
 from pyro_cocoiv.regression.design import SamplingDesign
@@ -27,6 +29,11 @@ from pyro_cocoiv.training.loop import Training
 from pyro_cocoiv.training.pair import Pair
 
 _MAX_STOPPING_ROWS = 2000
+_STORY = (
+    *("forward", "sample_globals", "component_dist", "c_dist", "z_dist", "d_dist"),
+    *("covariates", "continuous_dist", "count_dist"),
+)
+_PARTS = {"mixture": GaussianMixture, "z_prior": GaussianNetwork, "decoder": Network}
 
 UNLEARNABLE = (
     "too few rows or clusters to learn from (with time=, runs of periods are the clusters), or an "
@@ -43,6 +50,8 @@ class Networks:
     fold
         For each row of the study, the pair that serves it. Under cross-fitting that pair
         neither trained on the row nor used it to decide when to stop. Empty without the rows.
+    model
+        The user's class, which also names the model of whole tables.
     options
         As code, the user's choices about the run that nothing else here records.
     """
@@ -53,14 +62,15 @@ class Networks:
     history: pd.DataFrame
     seed: int
     trained_on: str
+    model: type[Model]
     options: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def untrained(cls, spec: Spec, rows: int, seed: int) -> "Networks":
+    def untrained(cls, spec: Spec, rows: int, seed: int, model: type[Model]) -> "Networks":
         """No pairs, and a history with no epochs."""
         epochs = pd.MultiIndex.from_arrays([[], []], names=["fold", "epoch"])
         history = pd.DataFrame({"loss": np.empty(0)}, epochs)
-        return cls(spec, (), np.zeros(rows, np.intp), history, seed, "cpu")
+        return cls(spec, (), np.zeros(rows, np.intp), history, seed, "cpu", model)
 
     def require_trained(self) -> None:
         """Refuse a request that needs networks, if there are none."""
@@ -73,7 +83,16 @@ class Networks:
     @property
     def device(self) -> torch.device:
         """Where the weights are."""
-        return next(self.pairs[0].parameters()).device
+        return next(self.pairs[0].parameters()).device if self.pairs else torch.device("cpu")
+
+    @property
+    def has_own_story(self) -> bool:
+        """Whether the user's model changes a prior or the decoder, and so how covariates arise."""
+        if not self.pairs:
+            return False
+        parts = dict(self.pairs[0].model.named_children())
+        overridden = (getattr(self.model, hook) is not getattr(Model, hook) for hook in _STORY)
+        return any(overridden) or any(type(parts.get(k)) is not cls for k, cls in _PARTS.items())
 
     def training_rows(self, number: int) -> Indices:
         """The rows of the study that one pair was allowed to see."""
@@ -110,7 +129,7 @@ def learn(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> list[Netw
     is invalid, and ``TrainingError`` if the loss overflows.
     """
     if not spec.z_dim or not learnable(study, spec.recipe):
-        return [Networks.untrained(spec, study.rows, seed) for seed in seeds]
+        return [Networks.untrained(spec, study.rows, seed, run.model) for seed in seeds]
     count = spec.recipe.folds(spec.settings)
     if study.design.units < count:
         raise InputError(f"folds={count} is more than the {study.design.units} rows or clusters.")
@@ -128,7 +147,8 @@ def learn(study: Study, spec: Spec, run: Run, seeds: Sequence[int]) -> list[Netw
     for position, (seed, fold) in enumerate(zip(seeds, folds, strict=True)):
         folds_of_seed = slice(position * count, (position + 1) * count)
         history = pd.concat(histories[folds_of_seed], keys=range(count), names=["fold"])
-        networks.append(Networks(spec, pairs[folds_of_seed], fold, history, seed, run.device.type))
+        own = pairs[folds_of_seed]
+        networks.append(Networks(spec, own, fold, history, seed, run.device.type, run.model))
     return networks
 
 

@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
-from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.regression.linalg import Array, Indices
 from pyro_cocoiv.training.crossfit import Networks
 from pyro_cocoiv.training.isolation import isolated
 from pyro_cocoiv.training.representation import Representation
@@ -85,6 +85,24 @@ def outcome_predictions(networks: Networks, d: Array) -> Array:
             for pair in networks.pairs
         ]
     return torch.stack(each).double().cpu().numpy()
+
+
+@torch.no_grad()
+def latent_predictions(networks: Networks, d: Array, fold: Indices) -> Array:
+    """E[x | z], E[x | z, c] and E[y | x = 0, c] (rows, 3), at the means of each row's fold's guide.
+
+    They are zero if there are no networks.
+    """
+    result = np.zeros((len(d), 3))
+    with isolated(networks.seed, networks.device), AtMeans():
+        for number, pair in enumerate(networks.pairs):
+            model, own = pair.model, np.flatnonzero(fold == number)
+            for rows in (own[part] for part in chunks(len(own))):
+                z, c = pair.draw(networks.tensor(d[rows]))
+                heads = model.treatment_from_z_dist(z), model.treatment_from_zc_dist(z, c)
+                each = [head.mean for head in (*heads, model.outcome_dist(c.new_zeros(len(c)), c))]
+                result[rows] = torch.stack(each, dim=1).cpu().numpy()
+    return result
 
 
 def reference_rows(networks: Networks, d: Array) -> list[Array]:

@@ -12,7 +12,7 @@ _STOCK_CLASSES = ("pyro_cocoiv.model.Model", "pyro_cocoiv.guide.Guide")
 
 
 def convert(content: Content, version: int) -> Content:
-    """Turn the content of a fit of format 1 to 6 into that of format 7, in place, and return it.
+    """Turn the content of a fit of format 1 to 7 into that of format 8, in place, and return it.
 
     The archive must still be open. Each array of the result is a ``Stored`` whose shape the caller
     has yet to check, or a ``numpy.ndarray``. ``Instruments.read`` takes ``legacy_instruments``.
@@ -24,9 +24,9 @@ def convert(content: Content, version: int) -> Content:
         If the manifest's counts are past the size limits. Damaged content may raise any error,
         which ``archive.opened`` puts down to the file.
     """
-    if version not in range(1, 7):
-        raise ValueError(f"{version!r} is not a format from 1 to 6")
-    for step in (_from_1, _from_2, _from_3, _from_4, _from_5, _from_6)[version - 1 :]:
+    if version not in range(1, 8):
+        raise ValueError(f"{version!r} is not a format from 1 to 7")
+    for step in (_from_1, _from_2, _from_3, _from_4, _from_5, _from_6, _from_7)[version - 1 :]:
         step(content)
     return content
 
@@ -161,6 +161,11 @@ def _from_6(content: Content) -> None:
         findings |= {"shape": None, "response_by": None}
     if content["rows"] is not None:
         content["rows"]["fingerprints"] = None
+
+
+def _from_7(content: Content) -> None:
+    """Format 8 has the model of whole tables."""
+    content["table_model"] = None
 
 
 def _roles(identification: Content, width: int) -> Content:

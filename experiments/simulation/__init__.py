@@ -1,0 +1,1 @@
+"""How near simulated tables come to real ones, beside a Gaussian copula."""

@@ -1,0 +1,137 @@
+"""Small networks, one for each of several columns, that give the distribution of its cell."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor, nn
+
+from pyro_cocoiv.regression.linalg import Array, Indices, Mask, standardized
+from pyro_cocoiv.simulation.margins import Margin
+
+_HIDDEN = 16
+_TILTS, _LEARNED = 4, 4
+# The priors' deviations: of a line's weights on the mean and on the rest, and of a network's.
+_MEAN_PRIOR, _SHAPE_PRIOR, _NETWORK_PRIOR = 3.0, 0.3, 0.5
+# The share of a column's variance that the start leaves unexplained at least, and the ridge on the
+# parents' correlations.
+_FLOOR, _RIDGE = 0.003, 0.01
+
+
+class Conditionals(nn.Module):
+    """For each column, with s its cells' normal scores and t their other statistics::
+
+        log p(cell | parents) = base[cell] − ½ ((s[cell] − μ) / σ)² + η · t[cell] + constant
+
+    μ, log σ and η are a line in the parents plus a network of one hidden layer. It starts as a
+    Gaussian copula. t holds the cell's value, so that at the optimum the column's covariance with
+    each parent is the table's, in the user's units.
+    """
+
+    parents: Tensor
+    center: Tensor
+    whitener: Tensor
+    start: Tensor
+    noise: Tensor
+    fixed: Tensor
+    log_shares: Tensor
+
+    def __init__(self, margins: Sequence[Margin], parents: int) -> None:
+        super().__init__()
+        self.sizes = [len(margin.shares) for margin in margins]
+        count, cells, outputs = len(margins), max(self.sizes), 3 + _TILTS + _LEARNED
+        fixed, log_shares = np.zeros((count, 3 + _TILTS, cells)), np.full((count, 1, cells), -1e4)
+        for k, margin in enumerate(margins):
+            score, recorded = margin.statistics[:, [1, 4]].T
+            fixed[k, :, : len(score)] = score, score**2, *_tilts(margin), recorded
+            log_shares[k, 0, : len(score)] = np.log(margin.shares.clip(min=1e-30)) + score**2 / 2
+        for name, values in {"fixed": fixed, "log_shares": log_shares}.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.get_default_dtype()), False)
+        self.register_buffer("parents", torch.zeros(count, parents, dtype=torch.long))
+        self.register_buffer("center", torch.zeros(count, 1, parents))
+        self.register_buffer("whitener", torch.zeros(count, parents, parents))
+        self.register_buffer("start", torch.zeros(count, parents, 1))
+        self.register_buffer("noise", torch.ones(count, 1, 1))
+        self.base = nn.Parameter(torch.zeros(count, 1, cells))
+        self.learned = nn.Parameter(torch.randn(count, _LEARNED, cells) / 2)
+        self.line = nn.Parameter(torch.zeros(count, parents, outputs))
+        self.first = nn.Parameter(torch.randn(count, parents, _HIDDEN) / parents**0.5)
+        self.second = nn.Parameter(torch.zeros(count, _HIDDEN, outputs))
+        self.bias = nn.Parameter(torch.randn(count, 1, _HIDDEN))
+        self.offset = nn.Parameter(torch.zeros(count, 1, outputs))
+
+    def forward(self, features: Tensor, columns: slice) -> dist.Categorical:
+        """The cells (rows, columns) of some of the columns, given ``features`` (features, rows)."""
+        noise, cells = self.noise[columns], max(self.sizes[columns])
+        inputs = features[self.parents[columns]].mT - self.center[columns]
+        weights = torch.cat([self.start[columns], self.line[columns], self.first[columns]], -1)
+        parts = [1, self.line.shape[-1], _HIDDEN]
+        start, line, hidden = (inputs @ (self.whitener[columns] @ weights)).split(parts, -1)
+        hidden = torch.tanh(hidden + self.bias[columns])
+        outputs = line + torch.baddbmm(self.offset[columns], hidden, self.second[columns])
+        shift, sharpness, tilts, recorded, learned = outputs.split([1, 1, _TILTS, 1, _LEARNED], -1)
+        loc, log_precision = start + noise * shift, 4 * torch.tanh(sharpness / 4) - 2 * noise.log()
+        precision = log_precision.exp()
+        # The square's constant matters only against the cell of the gaps.
+        recorded = recorded + (log_precision - precision * loc**2) / 2
+        natural = torch.cat([precision * loc, -precision / 2, tilts, recorded, learned], -1)
+        statistics = torch.cat([self.fixed[columns], self.learned[columns]], 1)[..., :cells]
+        base = (self.log_shares[columns] + self.base[columns])[..., :cells]
+        return dist.Categorical(logits=torch.baddbmm(base, natural, statistics).transpose(0, 1))
+
+    def log_prior(self) -> Tensor:
+        """Normal priors on the weights, up to a constant. Few rows then leave a near-linear model."""
+        squares = self.line[..., 0].square().sum() / _MEAN_PRIOR**2
+        squares = squares + self.line[..., 1:].square().sum() / _SHAPE_PRIOR**2
+        squares = (
+            squares + (self.first.square().sum() + self.second.square().sum()) / _NETWORK_PRIOR**2
+        )
+        return -(squares + self.learned.square().sum()) / 2
+
+    @torch.no_grad()
+    def initialize(self, features: Array, cells: Indices, readable: Mask, needed: Mask) -> None:
+        """Choose each column's parents, whiten them, and regress its normal score on them.
+
+        Of the ``features`` (rows, features) that are ``readable`` (columns, features), the parents
+        are the ``needed`` ones and then the most correlated.
+        """
+        scores, marks = (t[:, 0].cpu().numpy() for t in (self.fixed, self.learned.detach()))
+        # Labels have no score, so any numbers for them will do to find what they go with.
+        marks = np.where(scores.any(axis=1, keepdims=True), scores, marks)
+        scores, marks = (np.take_along_axis(table.T, cells, 0) for table in (scores, marks))
+        scale = features.std(axis=0)
+        strength = (
+            np.abs(standardized(marks).T @ features) / scale.clip(min=1e-9) + len(cells) * needed
+        )
+        for k, allowed in enumerate(readable & (scale > 1e-6)):
+            chosen = np.argsort(-np.where(allowed, strength[k], -1.0))[: self.parents.shape[1]]
+            chosen = chosen[allowed[chosen]]
+            inputs, size = standardized(features[:, chosen].astype(float)), len(chosen)
+            variances, axes = np.linalg.eigh(inputs.T @ inputs / len(inputs))
+            whitener = axes / np.sqrt(variances + _RIDGE)
+            slopes = (inputs @ whitener).T @ scores[:, k] / len(inputs)
+            left = (
+                np.var(scores[:, k] - inputs @ (whitener @ slopes)) if scores[:, k].any() else 1.0
+            )
+            for target, values in (
+                (self.parents[k, :size], chosen),
+                (self.center[k, 0, :size], features[:, chosen].mean(axis=0)),
+                (self.whitener[k, :size, :size], whitener / scale[chosen, None]),
+                (self.start[k, :size, 0], slopes),
+                (self.noise[k], np.sqrt(left + _FLOOR)),
+            ):
+                target.copy_(torch.as_tensor(np.asarray(values)))
+
+
+def _tilts(margin: Margin) -> Array:
+    """The cells' value, score, rank and heap (4, cells), mixed so that they are uncorrelated.
+
+    They are nearly collinear, and the optimiser would be slow to tell them apart.
+    """
+    shares, statistics = margin.shares, margin.statistics[:, :_TILTS]
+    statistics = statistics - shares @ statistics
+    variances, axes = np.linalg.eigh(statistics.T * shares @ statistics)
+    tilts = (statistics @ axes / np.sqrt(variances + _RIDGE)).T
+    # A long tail would otherwise turn one step into a leap.
+    return tilts / (np.abs(tilts).max(axis=1, keepdims=True) / 4).clip(min=1)
