@@ -88,7 +88,12 @@ def test_count_covariates_keep_their_units(quick, counted, tmp_path):
     question = {"instruments": "offer", "controls": "visits", "counts": "visits"}
     quick(epochs=8).fit(counted, "x", "y", **question).save(tmp_path / "fit", rows=True)
     fit = load(tmp_path / "fit")
-    drawn = fit.to_arviz(draws=5).prior_predictive["d"].sel(column="visits").to_numpy()
+    drawn = (
+        fit.to_arviz(draws=5, stage="networks")
+        .prior_predictive["d"]
+        .sel(column="visits")
+        .to_numpy()
+    )
     assert np.nanmax(drawn % 1) == 0
     assert (np.nanmean(drawn), np.isnan(drawn).mean()) == pytest.approx((12, 0.2), rel=0.3)
     model, d = fit.models[0], torch.tensor(fit.study.schema.encode(counted.dropna()[:1])).float()
@@ -253,4 +258,4 @@ def test_noise_for_z_ranks_last_by_many_standard_errors(quick, strong):
 
 
 def test_the_check_sees_that_the_networks_miss_the_tie_between_x_and_y(strong_fit):
-    assert strong_fit.check(draws=50)["p_value"]["y", "correlation with x"] < 0.05
+    assert strong_fit.check(draws=50, stage="networks")["p_value"]["y", "correlation with x"] < 0.05

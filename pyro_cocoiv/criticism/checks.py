@@ -32,11 +32,14 @@ def column_statistics(column: Column, values: Array) -> dict[str, Statistic]:
     """The default statistics of a column with these observed ``values``, in the user's units.
 
     A quantity has its moments and, if it has zeros, their share. A discrete column has the share of
-    each level but its first.
+    each level but its first. A value in under five rows is never simulated, and has no share here.
     """
     if not column.is_quantity:
-        levels = list(column.codes.items())[1:]
-        return {f"share of {label(level)}": _share(code) for level, code in levels}
+        return {
+            f"share of {label(level)}": _share(code)
+            for level, code in list(column.codes.items())[1:]
+            if not 0 < np.sum(values == code) < MIN_POOLED_ROWS
+        }
     zeros = np.sum(values == 0) >= MIN_POOLED_ROWS
     return STATISTICS | ({"share of zeros": _share(0.0)} if zeros else {})
 

@@ -11,9 +11,9 @@ from pyro_cocoiv.regression.linalg import Array, Indices, Mask, standardized
 from pyro_cocoiv.simulation.margins import Margin
 
 _HIDDEN = 16
-_TILTS, _LEARNED = 4, 4
-# The priors' deviations: of a line's weights on the mean and on the rest, and of a network's.
-_MEAN_PRIOR, _SHAPE_PRIOR, _NETWORK_PRIOR = 3.0, 0.3, 0.5
+_TILTS, _WAVES = 4, 4
+# The priors' deviations: of a line's weights on a column's location and shape, and of a network's.
+_LOCATION_PRIOR, _SHAPE_PRIOR, _NETWORK_PRIOR = 1.0, 0.1, 0.2
 # The share of a column's variance that the start leaves unexplained at least, and the ridge on the
 # parents' correlations.
 _FLOOR, _RIDGE = 0.003, 0.01
@@ -26,7 +26,7 @@ class Conditionals(nn.Module):
 
     μ, log σ and η are a line in the parents plus a network of one hidden layer. It starts as a
     Gaussian copula. t holds the cell's value, so that at the optimum the column's covariance with
-    each parent is the table's, in the user's units.
+    each parent is the table's, in the user's units. Labels with no order have a learned t alone.
     """
 
     parents: Tensor
@@ -36,17 +36,25 @@ class Conditionals(nn.Module):
     noise: Tensor
     fixed: Tensor
     log_shares: Tensor
+    unordered: Tensor
+    gain: Tensor
 
     def __init__(self, margins: Sequence[Margin], parents: int) -> None:
         super().__init__()
         self.sizes = [len(margin.shares) for margin in margins]
-        count, cells, outputs = len(margins), max(self.sizes), 3 + _TILTS + _LEARNED
-        fixed, log_shares = np.zeros((count, 3 + _TILTS, cells)), np.full((count, 1, cells), -1e4)
+        count, cells, outputs = len(margins), max(self.sizes), 3 + _TILTS + _WAVES
+        fixed, log_shares = np.zeros((count, outputs, cells)), np.full((count, 1, cells), -1e4)
         for k, margin in enumerate(margins):
-            score, recorded = margin.statistics[:, [1, 4]].T
-            fixed[k, :, : len(score)] = score, score**2, *_tilts(margin), recorded
-            log_shares[k, 0, : len(score)] = np.log(margin.shares.clip(min=1e-30)) + score**2 / 2
-        for name, values in {"fixed": fixed, "log_shares": log_shares}.items():
+            fixed[k, :, : self.sizes[k]] = own = _statistics(margin)
+            log_shares[k, 0, : self.sizes[k]] = np.log(margin.shares.clip(min=1e-30)) + own[1] / 2
+        buffers = {
+            "fixed": fixed,
+            "log_shares": log_shares,
+            "unordered": np.array([not margin.ordered for margin in margins])[:, None, None],
+            # A rare value has a large score, and would otherwise be fitted to its own few rows.
+            "gain": 9 / fixed[:, 1:2].max(axis=-1, keepdims=True).clip(min=9),
+        }
+        for name, values in buffers.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.get_default_dtype()), False)
         self.register_buffer("parents", torch.zeros(count, parents, dtype=torch.long))
         self.register_buffer("center", torch.zeros(count, 1, parents))
@@ -54,7 +62,7 @@ class Conditionals(nn.Module):
         self.register_buffer("start", torch.zeros(count, parents, 1))
         self.register_buffer("noise", torch.ones(count, 1, 1))
         self.base = nn.Parameter(torch.zeros(count, 1, cells))
-        self.learned = nn.Parameter(torch.randn(count, _LEARNED, cells) / 2)
+        self.learned = nn.Parameter(torch.randn(count, _WAVES, cells) / 2)
         self.line = nn.Parameter(torch.zeros(count, parents, outputs))
         self.first = nn.Parameter(torch.randn(count, parents, _HIDDEN) / parents**0.5)
         self.second = nn.Parameter(torch.zeros(count, _HIDDEN, outputs))
@@ -70,24 +78,26 @@ class Conditionals(nn.Module):
         start, line, hidden = (inputs @ (self.whitener[columns] @ weights)).split(parts, -1)
         hidden = torch.tanh(hidden + self.bias[columns])
         outputs = line + torch.baddbmm(self.offset[columns], hidden, self.second[columns])
-        shift, sharpness, tilts, recorded, learned = outputs.split([1, 1, _TILTS, 1, _LEARNED], -1)
+        outputs = outputs * self.gain[columns]
+        shift, tilts, recorded, sharpness, waves = outputs.split([1, _TILTS, 1, 1, _WAVES], -1)
         loc, log_precision = start + noise * shift, 4 * torch.tanh(sharpness / 4) - 2 * noise.log()
         precision = log_precision.exp()
         # The square's constant matters only against the cell of the gaps.
         recorded = recorded + (log_precision - precision * loc**2) / 2
-        natural = torch.cat([precision * loc, -precision / 2, tilts, recorded, learned], -1)
-        statistics = torch.cat([self.fixed[columns], self.learned[columns]], 1)[..., :cells]
+        natural = torch.cat([precision * loc, -precision / 2, tilts, recorded, waves], -1)
+        learned = self.learned[columns] * self.unordered[columns]
+        statistics = (self.fixed[columns] + nn.functional.pad(learned, (0, 0, 3 + _TILTS, 0)))[
+            ..., :cells
+        ]
         base = (self.log_shares[columns] + self.base[columns])[..., :cells]
         return dist.Categorical(logits=torch.baddbmm(base, natural, statistics).transpose(0, 1))
 
     def log_prior(self) -> Tensor:
         """Normal priors on the weights, up to a constant. Few rows then leave a near-linear model."""
-        squares = self.line[..., 0].square().sum() / _MEAN_PRIOR**2
-        squares = squares + self.line[..., 1:].square().sum() / _SHAPE_PRIOR**2
-        squares = (
-            squares + (self.first.square().sum() + self.second.square().sum()) / _NETWORK_PRIOR**2
-        )
-        return -(squares + self.learned.square().sum()) / 2
+        networks = (self.first.square().sum() + self.second.square().sum()) / _NETWORK_PRIOR**2
+        location, shape = self.line.square().sum((0, 1)).split([2 + _TILTS, 1 + _WAVES])
+        lines = location.sum() / _LOCATION_PRIOR**2 + shape.sum() / _SHAPE_PRIOR**2
+        return -(lines + networks + self.learned.square().sum()) / 2
 
     @torch.no_grad()
     def initialize(self, features: Array, cells: Indices, readable: Mask, needed: Mask) -> None:
@@ -124,14 +134,17 @@ class Conditionals(nn.Module):
                 target.copy_(torch.as_tensor(np.asarray(values)))
 
 
-def _tilts(margin: Margin) -> Array:
-    """The cells' value, score, rank and heap (4, cells), mixed so that they are uncorrelated.
+def _statistics(margin: Margin) -> Array:
+    """By cell, as (any, cells): s, s², the tilts, whether it is no gap, and waves in its rank.
 
-    They are nearly collinear, and the optimiser would be slow to tell them apart.
+    The tilts are its value, score and rank, and whether it is the heap. They are nearly collinear,
+    so they are mixed to be uncorrelated, or the optimiser would be slow to tell them apart.
     """
-    shares, statistics = margin.shares, margin.statistics[:, :_TILTS]
-    statistics = statistics - shares @ statistics
-    variances, axes = np.linalg.eigh(statistics.T * shares @ statistics)
-    tilts = (statistics @ axes / np.sqrt(variances + _RIDGE)).T
+    shares, (_, score, rank, _, recorded) = margin.shares, margin.statistics.T
+    tilts = margin.statistics[:, :_TILTS] - shares @ margin.statistics[:, :_TILTS]
+    variances, axes = np.linalg.eigh(tilts.T * shares @ tilts)
+    tilts = (tilts @ axes / np.sqrt(variances + _RIDGE)).T
     # A long tail would otherwise turn one step into a leap.
-    return tilts / (np.abs(tilts).max(axis=1, keepdims=True) / 4).clip(min=1)
+    tilts /= (np.abs(tilts).max(axis=1, keepdims=True) / 4).clip(min=1)
+    waves = np.cos(np.pi * np.arange(2, 2 + _WAVES)[:, None] * (rank / 12**0.5 + 0.5)) * recorded
+    return np.vstack([score, score**2, tilts, recorded, waves])

@@ -15,7 +15,7 @@ from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import Array, Indices
 from pyro_cocoiv.simulation.formulas import MAX_COLUMNS, Formula, find_formulas
 from pyro_cocoiv.simulation.groups import Group, hidden_effects
-from pyro_cocoiv.simulation.margins import Margin, is_common
+from pyro_cocoiv.simulation.margins import CELLS, Margin, is_common
 from pyro_cocoiv.simulation.spelling import Spelling
 
 Role = Literal["control", "instrument", "unused", "treatment", "outcome"]
@@ -148,13 +148,14 @@ def _read(
         values = tidy_values(name, given).to_numpy()
     else:
         values = column.decode(column.encode(given))
-    labels = category or not column.is_quantity
+    labels, target = category or not column.is_quantity, role in ("treatment", "outcome")
     if labels and is_common(values).mean() < 0.5:
-        if role not in ("treatment", "outcome") and column.kind != "coded":
+        if not target and column.kind != "coded":
             return invented
         labels = column.kind == "coded"
     ordered = len(column.levels) <= 2 or (category and given.cat.ordered)
-    margin = Margin.of(values, labels, bool(ordered))
+    # A cell hides what goes on within it, which would shrink the effect by about a hundredth.
+    margin = Margin.of(values, labels, bool(ordered), CELLS * (4 if target else 1))
     spelling = Spelling.of(given, values, margin.heaps if margin.discrete else None)
     if column.kind == "coded":
         return replace(invented, spelling=spelling)

@@ -10,7 +10,7 @@ from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
 from pyro_cocoiv.regression.linalg import Array, Indices
 
 _POOLS = 200
-_CELLS = 32
+CELLS = 32
 _MAX_DECIMALS = 6
 
 
@@ -41,7 +41,9 @@ class Margin:
     ordered: bool
 
     @classmethod
-    def of(cls, values: Array, labels: bool = False, ordered: bool = True) -> "Margin":
+    def of(
+        cls, values: Array, labels: bool = False, ordered: bool = True, cells: int = CELLS
+    ) -> "Margin":
         """The margin of ``values``, with NaN for gaps. Between ``labels`` there are no values."""
         known = np.sort(values[~np.isnan(values)])
         missing = len(values) - len(known)
@@ -62,8 +64,8 @@ class Margin:
                 mean = known[ends[start] : ends[end]].mean()
                 points.append(((ends[start] + ends[end]) / 2, mean))
         edges = ends[cuts]
-        if ordered and len(edges) > _CELLS:
-            edges = edges[_cuts(edges, np.diff(edges) > 2 * len(known) / _CELLS, _CELLS)]
+        if ordered and len(edges) > cells:
+            edges = edges[_cuts(edges, np.diff(edges) > 2 * len(known) / cells, cells)]
         ranks, knots = np.transpose(points)
         return cls(ranks / len(known), knots, edges / len(known), _lattice(distinct), gaps, ordered)
 
@@ -139,8 +141,8 @@ class Margin:
             return 1.0 * (np.arange(len(self.shares))[:, None] == cells)
         shares = np.diff(self.edges)
         # A column of two values says all that it can in one feature.
-        heaped = len(shares) > 3 and shares.max() > 4 / _CELLS
-        others = self.statistics.T[[False, len(shares) > 2, False, heaped, self.gaps > 0]]
+        heaped = len(shares) > 3 and shares.max() > 0.1
+        others = self.statistics.T[[False, False, len(shares) > 2, heaped, self.gaps > 0]]
         return np.vstack([self.standardized(values), others[:, cells]])
 
     @cached_property
@@ -164,7 +166,7 @@ def _cuts(ends: Indices, alone: Array, count: int) -> Indices:
 
     A run that is ``alone`` is joined only by rows that are too few to be a pool.
     """
-    reach = -ndtri(1 / (count * _CELLS))
+    reach = -ndtri(0.03 / count)
     wanted = np.searchsorted(ends, ends[-1] * ndtr(np.linspace(-reach, reach, count)))
     cuts, heaps = [0], np.flatnonzero(alone)
     for cut in np.unique(np.concatenate([wanted, heaps, heaps + 1])):

@@ -46,7 +46,7 @@ class TableModel(nn.Module):
     """
 
     # Settings that train the networks for less than the default take fewer steps here too.
-    steps = 700
+    steps = 600
     learning_rate = 0.03
 
     slopes: Tensor

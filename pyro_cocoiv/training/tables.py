@@ -37,7 +37,8 @@ def train_table_model(
     weights = [value for value in model.parameters() if value.requires_grad]
     optimizer = EnsembleOptimizer(FusedAdam(False, weights, 0.0, False), weights, None)
     svi = SVI(model, lambda rows: None, optimizer, Trace_ELBO())
-    steps, width = _steps(model, settings), cells.shape[1] * (1 + int(cells.max()))
+    steps = _steps(model, settings)
+    width = sum(len(own) * (1 + int(cells[:, own].max())) for own in model.sites.values())
     size = min(rows, max(32, min(max(256, rows // 25), 2048, _CELLS_AT_ONCE // width)))
     batches: list[Tensor] = []
     for step in range(steps):

@@ -158,6 +158,8 @@ def test_the_results_show_one_column(control_fit, tmp_path):
     assert checked.loc[("photo", "sd"), "observed"] == pytest.approx(1)
     assert np.allclose(control_fit.check(frame, draws=5), checked)
     assert control_fit.to_arviz(draws=2).observed_data["d"].shape == (900, 3)
+    with pytest.raises(InputError, match=r"images \(photo\) cannot be simulated"):
+        control_fit.simulate(10)
     control_fit.report(tmp_path / "report.html")
     assert "images=['photo']" in html.unescape((tmp_path / "report.html").read_text())
     for refused in (control_fit.effect_by, control_fit.conditional_effect):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import arviz
 import numpy as np
 import pandas as pd
@@ -99,7 +101,7 @@ def test_heavy_tails_fail_a_gaussian_decoder_and_pass_a_student_t(quick):
     p_values, scores = [], []
     for changes in ({}, {"model": StudentTModel}):
         fit = quick(epochs=12, epoch_steps=20, c_dim=1, **changes).fit(frame, "x", "y")
-        p_values.append(fit.check(statistics=tails)["p_value"].filter(like="'w"))
+        p_values.append(fit.check(statistics=tails, stage="networks")["p_value"].filter(like="'w"))
         scores.append(fit.score(draws=50)["log_likelihood"])
     assert len(p_values[0]) == 8
     assert p_values[0].median() < 0.02
@@ -107,10 +109,13 @@ def test_heavy_tails_fail_a_gaussian_decoder_and_pass_a_student_t(quick):
     assert scores[1] > scores[0] + 0.5
 
 
-def test_a_check_is_more_than_a_reconstruction(quick, mixed_table):
+@pytest.mark.parametrize("stage", [None, "networks"])
+def test_a_check_is_more_than_a_reconstruction(quick, mixed_table, stage):
     fit = quick(epochs=8).fit(mixed_table, "x", "y")
     treated = mixed_table[mixed_table["offer"]]
-    generated, rebuilt = (fit.check(treated, draws=99, reconstruct=r) for r in (False, True))
+    generated, rebuilt = (
+        fit.check(treated, draws=99, reconstruct=r, stage=stage) for r in (False, True)
+    )
     assert generated["p_value"]["offer", "share of 1"] == pytest.approx(0.02)
     assert (
         generated["upper"]["offer", "share of 1"]
@@ -188,10 +193,11 @@ def test_the_networks_of_several_treatments_are_checked_on_the_first(quick, mixe
 
 
 @pytest.mark.parametrize("design", [{"time": "n", "instruments": "offer"}, {"instruments": "id"}])
-def test_a_fit_without_networks_says_why_it_cannot_be_checked(quick, mixed_table, design):
+def test_a_fit_without_networks_checks_its_tables_alone(quick, mixed_table, design):
     frame = pd.concat([mixed_table] * 6, ignore_index=True)
     frame = frame.assign(n=frame.index // 36, id=[f"judge {n % 600}" for n in frame.index])
     fit = quick().fit(frame, "x", "y", controls="income", **design)
-    for ask in (fit.check, fit.score, fit.to_arviz, fit.influence):
+    assert fit.check(draws=3).notna().all(axis=None)
+    for ask in (partial(fit.check, stage="networks"), fit.score, fit.to_arviz, fit.influence):
         with pytest.raises(InputError, match=r"runs of periods.*over 500 levels"):
             ask()

@@ -9,7 +9,7 @@ import pytest
 
 import models.row_noise
 import models.student_t  # noqa: F401  Saved fits find their classes among those imported.
-from pyro_cocoiv import load
+from pyro_cocoiv import InputError, load
 from pyro_cocoiv.release import RELEASE
 
 pytestmark = pytest.mark.filterwarnings(
@@ -42,6 +42,9 @@ def test_a_released_file_opens_whole(path):
         np.testing.assert_allclose(fit.instruments(new), expected["instruments"], atol=1e-4)
     if "predictions" in expected:
         np.testing.assert_allclose(fit.predict(new), expected["predictions"], atol=1e-4)
+    if "simulated" in expected:
+        table = pd.DataFrame(expected["simulated"])
+        pd.testing.assert_frame_equal(fit.simulate(len(table)), table, check_dtype=False, rtol=1e-4)
     if "own_rows" in expected:
         fitted = fit.instruments(pd.DataFrame(expected["own_rows"]))
         np.testing.assert_allclose(fitted, expected["own_instruments"], atol=1e-4)
@@ -60,6 +63,14 @@ def test_what_is_recomputed_from_an_old_fits_rows_says_so(path):
         assert effect.estimate == pytest.approx(
             expected["gmm"], abs=2 * fit.effect("2sls").std_error
         )
+
+
+def test_an_old_fit_simulates_only_with_its_rows():
+    with pytest.raises(InputError, match=r"no table model.*load\(path, frame="):
+        load(RELEASED[0].with_name("version_7_bare.cocoiv")).simulate(10)
+    fit = load(RELEASED[0].with_name("version_4_rows.cocoiv"))
+    schema, table = fit.study.schema, fit.simulate(5000)
+    np.testing.assert_allclose(schema.encode(table).mean(0), fit.study.d.mean(0), atol=0.1)
 
 
 def test_an_old_verdict_is_kept_and_todays_is_given_beside_it():

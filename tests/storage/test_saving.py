@@ -33,6 +33,7 @@ def without_rows(fit, frame):
         "tables": [table.to_csv() for table in (fit.roles, fit.comparisons, fit.sensitivity())],
         "instruments": fit.instruments(new_rows(frame)).to_numpy().tolist(),
         "encoded": fit.study.schema.encode(frame.head(3)).tobytes(),
+        "simulated": fit.simulate(20, seed=3).to_csv(),
     }
 
 
