@@ -89,7 +89,8 @@ class Model(Program):
             z = pyro.sample("z", self.z_dist(d))
             pyro.sample("d", self.d_dist(z, c), obs=d)
             if treatment is None or outcome is None:
-                return self.sample_targets(z, c, treatment)
+                self.sample_targets(z, c, treatment)
+                return
             for name, log_factor in self.prediction_terms(z, c, treatment, outcome).items():
                 pyro.factor(name, self.spec.prediction_weight * log_factor)
         # Outside the plate, and weighted like the rows' sum, so that β means the same at any size.

@@ -95,8 +95,8 @@ class Fit(Answer):
             return record.table_model
         if schema.images:
             raise InputError(
-                f"A table with images ({listed(schema.coders)}) cannot be simulated: the fit models "
-                "a few features of each picture, and a table without them would be confounded."
+                f"A table with images ({listed(schema.coders)}) cannot be simulated: only their "
+                "features are modelled, and a table without them would not have the same effect."
             )
         if record.rows is None:
             raise InputError(f"An earlier release saved this fit with no table model. {NO_ROWS}")

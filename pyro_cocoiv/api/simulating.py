@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,14 @@ from torch import Tensor
 from pyro_cocoiv.criticism.draws import prior_values
 from pyro_cocoiv.criticism.observed import Observed
 from pyro_cocoiv.criticism.pool import Pool
+from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side
 from pyro_cocoiv.roles.identification import Roles
-from pyro_cocoiv.simulation.layout import Layout, lay_out
+from pyro_cocoiv.simulation.layout import Layout
+from pyro_cocoiv.simulation.planning import lay_out
 from pyro_cocoiv.simulation.program import TableModel
 from pyro_cocoiv.simulation.rows import draw
 from pyro_cocoiv.storage.record import Record
@@ -57,7 +60,9 @@ def simulated_pool(record: Record, model: TableModel, observed: Observed, draws:
     layout, schema, networks = model.layout, observed.study.schema, record.networks
     fitted = _Fitted(record, layout)
     with isolated(networks.seed, networks.device):
-        values, members = draw(model, Pool.size(observed, draws), fitted)
+        rows = Pool.size(observed, draws)
+        # Small groups, or the luck of a few large ones would shift every replicate.
+        values, members = draw(model, rows, fitted, least=rows // MIN_POOLED_ROWS)
     names = [*schema.names, schema.treatment.name, schema.outcome.name]
     table = side_by_side([fitted.column(values, name) for name in names], len(values))
     groups = {group.name: own for group, own in zip(layout.groups, members, strict=True)}
@@ -134,8 +139,10 @@ def _decoded(study: Study) -> pd.DataFrame:
     """The rows of a fit that an earlier release saved. It kept no types, and codes for groups."""
     schema, design, grouping = study.schema, study.design, study.grouping
     ways = (way for way in (design.clusters, design.crossed) if way is not None)
-    columns: dict[Hashable, Array] = dict(zip(grouping.clustered_by, ways, strict=False))
-    columns |= dict(zip(grouping.absorb, () if design.absorbed is None else design.absorbed.T))
+    columns: dict[Hashable, Any] = dict(zip(grouping.clustered_by, ways, strict=False))
+    columns |= dict(
+        zip(grouping.absorb, () if design.absorbed is None else design.absorbed.T, strict=True)
+    )
     columns |= {} if design.weights is None else {grouping.weights: design.weights}
     blocks = [study.d[:, schema.features([j])] for j in range(len(schema.covariates))]
     blocks += [values[:, None] for values in (*study.treatments.T, study.y)]

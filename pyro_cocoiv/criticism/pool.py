@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from pyro_cocoiv.criticism.observed import Observed
-from pyro_cocoiv.regression.linalg import Array, side_by_side
+from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side
 from pyro_cocoiv.training.sampling import latent_predictions
 
 # A pool of this many tables adds a twentieth to the variance of a replicate's statistics.
@@ -62,7 +62,7 @@ class Pool:
         columns = zip(observed.study.schema.covariates, self.table.T, strict=False)
         d = side_by_side([column.recode(values) for column, values in columns], size)
 
-        def keys(d: Array, fold: Array, offsets: Array) -> Array:
+        def keys(d: Array, fold: Indices, offsets: Array) -> Array:
             # The noise breaks ties, or equal rows would all get the same neighbours.
             predictions = np.hstack([latent_predictions(networks, d, fold), offsets])
             return predictions + rng.normal(0, 1e-6, predictions.shape)

@@ -221,7 +221,7 @@ class Column:
     def _of_levels(self, position: Indices) -> Array:
         if self.kind != "categorical":
             return position[:, None].astype(float)
-        return np.eye(self.width)[position]
+        return (position[:, None] == np.arange(self.width)).astype(float)
 
 
 def label(level: Level) -> str:

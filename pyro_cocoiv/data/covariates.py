@@ -17,6 +17,7 @@ from pyro_cocoiv.regression.linalg import Array, side_by_side, standardized
 
 Unused = dict[Hashable, str]
 
+IDENTIFIER = "a row identifier"
 _IDENTIFIER_SHARE = 0.9
 _FEWEST_IDS = 21
 _ROWS_PER_ID = 5
@@ -35,7 +36,7 @@ def describe_covariates(
     """
     names = [name for name in names if name not in images]
     unused = {
-        name: "a row identifier"
+        name: IDENTIFIER
         for name in names
         if name not in declared and _identifies_rows(name, rows[name])
     }

@@ -86,14 +86,13 @@ class Conditionals(nn.Module):
         recorded = recorded + (log_precision - precision * loc**2) / 2
         natural = torch.cat([precision * loc, -precision / 2, tilts, recorded, waves], -1)
         learned = self.learned[columns] * self.unordered[columns]
-        statistics = (self.fixed[columns] + nn.functional.pad(learned, (0, 0, 3 + _TILTS, 0)))[
-            ..., :cells
-        ]
+        learned = nn.functional.pad(learned, (0, 0, 3 + _TILTS, 0))
+        statistics = (self.fixed[columns] + learned)[..., :cells]
         base = (self.log_shares[columns] + self.base[columns])[..., :cells]
         return dist.Categorical(logits=torch.baddbmm(base, natural, statistics).transpose(0, 1))
 
     def log_prior(self) -> Tensor:
-        """Normal priors on the weights, up to a constant. Few rows then leave a near-linear model."""
+        """Normal priors on the weights, up to a constant. Few rows then leave little but a line."""
         networks = (self.first.square().sum() + self.second.square().sum()) / _NETWORK_PRIOR**2
         location, shape = self.line.square().sum((0, 1)).split([2 + _TILTS, 1 + _WAVES])
         lines = location.sum() / _LOCATION_PRIOR**2 + shape.sum() / _SHAPE_PRIOR**2
@@ -111,9 +110,8 @@ class Conditionals(nn.Module):
         marks = np.where(scores.any(axis=1, keepdims=True), scores, marks)
         scores, marks = (np.take_along_axis(table.T, cells, 0) for table in (scores, marks))
         scale = features.std(axis=0)
-        strength = (
-            np.abs(standardized(marks).T @ features) / scale.clip(min=1e-9) + len(cells) * needed
-        )
+        correlations = standardized(marks).T @ features / (len(cells) * scale.clip(min=1e-9))
+        strength = np.abs(correlations) + needed
         for k, allowed in enumerate(readable & (scale > 1e-6)):
             chosen = np.argsort(-np.where(allowed, strength[k], -1.0))[: self.parents.shape[1]]
             chosen = chosen[allowed[chosen]]
@@ -121,9 +119,7 @@ class Conditionals(nn.Module):
             variances, axes = np.linalg.eigh(inputs.T @ inputs / len(inputs))
             whitener = axes / np.sqrt(variances + _RIDGE)
             slopes = (inputs @ whitener).T @ scores[:, k] / len(inputs)
-            left = (
-                np.var(scores[:, k] - inputs @ (whitener @ slopes)) if scores[:, k].any() else 1.0
-            )
+            left = np.var(scores[:, k] - inputs @ (whitener @ slopes)) or 1.0
             for target, values in (
                 (self.parents[k, :size], chosen),
                 (self.center[k, 0, :size], features[:, chosen].mean(axis=0)),

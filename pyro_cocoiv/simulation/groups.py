@@ -1,6 +1,6 @@
 """Columns that name groups of rows. Their groups are invented, and each draws its own effects."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,18 +19,18 @@ _SWEEPS = 20
 class Group:
     """A column of clusters, fixed effects, judges or row numbers, which had ``count`` labels.
 
-    Its groups are numbered from 1, unless its ``spelling`` has labels to give them.
+    Its groups are numbered from 1 after the ``prefix``, unless its ``spelling`` has labels.
     """
 
     name: Hashable
     count: int
     spelling: Spelling
+    prefix: str = ""
 
     def size(self, rows: int, fitted_rows: int) -> int:
         """The number of groups in a table of ``rows``: as many or as large as the user's were."""
-        count = max(
-            round(self.count * rows / fitted_rows), min(self.count, rows // MIN_POOLED_ROWS)
-        )
+        fewest = min(self.count, rows // MIN_POOLED_ROWS)
+        count = max(fewest, round(self.count * rows / fitted_rows))
         dtype = pd.api.types.pandas_dtype(self.spelling.dtype)
         if self.spelling.labels:
             count = min(count, len(self.spelling.labels))
@@ -41,30 +41,38 @@ class Group:
 
     def column(self, members: Indices) -> pd.Series:
         """The labels of rows that are in these groups."""
-        codes = self.spelling.codes
-        return self.spelling(np.array(codes)[members] if codes else members + 1.0)
+        if self.prefix:
+            return (self.prefix + pd.Series(members + 1).astype(str)).astype(self.spelling.dtype)
+        return self.spelling(
+            np.take(self.spelling.codes or np.arange(1.0, members.max() + 2), members)
+        )
 
 
-def hidden_effects(study: Study, split: frozenset[int]) -> dict[Hashable, Array]:
-    """By absorbed column or coded instrument: what each row's group adds, as (rows, any).
+def hidden_effects(
+    study: Study, split: frozenset[int], groups: Collection[Hashable]
+) -> dict[Hashable, Array]:
+    """For those ``groups`` that the fit adjusts for or uses: what a row's group adds (rows, any).
 
-    A fixed effect adds to the instruments' index, to each treatment and to the outcome. A judge adds
-    the mean of their other cases to each treatment, since a row's own would confound it.
+    A fixed effect adds to the instruments' index, to each treatment and to the outcome. A judge
+    adds to each treatment the mean of their other cases, since a row's own would confound it.
     """
-    schema, design, coded = study.schema, study.design, study.schema.coded
-    if design.absorbed is None and coded is None:
+    schema, design = study.schema, study.design
+    judges = [j for j, name in enumerate(schema.names) if name in groups]
+    if not judges and not any(name in groups for name in study.grouping.absorb):
         return {}
     d, targets = study.d.copy(), np.column_stack([study.treatments, study.y])
-    d[:, schema.features({coded} - {None})] = 0.0  # type: ignore[arg-type]
+    d[:, schema.features(judges)] = 0.0
     slopes = np.linalg.lstsq(design.within(d), design.within(targets), rcond=1e-8)[0]
     left, effects = targets - d @ slopes, {}
-    if coded is not None:
-        judges = recoded(study.d[:, schema.features([coded])[0]].astype(np.intp))
-        cases, own = np.bincount(judges)[judges, None], design.demeaned(left[:, :-1])
-        others = _means(own, judges, np.ones(len(d))) * cases - own
-        effects[schema.names[coded]] = others / (cases - 1).clip(min=1)
+    for j in judges:
+        codes = np.unique(
+            schema.covariates[j].decode(study.d[:, schema.features([j])]), return_inverse=True
+        )[1]
+        cases, own = np.bincount(codes)[codes, None], design.demeaned(left[:, :-1])
+        others = _means(own, codes, np.ones(len(d))) * cases - own
+        effects[schema.names[j]] = others / (cases - 1).clip(min=1)
     if design.absorbed is not None:
-        z = schema.values(split - {coded})
+        z = schema.values(split.difference(judges))
         left = np.column_stack([d[:, z] @ slopes[z, :-1], left] if len(z) else [left])
         shares = np.zeros((len(study.grouping.absorb), *left.shape))
         # Backfitting splits what the effects explain together among them.
@@ -72,7 +80,7 @@ def hidden_effects(study: Study, split: frozenset[int]) -> dict[Hashable, Array]
             rest = left - shares.sum(axis=0) + shares[k]
             shares[k] = _means(rest, recoded(design.absorbed[:, k]), design.root**2)
         effects |= dict(zip(study.grouping.absorb, shares, strict=True))
-    return effects
+    return {name: values for name, values in effects.items() if name in groups}
 
 
 def _means(values: Array, codes: Indices, weights: Array) -> Array:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
-from pyro_cocoiv.regression.linalg import Array, Indices
+from pyro_cocoiv.regression.linalg import Array, Indices, Mask
 
 _POOLS = 200
 CELLS = 32
@@ -56,7 +57,7 @@ class Margin:
         distinct, counts = np.unique(known, return_counts=True)
         ends, points = np.append(0, counts.cumsum()), []
         cuts = _cuts(ends, counts >= heap, _POOLS)
-        for start, end in zip(cuts[:-1], cuts[1:], strict=True):
+        for start, end in pairwise(cuts):
             commonest = start + counts[start:end].argmax()
             if counts[commonest] >= heap or end - start == 1:
                 points += [(ends[start], distinct[commonest]), (ends[end], distinct[commonest])]
@@ -135,7 +136,7 @@ class Margin:
         return np.vstack([table, np.zeros((int(self.gaps > 0), len(parts)))])
 
     def features(self, values: Array) -> Array:
-        """What later columns read of these values, as (features, rows). The value itself is first."""
+        """What later columns read of these values, as (features, rows). The value is first."""
         cells = self.cells(values)
         if not self.ordered:
             return 1.0 * (np.arange(len(self.shares))[:, None] == cells)
@@ -155,14 +156,14 @@ class Margin:
         return np.interp(ranks, self.ranks, self.knots)
 
 
-def is_common(values: Array) -> Array:
+def is_common(values: Array) -> Mask:
     """Whether enough rows share each value for it to be kept."""
     _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
     return counts[inverse] >= MIN_POOLED_ROWS
 
 
-def _cuts(ends: Indices, alone: Array, count: int) -> Indices:
-    """Which ``ends`` of runs of rows to keep, for about ``count`` pools that are finer in the tails.
+def _cuts(ends: Indices, alone: Mask, count: int) -> Indices:
+    """Which ``ends`` of runs of rows to keep, for about ``count`` pools, finest in the tails.
 
     A run that is ``alone`` is joined only by rows that are too few to be a pool.
     """

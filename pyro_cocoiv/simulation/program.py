@@ -15,7 +15,7 @@ from pyro_cocoiv.simulation.layout import Layout
 
 Conditional = Callable[[Tensor, slice], dist.TorchDistribution]
 
-# The networks' predictions of the treatment from Z and from both latents, and the response.
+# The networks' predictions of the treatment: from Z, and from both latents.
 PREDICTIONS = 2
 _MAX_PARENTS = 48
 # The parents of all the covariates together, which bounds the time and memory for a wide table.
@@ -100,8 +100,8 @@ class TableModel(nn.Module):
         """Which features the field at this position may depend on."""
         layout, field = self.layout, self.layout.fields[position]
         before = np.arange(len(layout.fields)) < position
-        if field.spelling is None:
-            before &= [not own.spelling and own.name == field.name for own in layout.fields]
+        if field.group is not None:
+            before &= [own.group == field.group for own in layout.fields]
         if field.role in ("treatment", "outcome"):
             before[layout.having("unused")] = False
         if field.role == "outcome":
@@ -113,7 +113,7 @@ class TableModel(nn.Module):
         return mask
 
     @torch.no_grad()
-    def fit_indices(self, features: Array, weights: Array) -> None:
+    def fit_indices(self, features: Array, weights: Array | None) -> None:
         """Fit the ``slopes`` that sum many ``features`` (rows, features) up, by least squares.
 
         They give what the instruments add to each treatment beyond the controls, and then what the
@@ -129,7 +129,7 @@ class TableModel(nn.Module):
         )
         both = np.concatenate([w, z, [len(owners)] * bool(len(z))]).astype(np.intp)
         rows = features[:, np.concatenate([both, first[layout.having("treatment", "outcome")]])]
-        gram = np.atleast_2d(np.cov(rows.T, aweights=weights))
+        gram = np.cov(rows.T, aweights=weights)
         # A ridge that matters only where the columns are nearly as many as the rows.
         ridge = (np.diag(gram) + 1e-6) * ((len(both) / len(rows)) ** 2 + 1e-7)
         size, count, ridged = len(both), len(w), gram + np.diag(ridge)
@@ -144,19 +144,16 @@ class TableModel(nn.Module):
         self.slopes.copy_(torch.as_tensor(slopes.T))
 
     def initialize(self, features: Array, cells: Indices) -> None:
-        """Start each network from the ``features`` (rows, features) and ``cells`` (rows, fields)."""
+        """Start the networks from ``features`` (rows, features) and ``cells`` (rows, fields)."""
         # The summaries come first, since the treatments and the outcome may have few parents.
         needed = np.arange(self.width) >= len(self.layout.owners)
         needed[: len(self.layout.owners)] = np.isin(self.layout.owners, self.sites["treatments"])
         for name, positions in self.sites.items():
-            if positions:
-                readable = np.array([self.readable(position) for position in positions])
-                getattr(self, name).initialize(features, cells[:, positions], readable, needed)
+            readable = np.array([self.readable(position) for position in positions])
+            getattr(self, name).initialize(features, cells[:, positions], readable, needed)
 
     def _network(self, positions: list[int]) -> Conditionals:
-        most = max((int(self.readable(position).sum()) for position in positions[-1:]), default=1)
-        limit = min(
-            _MAX_PARENTS, _ALL_PARENTS // max(len(positions), 1), max(8, self.layout.rows // 3)
-        )
+        most = max(int(self.readable(position).sum()) for position in positions)
+        limit = min(_MAX_PARENTS, _ALL_PARENTS // len(positions), max(8, self.layout.rows // 3))
         margins = [self.layout.fields[position].margin for position in positions]
         return Conditionals(margins, max(1, min(most, limit)))

@@ -117,8 +117,10 @@ def chunks(model: TableModel, rows: int) -> list[Indices]:
 
 
 @torch.no_grad()
-def draw(model: TableModel, rows: int, fitted: Fitted) -> tuple[Array, list[Indices]]:
-    """New values (rows, fields), and each row's place in each of the layout's groups."""
+def draw(
+    model: TableModel, rows: int, fitted: Fitted, least: int = 1
+) -> tuple[Array, list[Indices]]:
+    """New values (rows, fields), and which of ``least`` or more groups of each kind a row is in."""
     layout, members = model.layout, []
     values = np.empty((rows, len(layout.fields)), order="F")
 
@@ -131,13 +133,13 @@ def draw(model: TableModel, rows: int, fitted: Fitted) -> tuple[Array, list[Indi
         return sheet.values
 
     for group in layout.groups:
-        count, own = group.size(rows, layout.rows), layout.hidden(group)
+        count, own = max(least, group.size(rows, layout.rows)), layout.shared(group.name)
         order = np.arange(rows) if count == rows else torch.randperm(rows, device="cpu").numpy()
         members.append(order % count)
         if own:
             effects = np.vstack([run(len(part), own, {})[:, own] for part in chunks(model, count)])
             values[:, own] = effects[members[-1]]
-    hidden = [j for j, field in enumerate(layout.fields) if field.spelling is None]
+    shared = [j for j, field in enumerate(layout.fields) if field.group is not None]
     for part in chunks(model, rows):
-        values[part] = run(len(part), layout.place.values(), {j: values[part, j] for j in hidden})
+        values[part] = run(len(part), layout.shared(None), {j: values[part, j] for j in shared})
     return values, members

@@ -55,11 +55,12 @@ _FIELD = record(
     ),
     spelling=optional(_SPELLING),
     formula=optional(record(Formula, terms=many(many(WHOLE)), weights=many(NUMBER))),
+    group=LABEL,
 )
 _LAYOUT = record(
     Layout,
     fields=many(_FIELD),
-    groups=many(record(Group, name=LABEL, count=WHOLE, spelling=_SPELLING)),
+    groups=many(record(Group, name=LABEL, count=WHOLE, spelling=_SPELLING, prefix=TEXT)),
     names=many(LABEL),
     rows=WHOLE,
     weights=LABEL,
@@ -74,7 +75,7 @@ def table_model(model: type[Model] | None, device: torch.device) -> Codec:
         return {"class": name, "layout": _LAYOUT.dump(own.layout), "weights": own.state_dict()}
 
     def load(saved: Any) -> TableModel:
-        given, layout = model and model.table_model, _LAYOUT.load(saved["layout"])
+        given, layout = None if model is None else model.table_model, _LAYOUT.load(saved["layout"])
         chosen = named_class(TableModel, "model", saved["class"], given)
         cells = max(len(field.margin.edges) for field in layout.fields)
         if cells > 2 * MAX_LEVELS or len(layout.fields) > 2 * MAX_FEATURES:

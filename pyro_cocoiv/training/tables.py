@@ -34,7 +34,7 @@ def train_table_model(
     model.initialize(features[some.to(device)].cpu().numpy(), cells[some.numpy()])
     by_site = {name: torch.as_tensor(cells[:, own]).to(device) for name, own in model.sites.items()}
 
-    weights = [value for value in model.parameters() if value.requires_grad]
+    weights: list[Tensor] = [value for value in model.parameters() if value.requires_grad]
     optimizer = EnsembleOptimizer(FusedAdam(False, weights, 0.0, False), weights, None)
     svi = SVI(model, lambda rows: None, optimizer, Trace_ELBO())
     steps = _steps(model, settings)
@@ -58,7 +58,7 @@ def train_table_model(
 
 @torch.no_grad()
 def _features(model: TableModel, values: Array, fitted: Callable[[Indices], Fitted]) -> Tensor:
-    """The features (rows, features) of the user's rows. The model's indices are fitted on the way."""
+    """The features (rows, features) of the user's rows. It fits the indices on the way."""
     sheets, layout = [], model.layout
     for part in chunks(model, len(values)):
         sheets.append(sheet := Sheet(model, len(part), fitted(part)))

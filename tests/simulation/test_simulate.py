@@ -258,6 +258,29 @@ def test_the_same_call_gives_the_same_effect_on_a_simulated_table(quick, table, 
         assert screen(new, "x", "y", instruments="z", controls="age").effect().estimate > 3
 
 
+def test_what_a_cluster_shares_stays_shared(quick):
+    rng, village = np.random.default_rng(0), np.arange(1200) // 20
+    offer, rain = rng.integers(2, size=60)[village], rng.normal(size=60)[village]
+    (u, v, e), name = rng.normal(size=(3, 1200)), [f"V{n}" for n in village]
+    frame = pd.DataFrame({"village": name, "offer": offer, "rain": rain, "x": 2 * offer + u + v})
+    frame["y"] = frame["x"] + rain + u + e
+    fit = quick().fit(frame, "x", "y", instruments="offer", cluster="village")
+    villages = fit.simulate(2400).groupby("village")
+    assert villages.size().value_counts().to_dict() == {20: 120}
+    assert (villages[["offer", "rain"]].nunique() == 1).all(axis=None)
+    assert (fit.check(draws=100)["p_value"] < 0.05).mean() < 0.15
+
+
+@pytest.mark.parametrize("rows", [6, 12, 40])
+def test_a_tiny_table_is_saved_and_simulated_within_its_range(quick, rows, tmp_path):
+    z, u, e = np.random.default_rng(0).normal(size=(3, rows))
+    frame = pd.DataFrame({"z": z, "x": 3 * z + u, "y": u + e, "sex": np.arange(rows) % 2})
+    quick().fit(frame, "x", "y", instruments="z").save(tmp_path / "fit")
+    table = load(tmp_path / "fit").simulate(100)[["z", "x", "y"]]
+    assert (table.min() > frame[table.columns].min()).all()
+    assert (table.max() < frame[table.columns].max()).all()
+
+
 def test_several_treatments_keep_their_effects(quick):
     a, b, u, v, w, e = np.random.default_rng(0).normal(size=(6, 2000))
     frame = pd.DataFrame({"a": a, "b": b, "s": a + u + v, "t": b + a / 2 - u + w})
