@@ -1,13 +1,10 @@
 """What a simulated table is scored on, and the Gaussian copula that it is compared with."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from experiments.runner import Record
-from pyro_cocoiv import screen
 
 CLOSE = 0.08
 
@@ -55,9 +52,3 @@ def likeness(real: pd.DataFrame, drawn: pd.DataFrame) -> Record:
         "correlations": np.mean(gaps <= CLOSE),
         "worst_correlation": gaps.max(),
     }
-
-
-def textbook(question: dict[str, Any]) -> tuple[float, float]:
-    """The first treatment's slope by 2SLS and by OLS, with linear controls."""
-    table = screen(**question, progress=False).comparisons["estimate"]
-    return table.iloc[-1], table.iloc[-2]

@@ -59,8 +59,11 @@ def predictive_check(
     x, y = schema.treatment.name, schema.outcome.name
     names = pd.Index([column.name for column in columns], tupleize_cols=False)
     actual = _as_table(in_user_units(schema, observed.d, observed.targets))
-    # A judge's label is drawn afresh, and means nothing in a replicate.
+    # A judge's label is drawn afresh, and a column that is nearly all gaps is drawn as gaps.
     tested = [j for j, column in enumerate(columns) if column.kind != "coded"]
+    tested = [
+        j for j in tested if np.sum(~np.isnan(actual[:, j])) >= min(MIN_POOLED_ROWS, len(actual))
+    ]
     tests = [
         (j, name, statistic)
         for j in tested

@@ -41,8 +41,10 @@ class Group:
 
     def column(self, members: Indices) -> pd.Series:
         """The labels of rows that are in these groups."""
-        if self.prefix:
-            return (self.prefix + pd.Series(members + 1).astype(str)).astype(self.spelling.dtype)
+        if not self.spelling.labels and (self.prefix or self.spelling.dtype == "category"):
+            numbers = pd.Series(members + 1)
+            labels = self.prefix + numbers.astype(str) if self.prefix else numbers
+            return labels.astype(self.spelling.dtype)
         return self.spelling(
             np.take(self.spelling.codes or np.arange(1.0, members.max() + 2), members)
         )

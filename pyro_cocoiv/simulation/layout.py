@@ -23,7 +23,7 @@ class Field:
     """A column that is drawn or, given a ``formula``, computed.
 
     One with a ``group`` is drawn once for each of that column's groups. One with no ``spelling``
-    is a group's effect, which the table does not show.
+    is a group's effect or a factor, which the table does not show.
     """
 
     name: Hashable

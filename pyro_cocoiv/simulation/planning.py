@@ -18,12 +18,14 @@ from pyro_cocoiv.simulation.formulas import MAX_COLUMNS, find_formulas
 from pyro_cocoiv.simulation.groups import Group, hidden_effects
 from pyro_cocoiv.simulation.layout import Field, Layout, Role
 from pyro_cocoiv.simulation.margins import CELLS, Margin, is_common
+from pyro_cocoiv.simulation.program import MAX_PARENTS
 from pyro_cocoiv.simulation.spelling import Spelling
 
 Filled = tuple[Field, Array]
 
 # An absorbed column with more levels than this names units, and is no category to keep.
 _MAX_ABSORBED_LEVELS = 40
+_FACTORS = 4
 
 
 def lay_out(study: Study, source: pd.DataFrame, split: frozenset[int]) -> tuple[Layout, Array]:
@@ -53,7 +55,7 @@ def lay_out(study: Study, source: pd.DataFrame, split: frozenset[int]) -> tuple[
         for name, effects in hidden_effects(study, split, groups).items()
         for values in effects.T
     ]
-    fields, values = _in_order([*hidden, *filled])
+    fields, values = _in_order([*hidden, *_factors(filled), *filled])
     names = tuple(source.columns)
     return Layout(fields, tuple(groups.values()), names, len(source), grouping.weights), values
 
@@ -70,8 +72,18 @@ def _read(study: Study, given: pd.Series, role: Role) -> Group | Filled:
         return Group(name, given.nunique(), spelling, prefix)
 
     units = name in (*grouping.cluster, grouping.unit) or study.unused.get(name) == IDENTIFIER
-    if units or (absorbed and given.nunique() > _MAX_ABSORBED_LEVELS):
+    many = absorbed and given.nunique() > _MAX_ABSORBED_LEVELS
+    # The label of a unit may be a person's, and that of a period is not.
+    if units or (many and name != grouping.time):
         return invented()
+    if (
+        isinstance(given.dtype, pd.PeriodDtype)
+        and not absorbed
+        and name == grouping.time
+        and name not in schema.names
+    ):
+        ordinals = given.astype("int64").to_numpy(float)
+        return Field(name, role, Margin.of(ordinals), Spelling.of(given)), ordinals
     known = (
         own for own in (*schema.covariates, *schema.treatments, schema.outcome) if own.name == name
     )
@@ -96,7 +108,7 @@ def _read(study: Study, given: pd.Series, role: Role) -> Group | Filled:
     spelling = Spelling.of(
         given, values, margin.heaps if margin.discrete and margin.gaps < 1 else None
     )
-    if column.kind == "coded":
+    if column.kind == "coded" or many:
         return Group(name, len(spelling.labels), spelling)
     return Field(name, role, margin, spelling), values
 
@@ -109,9 +121,23 @@ def _within(field: Field, values: Array, groups: pd.Series) -> Filled:
     return replace(field, group=groups.name) if constant else field, values
 
 
+def _factors(filled: list[Filled]) -> list[Filled]:
+    """The main axes of a wide table's covariates, which tie more of them than their parents can."""
+    from sklearn.utils.extmath import randomized_svd
+
+    covariates = [own for own in filled if own[0].role not in ("treatment", "outcome")]
+    if len(covariates) <= MAX_PARENTS:
+        return []
+    values = np.array([field.margin.standardized(own) for field, own in covariates]).clip(-3, 3)
+    axes = randomized_svd(values.T, _FACTORS, random_state=0)[0].T
+    return [(Field("factor", "unused", Margin.of(axis)), axis) for axis in axes]
+
+
 def _stage(field: Field) -> int:
-    """What groups share is drawn before the rows, which then follow the order of the roles."""
+    """What groups share is drawn first, then any factors, and then the rest by role."""
     stages = get_args(Role)
+    if field.group is None and field.spelling is None:
+        return -1
     return stages.index(field.role) - len(stages) * (field.group is not None)
 
 

@@ -17,7 +17,7 @@ Conditional = Callable[[Tensor, slice], dist.TorchDistribution]
 
 # The networks' predictions of the treatment: from Z, and from both latents.
 PREDICTIONS = 2
-_MAX_PARENTS = 48
+MAX_PARENTS = 48
 # The parents of all the covariates together, which bounds the time and memory for a wide table.
 _ALL_PARENTS = 8192
 
@@ -154,6 +154,6 @@ class TableModel(nn.Module):
 
     def _network(self, positions: list[int]) -> Conditionals:
         most = max(int(self.readable(position).sum()) for position in positions)
-        limit = min(_MAX_PARENTS, _ALL_PARENTS // len(positions), max(8, self.layout.rows // 3))
+        limit = min(MAX_PARENTS, _ALL_PARENTS // len(positions), max(8, self.layout.rows // 3))
         margins = [self.layout.fields[position].margin for position in positions]
         return Conditionals(margins, max(1, min(most, limit)))

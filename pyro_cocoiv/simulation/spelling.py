@@ -20,7 +20,7 @@ class Spelling:
     """A column's type and, if it has only a few values, the label that each of its ``codes`` has.
 
     Otherwise a value is a ``unit``, where dates and durations count in days, and may be ``text``.
-    ``ordered`` is that of a category.
+    Periods are their ordinals. ``ordered`` is that of a category.
     """
 
     dtype: str
@@ -58,6 +58,9 @@ class Spelling:
             labels = labels.astype(dtype if self.dtype == "category" else self.dtype)
             positions = pd.Index(self.codes).get_indexer(pd.Index(values))
             return pd.Series(labels.array.take(positions, allow_fill=True), dtype=labels.dtype)
+        if self.dtype.startswith("period"):
+            freq = pd.PeriodDtype(self.dtype).freq
+            return pd.Series(pd.PeriodIndex.from_ordinals(values.astype(np.int64), freq=freq))
         column = pd.Series(values)
         if self.unit != "number":
             column = pd.to_timedelta((column * 86_400).round(), unit="s")
@@ -71,10 +74,14 @@ class Spelling:
 
 def _name(dtype: object) -> str:
     """A name that pandas reads back as the type. Some of Arrow's have none."""
+    # Arrow's own strings go by the name of pandas's.
+    arrow = isinstance(dtype, pd.ArrowDtype) and str(dtype) == "string[pyarrow]"
+    name = "utf8[pyarrow]" if arrow else str(dtype)
     try:
-        return str(types.pandas_dtype(str(dtype)))
+        types.pandas_dtype(name)
     except (TypeError, NotImplementedError):
         return "object"
+    return name
 
 
 def _plain(value: Hashable) -> Hashable:

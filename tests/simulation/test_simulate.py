@@ -271,6 +271,14 @@ def test_what_a_cluster_shares_stays_shared(quick):
     assert (fit.check(draws=100)["p_value"] < 0.05).mean() < 0.15
 
 
+@pytest.mark.parametrize(("periods", "absorb"), [(600, None), (60, "t")])
+def test_periods_stay_within_the_users(quick, mixed_table, periods, absorb):
+    months = pd.period_range("1990-01", periods=periods, freq="M")
+    frame = mixed_table.assign(t=months.repeat(600 // periods))
+    fit = quick(epochs=1).fit(frame, "x", "y", instruments="offer", time="t", absorb=absorb)
+    assert fit.simulate(1000)["t"].isin(months).all()
+
+
 @pytest.mark.parametrize("rows", [6, 12, 40])
 def test_a_tiny_table_is_saved_and_simulated_within_its_range(quick, rows, tmp_path):
     z, u, e = np.random.default_rng(0).normal(size=(3, rows))
@@ -279,6 +287,19 @@ def test_a_tiny_table_is_saved_and_simulated_within_its_range(quick, rows, tmp_p
     table = load(tmp_path / "fit").simulate(100)[["z", "x", "y"]]
     assert (table.min() > frame[table.columns].min()).all()
     assert (table.max() < frame[table.columns].max()).all()
+
+
+def test_a_wide_table_keeps_its_common_factor_and_a_short_check(quick):
+    rng = np.random.default_rng(0)
+    z, u, v, e, factor = rng.normal(size=(5, 1000))
+    frame = pd.DataFrame(rng.normal(size=(1000, 300)) + factor[:, None] / 2).add_prefix("w")
+    frame = frame.assign(z=z, x=z + u + v, y=z + 2 * u + v + e)
+    fit = quick(epochs=1).fit(frame, "x", "y", instruments="z")
+    gaps = fit.simulate(4000).rank().corr() - frame.rank().corr()
+    assert (gaps.abs() < 0.08).mean(axis=None) > 0.9
+    pairs = fit.check(draws=2).filter(like="rank correlation", axis=0)
+    assert len(pairs) == 190
+    assert ("y", "rank correlation with z") in pairs.index
 
 
 def test_several_treatments_keep_their_effects(quick):
