@@ -41,13 +41,13 @@ def main() -> None:
     jobs = [{"name": name} for name in all_questions(arguments.data)]
     tables = run(partial(real_table, data=arguments.data), jobs, folder / "real").set_index("name")
     tables.insert(0, "tuned", tables.index.isin(TUNED_ON))
-    write_table(tables, arguments.results, "simulation_tables")
-    write_table(targets(tables), arguments.results, "simulation_targets")
+    write_table(tables, arguments.results / "simulation", "tables")
+    write_table(targets(tables), arguments.results / "simulation", "targets")
     alarms = run(
         false_alarms, [{"seed": seed} for seed in range(arguments.seeds)], folder / "checks"
     )
     write_table(
-        alarms.set_index("seed").agg(["mean", "sem"]), arguments.results, "simulation_checks"
+        alarms.set_index("seed").agg(["mean", "sem"]), arguments.results / "simulation", "checks"
     )
 
 

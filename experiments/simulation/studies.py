@@ -30,7 +30,7 @@ def real_table(name: str, data: Path | None) -> Record:
     start = time.process_time()
     layout, seconds = fit.table_model.layout, time.process_time() - start
     real = question["frame"].loc[fit.study.index, list(layout.names)]
-    # Ten times the rows, so that a simulated table's own error is a third of the real one's.
+    # At ten times the rows, a simulated table's own error is a third of the real one's.
     rows = min(max(10 * len(real), 20_000), _MAX_ROWS)
     effect, linear = fit.effect(), fit.effect(using="linear")
     ols = fit.comparisons["estimate"].iloc[1]
