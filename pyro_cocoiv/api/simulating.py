@@ -18,7 +18,7 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side
 from pyro_cocoiv.roles.identification import Roles
-from pyro_cocoiv.simulation.layout import Layout
+from pyro_cocoiv.simulation.layout import TableLayout
 from pyro_cocoiv.simulation.planning import lay_out
 from pyro_cocoiv.simulation.program import TableModel
 from pyro_cocoiv.simulation.rows import draw
@@ -81,7 +81,7 @@ class _Fitted:
     """The networks and the response, for rows with a ``fold``, or else for new ones."""
 
     record: Record
-    layout: Layout
+    layout: TableLayout
     fold: Indices | None = None
 
     @property

@@ -16,7 +16,7 @@ _SWEEPS = 20
 
 
 @dataclass(frozen=True)
-class Group:
+class GroupColumn:
     """A column of clusters, fixed effects, judges or row numbers, which had ``count`` labels.
 
     Its groups are numbered from 1 after the ``prefix``, unless its ``spelling`` has labels.

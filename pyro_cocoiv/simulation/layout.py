@@ -10,7 +10,7 @@ import pandas as pd
 
 from pyro_cocoiv.regression.linalg import Array, Indices
 from pyro_cocoiv.simulation.formulas import Formula
-from pyro_cocoiv.simulation.groups import Group
+from pyro_cocoiv.simulation.groups import GroupColumn
 from pyro_cocoiv.simulation.margins import Margin
 from pyro_cocoiv.simulation.spelling import Spelling
 
@@ -35,14 +35,14 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """The ``fields`` and ``groups`` of a table, whose ``names`` are in the user's order.
 
     ``rows`` is how many it was learned from, and ``weights`` names any sampling weights.
     """
 
     fields: tuple[Field, ...]
-    groups: tuple[Group, ...]
+    groups: tuple[GroupColumn, ...]
     names: tuple[Hashable, ...]
     rows: int
     weights: Hashable | None

@@ -15,8 +15,8 @@ from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.absorbing import nested
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.simulation.formulas import MAX_COLUMNS, find_formulas
-from pyro_cocoiv.simulation.groups import Group, hidden_effects
-from pyro_cocoiv.simulation.layout import Field, Layout, Role
+from pyro_cocoiv.simulation.groups import GroupColumn, hidden_effects
+from pyro_cocoiv.simulation.layout import Field, Role, TableLayout
 from pyro_cocoiv.simulation.margins import CELLS, Margin, is_common
 from pyro_cocoiv.simulation.program import MAX_PARENTS
 from pyro_cocoiv.simulation.spelling import Spelling
@@ -28,7 +28,7 @@ _MAX_ABSORBED_LEVELS = 40
 _FACTORS = 4
 
 
-def lay_out(study: Study, source: pd.DataFrame, split: frozenset[int]) -> tuple[Layout, Array]:
+def lay_out(study: Study, source: pd.DataFrame, split: frozenset[int]) -> tuple[TableLayout, Array]:
     """The layout of a study's rows as the user gave them, and their values (rows, fields).
 
     ``split`` has the positions of the instruments among the covariates.
@@ -45,8 +45,8 @@ def lay_out(study: Study, source: pd.DataFrame, split: frozenset[int]) -> tuple[
         source = source.copy(deep=False)
         source[grouping.frequency] = pd.Series(1, source.index, source[grouping.frequency].dtype)
     read = [_read(study, source[name], role) for name, role in roles.items() if name in source]
-    groups = {own.name: own for own in read if isinstance(own, Group)}
-    filled = [own for own in read if not isinstance(own, Group)]
+    groups = {own.name: own for own in read if isinstance(own, GroupColumn)}
+    filled = [own for own in read if not isinstance(own, GroupColumn)]
     if units := [name for name in (*grouping.cluster, *grouping.absorb) if name in groups]:
         finest = max(units, key=lambda name: groups[name].count)
         filled = [_within(*own, source[finest]) for own in filled]
@@ -57,19 +57,19 @@ def lay_out(study: Study, source: pd.DataFrame, split: frozenset[int]) -> tuple[
     ]
     fields, values = _in_order([*hidden, *_factors(filled), *filled])
     names = tuple(source.columns)
-    return Layout(fields, tuple(groups.values()), names, len(source), grouping.weights), values
+    return TableLayout(fields, tuple(groups.values()), names, len(source), grouping.weights), values
 
 
-def _read(study: Study, given: pd.Series, role: Role) -> Group | Filled:
+def _read(study: Study, given: pd.Series, role: Role) -> GroupColumn | Filled:
     """A column as a field with its values, or else as a group."""
     schema, grouping, name = study.schema, study.grouping, given.name
     absorbed, target = name in grouping.absorb, role in ("treatment", "outcome")
 
-    def invented() -> Group:
+    def invented() -> GroupColumn:
         spelling = Spelling.of(given)
         # Text that is all digits would be read as a quantity, which only periods should be.
         prefix = f"{name} " if spelling.text and name != grouping.time else ""
-        return Group(name, given.nunique(), spelling, prefix)
+        return GroupColumn(name, given.nunique(), spelling, prefix)
 
     units = name in (*grouping.cluster, grouping.unit) or study.unused.get(name) == IDENTIFIER
     many = absorbed and given.nunique() > _MAX_ABSORBED_LEVELS
@@ -109,7 +109,7 @@ def _read(study: Study, given: pd.Series, role: Role) -> Group | Filled:
         given, values, margin.heaps if margin.discrete and margin.gaps < 1 else None
     )
     if column.kind == "coded" or many:
-        return Group(name, len(spelling.labels), spelling)
+        return GroupColumn(name, len(spelling.labels), spelling)
     return Field(name, role, margin, spelling), values
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from pyro_cocoiv.regression.linalg import Array, Indices, Mask
 from pyro_cocoiv.simulation.conditionals import Conditionals
-from pyro_cocoiv.simulation.layout import Layout
+from pyro_cocoiv.simulation.layout import TableLayout
 
 Conditional = Callable[[Tensor, slice], dist.TorchDistribution]
 
@@ -22,7 +22,7 @@ MAX_PARENTS = 48
 _ALL_PARENTS = 8192
 
 
-class Rows(Protocol):
+class TableRows(Protocol):
     """Rows of a table: a minibatch that is observed, or new ones that are filled in."""
 
     def sample(self, name: str, conditional: Conditional) -> None:
@@ -51,7 +51,7 @@ class TableModel(nn.Module):
 
     slopes: Tensor
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: TableLayout) -> None:
         super().__init__()
         self.layout = layout
         self.sites = {
@@ -72,7 +72,7 @@ class TableModel(nn.Module):
         """The name under which saved files record this class."""
         return f"{cls.__module__}.{cls.__qualname__}"
 
-    def forward(self, rows: Rows) -> None:
+    def forward(self, rows: TableRows) -> None:
         """Run the story on observed rows, or fill in new ones."""
         pyro.module("table", self)
         pyro.factor("prior", self.log_prior())

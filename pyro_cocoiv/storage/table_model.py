@@ -8,8 +8,8 @@ import torch
 from pyro_cocoiv.data.limits import MAX_FEATURES, MAX_LEVELS
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.simulation.formulas import Formula
-from pyro_cocoiv.simulation.groups import Group
-from pyro_cocoiv.simulation.layout import Field, Layout, Role
+from pyro_cocoiv.simulation.groups import GroupColumn
+from pyro_cocoiv.simulation.layout import Field, Role, TableLayout
 from pyro_cocoiv.simulation.margins import Margin
 from pyro_cocoiv.simulation.program import TableModel
 from pyro_cocoiv.simulation.spelling import Spelling, Unit
@@ -58,9 +58,9 @@ _FIELD = record(
     group=LABEL,
 )
 _LAYOUT = record(
-    Layout,
+    TableLayout,
     fields=many(_FIELD),
-    groups=many(record(Group, name=LABEL, count=WHOLE, spelling=_SPELLING, prefix=TEXT)),
+    groups=many(record(GroupColumn, name=LABEL, count=WHOLE, spelling=_SPELLING, prefix=TEXT)),
     names=many(LABEL),
     rows=WHOLE,
     weights=LABEL,

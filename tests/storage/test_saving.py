@@ -13,7 +13,7 @@ import pytest
 
 from models.student_t import StudentTModel
 from pyro_cocoiv import CoCoIV, InputError, Model, datasets, load, outcomes
-from pyro_cocoiv.storage import keys
+from pyro_cocoiv.storage import fits, keys
 from pyro_cocoiv.training import checkpoint
 from pyro_cocoiv.training.loop import Training
 
@@ -69,6 +69,13 @@ def test_a_loaded_fit_is_the_same_fit(quick, mixed_table, tmp_path, monkeypatch,
     bare.save(tmp_path / "bare")
     for loaded in (load(tmp_path / "whole"), load(tmp_path / "bare", frame=frame)):
         assert everything(loaded, frame) == everything(fit, frame)
+
+
+def test_a_file_with_no_table_model_learns_one_from_the_frame(quick, mixed_table, tmp_path):
+    fit = quick().fit(mixed_table.assign(constant="same"), "x", "y", instruments="offer")
+    fits.save(tmp_path / "fit", fit._record.without_rows())
+    loaded = load(tmp_path / "fit", frame=mixed_table.assign(constant="same"))
+    pd.testing.assert_frame_equal(loaded.simulate(50), fit.simulate(50))
 
 
 class TestWithoutRows:
