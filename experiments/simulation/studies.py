@@ -9,7 +9,7 @@ import pandas as pd
 from experiments.declared.real import all_questions, declared
 from experiments.runner import Record
 from experiments.simulation.measures import gaussian_copula, likeness
-from pyro_cocoiv import CoCoIV, InputError, datasets, screen
+from pyro_cocoiv import CoCoIV, Fit, Screening, datasets, screen
 
 # The priors and the number of steps were chosen on these, and on simulated tables.
 TUNED_ON = (
@@ -32,26 +32,20 @@ def real_table(name: str, data: Path | None) -> Record:
     real = question["frame"].loc[fit.study.index, list(layout.names)]
     # At ten times the rows, a simulated table's own error is a third of the real one's.
     rows = min(max(10 * len(real), 20_000), _MAX_ROWS)
-    effect, linear = fit.effect(), fit.effect(using="linear")
-    ols = fit.comparisons["estimate"].iloc[1]
+    (effect, error), (linear, linear_error), ols = _estimates(fit)
     # The labels of clusters and units are invented, and are not scored.
     invented = [group.name for group in layout.groups if not group.spelling.labels]
     record = {"rows": len(real), "columns": real.shape[1], "seconds": seconds}
-    record["confounding"] = (ols - effect.estimate) / effect.std_error
+    record["confounding"] = (ols - effect) / error
     for method, table in (("", fit.simulate(rows)), ("copula_", gaussian_copula(real, rows, 0))):
-        scores = likeness(real.drop(columns=invented), table)
-        try:
-            again = screen(**question | {"frame": table}, progress=False)
-            two_stage = np.float64(again.effect(using="linear").estimate)
-            scores |= {
-                "effect": (np.float64(again.effect().estimate) - effect.estimate)
-                / effect.std_error,
-                "2sls": (two_stage - linear.estimate) / linear.std_error,
-                "2sls_to_fit": (two_stage - effect.estimate) / effect.std_error,
-                "ols": (again.comparisons["estimate"].iloc[1] - ols) / effect.std_error,
-            }
-        except InputError as refusal:
-            scores["refused"] = str(refusal)
+        again = screen(**question | {"frame": table}, progress=False)
+        (new_effect, _), (new_linear, _), new_ols = _estimates(again)
+        scores = likeness(real.drop(columns=invented), table) | {
+            "effect": (new_effect - effect) / error,
+            "2sls": (new_linear - linear) / linear_error,
+            "2sls_to_fit": (new_linear - effect) / error,
+            "ols": (new_ols - ols) / error,
+        }
         record |= {method + key: value for key, value in scores.items()}
     return record | {"failed_checks": (fit.check(draws=100)["p_value"] < 0.05).mean()}
 
@@ -62,3 +56,12 @@ def false_alarms(seed: int) -> Record:
     fit = CoCoIV(progress=False, device="cpu").fit(frame[:2000], "x", "y")
     checks = {"own_rows": fit.check(), "new_rows": fit.check(frame[2000:])}
     return {name: (table["p_value"] < 0.05).mean() for name, table in checks.items()}
+
+
+def _estimates(answer: Fit | Screening) -> tuple[np.ndarray, np.ndarray, float]:
+    """The default and the linear estimate, each with its standard error, and OLS with controls."""
+    default, linear = (
+        np.array([effect.estimate, effect.std_error], float)
+        for effect in (answer.effect(), answer.effect(using="linear"))
+    )
+    return default, linear, answer.comparisons["estimate"].iloc[1]
