@@ -1,61 +1,94 @@
-"""Compare the guides on one simulated table, and write the table and a figure."""
+"""Compare guides on three problems: two where the guide changes the answer, and a plain table."""
 
+import argparse
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from pyro.infer.autoguide import AutoMultivariateNormal, AutoNormal
+from sklearn.datasets import load_digits
 
+from experiments.designs import FIRST_SEED
+from experiments.outcomes import cases
 from experiments.runner import argument_parser, write_table
 from guides.flow import FlowGuide
 from guides.full_rank import FullRankGuide
+from guides.linear_image import PixelGuide
 from guides.structured import StructuredGuide
+from models.effect_by_group import EffectByGroup
 from pyro_cocoiv import CoCoIV, Guide, compare, datasets
 
 GUIDES = (Guide, FullRankGuide, FlowGuide, StructuredGuide)
-_PANELS = {
-    "treatment_score": "held-out log p(x | z) (higher is better)",
-    "elbo": "held-out ELBO (higher)",
-    "log_likelihood": "held-out log likelihood (higher)",
-    "pareto_k": "Pareto k (lower)",
-    "first_stage_f": "F of the learned instruments (higher)",
-    "error": "error of the effect (lower)",
-}
+_ANSWER = ["estimate", "lower", "upper", "error", "seconds", "failure"]
 
 
-def draw(table: pd.DataFrame, path: Path) -> None:
-    """One panel for each score, with a dot for each seed."""
-    figure = Figure(figsize=(10, 4.4), layout="constrained")
-    panels = figure.subplots(2, 3, sharey=True).ravel()
-    for ax, (column, label) in zip(panels, _PANELS.items(), strict=True):
-        ax.plot(table[column], table["guide"], "o", alpha=0.6)
-        ax.set_xlabel(label)
-        ax.margins(y=0.15)
-        ax.spines[["top", "right"]].set_visible(False)
-    panels[0].invert_yaxis()
-    figure.savefig(path, dpi=100)
+def images(options: argparse.Namespace) -> pd.DataFrame:
+    """The instrument is valid given a digit, of which the table has only a picture.
+
+    The pictures are Alpaydin and Kaynak's handwritten digits, which come with scikit-learn.
+    """
+    digits, rng = load_digits(), np.random.default_rng(FIRST_SEED)
+    chosen = rng.integers(len(digits.target), size=options.rows)
+    size = (digits.target[chosen] - 4.5) / digits.target.std()
+    own, hidden, noise = rng.normal(size=(3, options.rows))
+    frame = pd.DataFrame({"z": own + size, "picture": list(digits.images[chosen])})
+    frame["x"] = frame["z"] + hidden
+    frame["y"] = frame["x"] + size + hidden + noise / 2
+    table = _compared(
+        frame, 1.0, options, guides=[Guide, PixelGuide], instruments="z", images="picture"
+    )
+    return table.set_index(["guide", "seed"])[_ANSWER]
+
+
+def hierarchy(options: argparse.Namespace) -> pd.DataFrame:
+    """Twenty sites, whose effects have a spread of 0.3."""
+    truth = cases.drawn("sites", FIRST_SEED, options.rows // 2)
+    table = _compared(
+        truth.frame,
+        truth.effect,
+        options,
+        seeds=[0],
+        outcome_models=[EffectByGroup("site")],
+        inferences=["laplace", AutoNormal, AutoMultivariateNormal, "svi", "auto", "nuts"],
+        instruments="z",
+    )
+    scores = ["method", "holds", "nuts_gap", "nuts_spread", "worst_gap", "worst_site"]
+    return table.set_index("inference")[[*scores, *_ANSWER]]
+
+
+def plain(options: argparse.Namespace) -> pd.DataFrame:
+    """The paper's design, with four guides for Z and C."""
+    truth = datasets.paper(options.rows, seed=2000)
+    table = _compared(truth.frame, truth.effect, options, guides=GUIDES)
+    return table.drop(columns="model").set_index(["guide", "seed"])
+
+
+def _compared(
+    frame: pd.DataFrame, truth: float, options: argparse.Namespace, **varied: Any
+) -> pd.DataFrame:
+    return compare(
+        frame,
+        "x",
+        "y",
+        estimator=CoCoIV(epochs=options.epochs),
+        truth=truth,
+        jobs=options.jobs,
+        scheduler=options.scheduler,
+        **{"seeds": range(options.seeds), **varied},
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    parts = {part.__name__: part for part in (images, hierarchy, plain)}
     parser = argument_parser(__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--rows", type=int, default=5000)
     parser.add_argument("--epochs", type=int, default=CoCoIV().settings.epochs)
     options = parser.parse_args(argv)
-    truth = datasets.paper(options.rows, seed=2000)
-    table = compare(
-        truth.frame,
-        "x",
-        "y",
-        guides=GUIDES,
-        seeds=range(options.seeds),
-        estimator=CoCoIV(epochs=options.epochs),
-        truth=truth.effect,
-        jobs=options.jobs,
-        scheduler=options.scheduler,
-    )
-    write_table(table.drop(columns="model").set_index(["guide", "seed"]), options.results, "guides")
-    draw(table, options.results / "guides.png")
+    for name in options.parts:
+        write_table(parts[name](options), options.results / "guides", name)
 
 
 if __name__ == "__main__":

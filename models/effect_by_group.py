@@ -21,4 +21,4 @@ class EffectByGroup(outcomes.Normal):
         spread = pyro.sample("spread", self.noise_prior(unit / 4))
         with pyro.plate("groups", count):
             offset = pyro.sample("offset", dist.Normal(0.0, 1.0))
-        return pyro.deterministic("group_effect", mean + spread * offset)[group]
+        return pyro.deterministic("group_effect", mean + spread * offset)[..., group]

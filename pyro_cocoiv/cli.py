@@ -111,7 +111,7 @@ def _parser() -> argparse.ArgumentParser:
         training.add_argument(
             f"--{limit}", type=float, metavar="V", help=f"the {limit} limit, if censored"
         )
-    training.add_argument("--inference", choices=("laplace", "nuts"), default="laplace")
+    training.add_argument("--inference", choices=("auto", "laplace", "svi", "nuts"), default="auto")
     training.add_argument(
         "--particles", type=int, default=1, metavar="N", help="draws in each step"
     )

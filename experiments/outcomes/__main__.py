@@ -11,10 +11,11 @@ from scipy import stats
 from experiments.declared.real import questions
 from experiments.designs import FIRST_SEED
 from experiments.outcomes import studies
+from experiments.outcomes.cases import CASES
 from experiments.outcomes.designs import FAMILIES, TREATMENTS
 from experiments.runner import Record, argument_parser, run_grid, write_table
 
-_PARTS = ("coverage", "calibration", "nuts", "real")
+_PARTS = ("cases", "coverage", "calibration", "nuts", "real")
 _CELL = ["family", "treatment"]
 
 
@@ -29,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
     parser.add_argument("--treatments", nargs="+", choices=TREATMENTS, default=TREATMENTS)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--draws", type=int, default=60)
     parser.add_argument("--ranks", type=int, default=60, help="tables for each calibration")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
@@ -40,16 +42,25 @@ def main(argv: Sequence[str] | None = None) -> None:
             work, jobs, options.runs / "outcomes" / part, options.jobs, options.scheduler
         )
 
+    def seeds(count: int) -> range:
+        return range(options.first_seed, options.first_seed + count)
+
     def draws(chosen: Sequence[tuple[str, str]], count: int) -> list[Record]:
-        seeds = range(options.first_seed, options.first_seed + count)
-        return [{"family": f, "treatment": t, "seed": seed} for f, t in chosen for seed in seeds]
+        return [{"family": f, "treatment": t, "seed": s} for f, t in chosen for s in seeds(count)]
 
     tables = {}
+    if "cases" in options.parts:
+        jobs = [{"name": name, "seed": s} for name in options.cases for s in seeds(options.draws)]
+        groups = run("cases", studies.case, jobs).drop(columns="seed").groupby("name", sort=False)
+        table = groups.agg(
+            lambda own: own.mode()[0] if own.name == "method" else own.astype(float).mean()
+        )
+        tables["cases"] = table.assign(most_seconds=groups["seconds"].max())
     if "coverage" in options.parts:
         jobs = draws([cell for cell in cells if cell[0] != "normal"], options.draws)
         groups = run("coverage", studies.coverage, jobs).groupby(_CELL, sort=False)
         rates, biases = (
-            groups[["covered", "default_covered"]].mean(),
+            groups[["covered", "default_covered", "length", "identified"]].mean(),
             groups[["bias", "default_bias"]].median(),
         )
         tables["coverage"] = rates.join(biases)

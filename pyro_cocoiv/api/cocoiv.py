@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any, get_args
+from typing import Any
 
 import torch
 from pyro.infer import ELBO
@@ -13,7 +13,6 @@ from pyro_cocoiv.data.arguments import Names, as_names
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.missing import Missing
 from pyro_cocoiv.data.preparation import Preparer, preparer
-from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.assembly import findings_of
@@ -22,8 +21,9 @@ from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.methods import METHODS
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.nn.heads import OutcomeHead
-from pyro_cocoiv.outcomes.fitting import require_suited, with_posterior
-from pyro_cocoiv.outcomes.inference import Sampler
+from pyro_cocoiv.outcomes.fitting import require_plain, require_suited, with_posterior
+from pyro_cocoiv.outcomes.inference.guided import GuideFactory
+from pyro_cocoiv.outcomes.inference.sampling import Inference, Sampler
 from pyro_cocoiv.outcomes.posterior import OutcomePosterior
 from pyro_cocoiv.outcomes.process.fitted import FittedSurface
 from pyro_cocoiv.outcomes.process.fitting import with_surface
@@ -41,8 +41,8 @@ from pyro_cocoiv.training.images import ImageLearner
 from pyro_cocoiv.training.sampling import represent
 
 _PARAMETERS = (
-    *("seed", "model", "guide", "outcome_model", "inference", "device", "cuda_graph", "progress"),
-    *("elbo", "particles", "optimizer", "callback", "settings"),
+    *("seed", "model", "guide", "outcome_model", "inference", "outcome_guide", "device"),
+    *("cuda_graph", "progress", "elbo", "particles", "optimizer", "callback", "settings"),
 )
 _HEAD_NOTE = (
     "{} changes the networks' outcome head. That shapes C alone, and never the effect. To model "
@@ -59,10 +59,15 @@ class CoCoIV:
         Fixes the folds, the initial weights and every draw.
     model, guide
         :class:`Model` and :class:`Guide`, or subclasses. Each fold gets its own instances.
-    outcome_model, inference
-        A program from :mod:`pyro_cocoiv.outcomes`, whose posterior is then the effect, and how to
-        draw from it: ``"laplace"`` or ``"nuts"``. A subclass of ``GaussianProcess`` changes the
-        response instead, and the effect stays that of the moment condition.
+    outcome_model
+        A program from :mod:`pyro_cocoiv.outcomes`, whose posterior is then the effect. A subclass
+        of ``GaussianProcess`` changes the response instead, and the effect stays that of the moment
+        condition.
+    inference
+        How to draw from that posterior: ``"laplace"``, ``"svi"`` or ``"nuts"``. The default checks
+        an approximation by importance weights, and moves on until one holds.
+    outcome_guide
+        For SVI, what makes a guide from that model, such as the class ``AutoNormal``.
     device
         ``"auto"`` takes CUDA where there is a card that the installed torch has kernels for.
     cuda_graph
@@ -92,7 +97,8 @@ class CoCoIV:
         model: type[Model] = Model,
         guide: type[Guide] = Guide,
         outcome_model: Outcome | None = None,
-        inference: Sampler = "laplace",
+        inference: Sampler = "auto",
+        outcome_guide: GuideFactory | None = None,
         device: str | torch.device = "auto",
         cuda_graph: bool = False,
         progress: bool = True,
@@ -114,14 +120,15 @@ class CoCoIV:
             raise InputError(
                 f"outcome_model must be an instance, like outcomes.Count(), not {outcome_model!r}."
             )
-        if inference not in get_args(Sampler):
-            raise InputError(f"inference must be one of {get_args(Sampler)}, not {inference!r}.")
-        if inference == "nuts" and isinstance(outcome_model, GaussianProcess | None):
-            raise InputError('inference="nuts" needs an outcome_model, such as outcomes.Normal().')
+        quick = Inference(inference, outcome_guide) in (Inference(), Inference("laplace"))
+        if not quick and isinstance(outcome_model, GaussianProcess | None):
+            asked = "outcome_guide" if outcome_guide else f'inference="{inference}"'
+            raise InputError(f"{asked} needs an outcome_model, such as outcomes.Normal().")
         if Choices(elbo, particles, optimizer, callback).identity and cuda_graph:
             raise InputError("cuda_graph=True needs the default elbo, particles and optimizer.")
         settings = settings or Settings()
         self.outcome_model, self.inference = outcome_model, inference
+        self.outcome_guide = outcome_guide
         self.elbo, self.particles = elbo, particles
         self.optimizer, self.callback = optimizer, callback
         self.seed: int = seed
@@ -268,7 +275,7 @@ class CoCoIV:
 
         prepare = preparer(frame, treatment, outcome, standardize=settings.standardize, **columns)
         if not (images := as_names(images)):
-            return self._fits(prepare, run, seeds, "Reading the columns")
+            return self._fits(frame, prepare, run, seeds, "Reading the columns")
         if settings.variant != "roles":
             raise InputError(
                 f"Images ({listed(images)}) need the default method. CoCoIV.paper() and "
@@ -280,27 +287,31 @@ class CoCoIV:
         for seed in seeds:
             learner = ImageLearner(*programs, settings.folds, seed, device)
             with_images = partial(prepare, images=images, learner=learner)
-            fits += self._fits(with_images, run, [seed], "Learning from the images")
+            fits += self._fits(frame, with_images, run, [seed], "Learning from the images")
         return fits
 
-    def _fits(self, prepare: Preparer, run: Run, seeds: Sequence[int], task: str) -> list[Fit]:
+    def _fits(
+        self, frame: Table, prepare: Preparer, run: Run, seeds: Sequence[int], task: str
+    ) -> list[Fit]:
         """The stages in their order. ``task`` names the first while it runs."""
         settings, method = self.settings, METHODS[self.settings.variant]
         process, family = self._programs()
         with working(task, self.progress):
             study, roles = method.identify(prepare)
         if self.outcome_model is not None:
-            _require_plain(study, family is not None)
+            require_plain(study, family is not None)
         if family is not None:
-            require_suited(family, study, roles.split)
+            require_suited(family, study, roles.split, frame)
         fits = []
         for networks in learn(study, method.network_spec(study, roles, settings), run, seeds):
             with working("Estimating", self.progress):
                 representation = represent(networks, study.d)
                 revised = method.revise(study, roles, representation)
                 estimation = Estimation.of(method, study, revised, representation, networks.seed)
-                if family is not None:
-                    estimation = with_posterior(estimation, family, self.inference)
+            if family is not None:
+                with working("Fitting the outcome model", self.progress):
+                    inference = Inference(self.inference, self.outcome_guide)
+                    estimation = with_posterior(estimation, family, inference, frame)
             with working("Learning the response", self.progress):
                 estimation = with_surface(estimation, process, run.device)
                 fits.append(Fit(self._record(estimation, networks), estimation, self.progress))
@@ -314,22 +325,25 @@ class CoCoIV:
 
     def _record(self, estimation: Estimation, networks: Networks) -> Record:
         findings, posterior = findings_of(estimation), estimation.posterior
-        fitted = estimation.surface
+        fitted, draws, table = estimation.surface, None, None
+        if isinstance(posterior, OutcomePosterior):
+            draws, table = posterior.draws, posterior.table
         # New rows then get the same instruments from the fit as from its file.
         return Record(
             findings=replace(findings, notes=(*findings.notes, *_head_notes(networks))),
             networks=replace(networks, options=self._options()),
             instrument_map=estimation.method.instrument_map(estimation),
             references=(),
-            outcome=posterior.draws if isinstance(posterior, OutcomePosterior) else None,
+            outcome=draws,
             surface=fitted.surface if isinstance(fitted, FittedSurface) else None,
-            rows=FittedRows(estimation.study, estimation.representation),
+            rows=FittedRows(estimation.study, estimation.representation, table),
         ).anonymized()
 
     def _options(self) -> dict[str, str]:
         """As code, the arguments that change the answer, beside the seed, classes and settings."""
         usual, given = CoCoIV().get_params(), self.get_params()
-        names = "inference", "device", "cuda_graph", "elbo", "particles", "optimizer", "callback"
+        names = ["inference", "outcome_guide", "device", "cuda_graph", "elbo", "particles"]
+        names += ["optimizer", "callback"]
         options = {name: _as_code(given[name]) for name in names if given[name] != usual[name]}
         own = self._programs()[0]
         return options if type(own) is GaussianProcess else options | {"outcome_model": repr(own)}
@@ -345,21 +359,6 @@ class CoCoIV:
 
     def __repr__(self) -> str:
         return f"CoCoIV({', '.join(f'{k}={v!r}' for k, v in self.get_params().items())})"
-
-
-def _require_plain(question: Question, family: bool) -> None:
-    """Refuse an outcome model for a question that it cannot describe. A ``family`` takes fewer."""
-    schema = question.schema
-    if len(schema.treatments) > 1:
-        cause = f"several treatments ({listed(schema.targets[:-1])})"
-    elif family and schema.coded is not None:
-        column = schema.covariates[schema.coded]
-        cause = f"the instrument {column.name!r}, which has {len(column.levels):,} levels"
-    elif family and question.priors.exclusion:
-        cause = f"a prior on the direct effect of {listed(question.priors.exclusion)}"
-    else:
-        return
-    raise InputError(f"An outcome_model cannot be used with {cause}. Fit without one.")
 
 
 def _head_notes(networks: Networks) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
 from pyro_cocoiv.outcomes.fitting import with_posterior
-from pyro_cocoiv.outcomes.inference import DRAWS
+from pyro_cocoiv.outcomes.inference.sampling import DRAWS
 from pyro_cocoiv.outcomes.posterior import OutcomePosterior
 from pyro_cocoiv.outcomes.process.fitted import FittedSurface
 from pyro_cocoiv.priors import Priors
@@ -198,13 +198,17 @@ class Fit(Answer):
         posterior, spec = self._posterior(stage), self.networks.spec
         draws = (200 if posterior is None else DRAWS) if draws is None else draws
         _require_count("draws", draws)
-        width = 1 if posterior else max(len(spec.schema.covariates) + 2, spec.z_dim + spec.c_dim)
+        width = (
+            1 + len(posterior.own)
+            if posterior
+            else max(len(spec.schema.covariates) + 2, spec.z_dim + spec.c_dim)
+        )
         limit = max(1, _ARVIZ_VALUES // (draws * width)) if max_rows is None else max_rows
         _require_count("max_rows", limit)
         estimation = self.estimation
         effects = effect_draws(estimation, draws)
         if posterior is not None:
-            rows = outcome.chosen_rows(self.study, frame, limit)
+            rows = outcome.chosen_rows(self.study, posterior, frame, limit)
             return outcome.outcome_to_arviz(self.study, posterior.thinned(draws), rows, effects)
         observed = self._observed(frame, limit)
         pool = self._pool(observed, draws) if self._checks_tables(stage) else None
@@ -234,7 +238,7 @@ class Fit(Answer):
         _require_count("draws", draws)
         _require_count("max_rows", max_rows)
         if (posterior := self._posterior(stage)) is not None:
-            rows = outcome.chosen_rows(self.study, frame, max_rows)
+            rows = outcome.chosen_rows(self.study, posterior, frame, max_rows)
             return outcome.check_outcome(
                 self.study, posterior.thinned(draws), rows, statistics, joint
             )
@@ -265,8 +269,15 @@ class Fit(Answer):
         return scores.influence(self._observed(frame, max_rows))
 
     def _under(self, priors: Priors) -> Estimation:
-        estimation, draws = super()._under(priors), self._record.outcome
-        return with_posterior(estimation, draws.model, draws.sampler) if draws else estimation
+        estimation, fitted = super()._under(priors), self._posterior(None)
+        if fitted is None:
+            return estimation
+        same = estimation.roles.split == self.estimation.roles.split
+        same = same and set(priors.exclusion) == set(self.study.priors.exclusion)
+        if not same and fitted.table.own_columns:
+            raise InputError(f"These priors change the instruments, so fit {fitted.name} again.")
+        table = fitted.table if same else None
+        return with_posterior(estimation, fitted.model, fitted.draws.inference, table=table)
 
     def _page(self, findings: Findings) -> str:
         networks, settings = self.networks, self.networks.spec.settings

@@ -15,6 +15,7 @@ from pyro_cocoiv.findings.headline import effect_of
 from pyro_cocoiv.findings.tables.leave_one_out import hinge
 from pyro_cocoiv.guide import Guide
 from pyro_cocoiv.model import Model
+from pyro_cocoiv.outcomes.posterior import OutcomePosterior
 from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.reporting.summary import Account
 from pyro_cocoiv.storage import fits
@@ -57,7 +58,9 @@ def load(
         record = record if frame is None else record.with_rows(frame)
         if record.rows is None:
             return Fit(record, None, progress)
-        estimation = reopened(record, record.rows)
+        estimation = reopened(record, record.rows, frame)
+        if isinstance(posterior := estimation.posterior, OutcomePosterior):
+            record = replace(record, rows=replace(record.rows, outcome_table=posterior.table))
         record = replace(record, findings=_named(record.findings, estimation))
         today = effect_of(estimation)
     if _differ(record.findings.effect, today):

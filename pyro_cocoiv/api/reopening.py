@@ -2,33 +2,38 @@
 
 from dataclasses import replace
 
+from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.methods import METHODS
 from pyro_cocoiv.moments.specification import Specifications
-from pyro_cocoiv.outcomes.fitting import design_matrices
-from pyro_cocoiv.outcomes.observations import Observations
+from pyro_cocoiv.outcomes.fitting import observed, tabulated
 from pyro_cocoiv.outcomes.posterior import OutcomePosterior
 from pyro_cocoiv.outcomes.process.fitted import FittedSurface
 from pyro_cocoiv.outcomes.process.surface import Surface
+from pyro_cocoiv.outcomes.tabulating import covariates_table
 from pyro_cocoiv.roles.identification import Roles
 from pyro_cocoiv.storage import legacy
 from pyro_cocoiv.storage.record import FittedRows, Record
 from pyro_cocoiv.training.representation import Representation
 
 
-def reopened(record: Record, rows: FittedRows) -> Estimation:
-    """The stages' values for the record's ``rows``, with its saved response and draws."""
+def reopened(record: Record, rows: FittedRows, frame: Table | None = None) -> Estimation:
+    """The stages' values for the record's ``rows``, with its saved response and draws.
+
+    ``frame`` is the table that they came from, if they were not in the file.
+    """
     estimation = _with_surface(_stages(record, rows), record.surface)
     draws, mapping, study = record.outcome, record.instrument_map, rows.study
     if draws is None:
         return estimation
-    if isinstance(mapping, legacy.Instruments):
+    table = rows.outcome_table
+    if table is None and isinstance(mapping, legacy.Instruments):
         given = study.d, study.x, rows.representation.table, study.design, estimation.seed
-        matrices = mapping.outcome_design(*given, draws.model.linear)
-    else:
-        matrices = design_matrices(estimation, draws.model)
-    posterior = OutcomePosterior(draws, Observations.of(study, *matrices), estimation.seed)
+        instruments, controls = mapping.outcome_design(*given, draws.model.linear)
+        table = replace(covariates_table(study), instruments=instruments, controls=controls)
+    table = table or tabulated(estimation, draws.model, frame)
+    posterior = OutcomePosterior.of(draws, table, observed(table, study), estimation.seed)
     return replace(estimation, posterior=posterior)
 
 

@@ -1,5 +1,7 @@
 """Give the rows of any table their instruments, for use in another IV library."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -33,7 +35,7 @@ def instruments_of(
             "and to_arviz() gives any fit's draws of z, by fold."
         )
     if record.rows is None and (whole := _recognised(record, frame)).rows is not None:
-        record, estimation = whole, reopened(whole, whole.rows)
+        record, estimation = whole, reopened(replace(whole, outcome=None), whole.rows)
     # A row with a frequency gets the mean of its copies, which may lie in different folds.
     copies = repeats(frame, question.grouping, least=1)
     values = _of_rows(record, estimation, mapping, frame.iloc[copies])

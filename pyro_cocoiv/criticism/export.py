@@ -56,13 +56,12 @@ def to_arviz(observed: Observed, effects: EffectDraws, weighed: Study, pool: Poo
         for group, variables in by_row.items()
     }
     groups["posterior"] |= labelled(shared, "chain", "draw", "network", rename=False)
-    groups["posterior"] |= effect_variables(weighed, effects, shape)
     groups["observed_data"] = labelled(in_user_units(schema, observed.d, observed.targets), "row")
     groups["constant_data"] = labelled({"fold": observed.fold.astype(int)}, "row", rename=False)
     coordinates: Variables = {"fold": ("row", observed.fold)}
     if weighed.design.drift is not None:
         coordinates["latent"] = [str(name) for name in weighed.covariates]
-    return assembled(groups, study, observed.index, shape, **coordinates)
+    return assembled(groups, study, weighed, effects, observed.index, shape, **coordinates)
 
 
 def dimensions(name: str, values: Array, *leading: str) -> tuple[str, ...]:
@@ -70,9 +69,29 @@ def dimensions(name: str, values: Array, *leading: str) -> tuple[str, ...]:
     return *leading, *(f"{name}_dim{axis or ''}" for axis in range(values.ndim - len(leading)))
 
 
-def effect_variables(study: Study, draws: EffectDraws, shape: tuple[int, ...]) -> Variables:
-    """``effect``, and ``is_instrument`` by column or latent if roles were weighed."""
-    variables: Variables = {"effect": (("chain", "draw"), draws.effect.reshape(shape))}
+def _attributes(draws: EffectDraws) -> dict[str, Any]:
+    """The answer, and what its draws are, as netCDF can hold them."""
+    answer, joint = draws.answer, "Not joint with the latents"
+    if draws.joint:
+        joint = (
+            "Joint with the latents" if draws.joint == 1 else "Only partly joint with the latents"
+        )
+    return {
+        "inference_library": "pyro_cocoiv",
+        "verdict": answer.verdict,
+        "reason": answer.reason,
+        "interval": list(answer.interval),
+        "effect_draws": f"{draws.source} {joint}.",
+        "effect_is_joint": int(draws.joint == 1),
+    }
+
+
+def _effect_variables(study: Study, draws: EffectDraws, shape: tuple[int, ...]) -> Variables:
+    """The effect's draws, and ``is_instrument`` by column or latent if roles were weighed."""
+    axes = "chain", "draw"
+    variables: Variables = {"effect": (axes, draws.effect.reshape(shape), _attributes(draws))}
+    if draws.conditional is not None and draws.answer.interval != draws.answer.conditional_interval:
+        variables["effect_given_instruments"] = axes, draws.conditional.reshape(shape)
     if draws.is_instrument is not None:
         order = [study.schema.names.index(name) for name in study.names(study.schema.positions)]
         roles = draws.is_instrument[:, order].astype(np.int8).reshape(*shape, -1)
@@ -84,14 +103,19 @@ def effect_variables(study: Study, draws: EffectDraws, shape: tuple[int, ...]) -
 def assembled(
     groups: dict[str, Variables],
     study: Study,
+    weighed: Study,
+    effects: EffectDraws,
     index: pd.Index,
     shape: tuple[int, ...],
     **of_posterior: Any,
 ) -> Any:
-    """An ``InferenceData`` under ArviZ 0.x, and a ``DataTree`` under 1.x."""
+    """An ``InferenceData`` under ArviZ 0.x, and a ``DataTree`` under 1.x, with the effect."""
     import arviz
     import xarray
 
+    groups = groups | {
+        "posterior": groups["posterior"] | _effect_variables(weighed, effects, shape)
+    }
     labels = index if index.is_unique else np.arange(len(index))
     coordinates = {
         "chain": np.arange(shape[0]),
@@ -101,23 +125,25 @@ def assembled(
     }
     datasets: dict[str, Any] = {}
     for group, variables in groups.items():
-        dataset = xarray.Dataset(variables, attrs={"inference_library": "pyro_cocoiv"})
+        dataset = xarray.Dataset(variables, attrs=_attributes(effects))
         used = {name: values for name, values in coordinates.items() if name in dataset.dims}
         datasets[group] = dataset.assign_coords(used)
     datasets["posterior"] = datasets["posterior"].assign_coords(of_posterior)
     if int(arviz.__version__.split(".")[0]) >= 1:
-        return xarray.DataTree.from_dict(datasets)
-    return arviz.InferenceData(**datasets)
+        return xarray.DataTree.from_dict(
+            {"/": xarray.Dataset(attrs=_attributes(effects))} | datasets
+        )
+    return arviz.InferenceData(attrs=_attributes(effects), **datasets)
 
 
 def target_names(schema: Schema) -> dict[str, str]:
     """The user's names for the treatment and outcome, unless they clash."""
     given = {"treatment": schema.treatment.name, "outcome": schema.outcome.name}
-    names = {site: _storable(name) for site, name in given.items()}
+    names = {site: storable(name) for site, name in given.items()}
     return names if len(set(names.values()) - _TAKEN_NAMES) == 2 else {}
 
 
-def _storable(name: object) -> str:
+def storable(name: object) -> str:
     """The name with underscores for what netCDF forbids: slashes, and odd ends."""
     text = unicodedata.normalize("NFC", str(name))[:_MAX_NAME]
     return re.sub(r"[/\x00-\x1f\x7f]|^\W|\s$|^$", "_", text)
@@ -200,4 +226,4 @@ def _collect(
 def _level_attributes(schema: Schema) -> dict[str, list[str]]:
     """The labels behind the codes 0, 1, ... of each text column."""
     text = [column for column in schema.covariates if column.has_labels]
-    return {f"levels of {_storable(column.name)}": list(map(str, column.levels)) for column in text}
+    return {f"levels of {storable(column.name)}": list(map(str, column.levels)) for column in text}

@@ -1,33 +1,47 @@
 """Checks and the ArviZ export of an outcome model: the outcome, given the treatment."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pyro_cocoiv.criticism.checks import STATISTICS, Joint, Statistic, compared, correlation
-from pyro_cocoiv.criticism.export import assembled, dimensions, effect_variables, target_names
+from pyro_cocoiv.criticism.checks import (
+    STATISTICS,
+    Joint,
+    Statistic,
+    column_statistics,
+    compared,
+    correlation,
+)
+from pyro_cocoiv.criticism.export import assembled, dimensions, storable, target_names
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.matching import find_rows
 from pyro_cocoiv.data.rows import repeats, rows_with
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.draws import EffectDraws
+from pyro_cocoiv.outcomes.naming import named_sites
 from pyro_cocoiv.outcomes.posterior import OutcomePosterior
 from pyro_cocoiv.regression.linalg import Indices
 
 _TIE = 1e-6
+_MAX_CORRELATED = 20
 
 
-def chosen_rows(study: Study, table: Table | None, limit: int) -> Indices:
-    """The positions in the study of at most ``limit`` rows of ``table``, or of the study.
+def chosen_rows(
+    study: Study, posterior: OutcomePosterior, table: Table | None, limit: int
+) -> Indices:
+    """The positions among the model's rows of at most ``limit`` of ``table``, or of them all.
 
     Every fit takes the same sample, so that they can be compared. A row that the study lacks
     raises ``InputError``.
     """
-    positions = np.arange(study.rows)
-    if table is not None:
+    positions = np.arange(len(posterior.rows))
+    if table is not None and len(positions) != study.rows:
+        # The study lacks the rows with gaps, which are known by their labels alone.
+        positions = positions[posterior.table.index.isin(study.schema.cleaned(table).index)]
+    elif table is not None:
         schema, frame = study.schema, study.schema.cleaned(table)
         frame = frame.iloc[repeats(frame, study.grouping)]
         frame = frame[rows_with(frame, study.required)]
@@ -37,6 +51,8 @@ def chosen_rows(study: Study, table: Table | None, limit: int) -> Indices:
                 "An outcome model is checked on the fit's own rows, which az.loo holds out one at "
                 'a time. For the networks on new rows, pass stage="networks".'
             )
+    if not len(positions):
+        raise InputError("The table has none of the rows that the outcome model was fitted to.")
     return np.sort(np.random.default_rng(0).permutation(positions)[:limit])
 
 
@@ -53,10 +69,11 @@ def check_outcome(
     table = observed.covariates.iloc[rows].copy()
     table[x] = np.asarray(observed.treatment)[rows]
     if statistics is None and joint is None:
-        statistics = (
-            STATISTICS if schema.outcome.kind == "continuous" else {"mean": STATISTICS["mean"]}
-        )
+        statistics = {"mean": STATISTICS["mean"]}
+        if schema.outcome.is_quantity:
+            statistics = column_statistics(schema.outcome, posterior.table.outcome[rows])
         joint = {f"correlation with {x}": correlation(x, y), **_by_treatment(table[x], y)}
+        joint |= _rank_correlations(table, y, posterior.table.labels)
 
     def measure(outcome: np.ndarray) -> list[float]:
         table[y] = outcome[rows]
@@ -73,25 +90,32 @@ def outcome_to_arviz(
     study: Study, posterior: OutcomePosterior, rows: Indices, effects: EffectDraws
 ) -> Any:
     """The latents and the effect, and the outcome's predictions and likelihood."""
-    shape, names = posterior.draws.effect.shape, target_names(study.schema)
+    shape, names = posterior.shape, target_names(study.schema)
     x, y = (names.get(site, site) for site in ("treatment", "outcome"))
-    sites = {
-        name: (dimensions(name, draws, "chain", "draw"), draws)
-        for name, draws in {**posterior.draws.latents, **posterior.draws.derived}.items()
-    }
+    sites, labels = dict[str, Any](), dict[str, Any]()
+    for name, site in named_sites(posterior).items():
+        # ``effect`` is the answer's, which has doubts that the model has not.
+        name = "model_effect" if name == "effect" else storable(name)
+        sites[name] = dimensions(name, site.draws, "chain", "draw"), site.draws
+        labels |= {} if site.labels is None else {sites[name][0][2]: site.labels}
+    for name, draws in {**posterior.own, **posterior.deterministic(by_row=True)}.items():
+        # A masked site's other half has its values where there were gaps.
+        if draws.shape[2] == len(posterior.rows) and not name.endswith("_unobserved"):
+            name = storable(name)
+            sites[name] = dimensions(name, draws, "chain", "draw", "row"), draws[:, :, rows]
 
     def by_row(values: np.ndarray) -> dict[str, Any]:
         return {y: (("chain", "draw", "row"), values[:, rows].reshape(*shape, -1))}
 
     observed = posterior.rows
     groups = {
-        "posterior": sites | effect_variables(study, effects, shape),
+        "posterior": sites,
         "posterior_predictive": by_row(posterior.predict()),
         "log_likelihood": by_row(_untied(posterior.log_likelihood())),
         "observed_data": {y: ("row", np.asarray(observed.outcome)[rows])},
         "constant_data": {x: ("row", np.asarray(observed.treatment)[rows])},
     }
-    return assembled(groups, study, study.index[rows], shape)
+    return assembled(groups, study, study, effects, posterior.table.index[rows], shape, **labels)
 
 
 def _untied(log_likelihood: np.ndarray) -> np.ndarray:
@@ -101,6 +125,19 @@ def _untied(log_likelihood: np.ndarray) -> np.ndarray:
     """
     tied = np.ptp(log_likelihood, axis=0) < _TIE
     return log_likelihood - np.outer(np.linspace(0, _TIE, len(log_likelihood)), tied)
+
+
+def _rank_correlations(
+    table: pd.DataFrame, y: Hashable, labels: Mapping[Hashable, tuple]
+) -> dict[str, Joint]:
+    """The outcome's with the treatment, and with a few columns that have an order."""
+
+    def of(column: pd.Series) -> Joint:
+        ranks = column.rank()
+        return lambda drawn: float(np.nan_to_num(drawn[y].rank().corr(ranks)))
+
+    ordered = [name for name in table if name != y and len(labels.get(name, ())) <= 2]
+    return {f"rank correlation with {k}": of(table[k]) for k in ordered[-_MAX_CORRELATED:]}
 
 
 def _by_treatment(treatment: pd.Series, y: Any) -> dict[str, Joint]:

@@ -6,11 +6,11 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 import torch
-from pyro.ops.stats import fit_generalized_pareto
 from torch import Tensor
 
 from pyro_cocoiv.criticism.export import log_jacobians
 from pyro_cocoiv.criticism.observed import Observed, Part
+from pyro_cocoiv.outcomes.inference.importance import pareto_k
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.training.elbo import log_ratios, traces
 from pyro_cocoiv.training.isolation import isolated
@@ -66,20 +66,6 @@ def treatment_scores(observed: Observed, draws: int) -> Array:
             total = torch.cat(each).view(draws, -1).logsumexp(0)
             scores[part.positions] = total.cpu().numpy() - math.log(draws)
     return scores + log_jacobians(observed)["treatment"]
-
-
-def pareto_k(log_weights: Tensor) -> float:
-    """The shape k of a generalised Pareto, fitted to the largest of n importance weights.
-
-    ``log_weights`` has shape (n,), and the tail is its top min(n / 5, 3√n). Above 0.7, the guide
-    is far from the posterior. This is ArviZ's k, except where that is +∞: for 20 draws or fewer,
-    and for equal weights.
-    """
-    size = math.ceil(min(len(log_weights) / 5, 3 * math.sqrt(len(log_weights))))
-    largest = (log_weights - log_weights.max()).topk(size + 1).values.exp()
-    excess = (largest[:-1] - largest[-1]).clamp(min=1e-300)
-    # Equal weights have no tail: the guide is exact.
-    return -math.inf if excess[0] < 1e-5 else float(fit_generalized_pareto(excess)[0])
 
 
 def influence(observed: Observed) -> pd.Series:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import integrate, stats
@@ -22,16 +23,12 @@ def with_prior(effect: Effect, mean: float, sd: float) -> Effect:
     """
     if effect.estimate is None or effect.conditional_interval is None:
         return effect
-    level, z = effect.level, normal_point(effect.level)
-    same = effect.interval == effect.conditional_interval
-    pieces = effect.confidence_set if same else [effect.conditional_interval]
-    low, middle, high = _posterior(effect.estimate, pieces, mean, sd, level)
+    z = normal_point(effect.level)
+    whole, conditional = posterior_quantiles(effect, mean, sd, np.array(central(effect.level)))
+    assert conditional is not None
+    low, middle, high = conditional.tolist()
     given: Interval = low, high
-    interval = mean - z * sd, mean + z * sd
-    if same or np.isfinite(effect.interval).all():
-        start, _, end = _posterior(effect.estimate, effect.confidence_set, mean, sd, level)
-        interval = start, end
-    interval = hull([given, interval])
+    interval = hull([given, (float(whole[0]), float(whole[2]))])
     reason = f"{effect.reason} Your prior has moved the estimate from {number(effect.estimate)}."
     error = np.ptp(effect.conditional_interval) / (2 * z)
     if abs(effect.estimate - mean) > _CONFLICT * np.hypot(error, sd):
@@ -49,15 +46,30 @@ def with_prior(effect: Effect, mean: float, sd: float) -> Effect:
     )
 
 
+def posterior_quantiles(
+    effect: Effect, mean: float, sd: float, spots: Array
+) -> tuple[Array, Array | None]:
+    """These quantiles of the posterior: with all the answer's doubts, and given its instruments."""
+    prior = stats.norm.ppf(spots, mean, sd)
+    if effect.estimate is None or effect.conditional_interval is None:
+        return prior, None
+    same = effect.interval == effect.conditional_interval
+    under = partial(_posterior, effect.estimate, mean=mean, sd=sd, level=effect.level, spots=spots)
+    conditional = under(effect.confidence_set if same else [effect.conditional_interval])
+    if same or np.isfinite(effect.interval).all():
+        return under(effect.confidence_set), conditional
+    return prior, conditional
+
+
 def relative_likelihood(values: Array, pieces: Sequence[Interval], level: float) -> Array:
     """For an unbounded set: one inside it, and outside what a normal has at its limits."""
     return np.where(holds(pieces, values), 1.0, np.exp(-(normal_point(level) ** 2) / 2))
 
 
 def _posterior(
-    estimate: float, pieces: Sequence[Interval], mean: float, sd: float, level: float
-) -> tuple[float, ...]:
-    """The interval and the median, on a grid that is fine wherever the mass can be."""
+    estimate: float, pieces: Sequence[Interval], mean: float, sd: float, level: float, spots: Array
+) -> Array:
+    """The quantiles at ``spots``, on a grid that is fine wherever the mass can be."""
     grid = mean + sd * _SPAN
     if not np.isfinite(ends := hull(pieces)).all():
         log_density = np.log(relative_likelihood(grid, pieces, level))
@@ -72,4 +84,4 @@ def _posterior(
         log_density = stats.norm.logpdf(grid, estimate, error)
     log_density = log_density + stats.norm.logpdf(grid, mean, sd)
     mass = integrate.cumulative_trapezoid(np.exp(log_density - log_density.max()), grid, initial=0)
-    return tuple(np.interp(central(level), mass / mass[-1], grid).tolist())
+    return np.interp(spots, mass / mass[-1], grid)

@@ -10,13 +10,13 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.registry import CURVES, solve
 from pyro_cocoiv.findings.effect import Effect
-from pyro_cocoiv.findings.estimation import Estimation, Posterior
+from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.findings.findings import BOUNDED, Findings
 from pyro_cocoiv.findings.headline import effect_of
-from pyro_cocoiv.findings.tables.groups import groups_of
+from pyro_cocoiv.findings.tables.groups import MISSING, groups_of
 from pyro_cocoiv.regression.intervals import central
 from pyro_cocoiv.regression.linalg import Array, Indices
-from pyro_cocoiv.support.numerals import number
+from pyro_cocoiv.support.numerals import number, telling_digits
 
 _POSTERIOR_DRAWS, _CURVES = 400, 4
 
@@ -37,7 +37,7 @@ def response_table(
     study = estimation.study
     values, x = _treatments(study, grid)
     if estimator is None and estimation.posterior is not None:
-        band = _posterior_band(estimation.posterior, effect, x)
+        band = _posterior_band(estimation, effect, x)
     elif estimator is None and estimation.surface is not None:
         band = estimation.surface.means(x, np.zeros(study.rows, np.intp), effect)[0]
     else:
@@ -74,9 +74,13 @@ def response_by_modifier(estimation: Estimation, findings: Findings) -> pd.DataF
     counts = np.bincount(groups)
     if column.kind == "continuous":
         values = column.decode(study.d[:, study.schema.features([position])])
+        means = np.bincount(groups, values) / counts
+        digits = telling_digits(means[~np.isnan(means)], 3)
         named = [
-            f"about {number(mean, 3)}" if " to " in str(label) else label
-            for label, mean in zip(labels, np.bincount(groups, values) / counts, strict=True)
+            f"about {number(mean, digits)}"
+            if isinstance(label, str) and label != MISSING
+            else label
+            for label, mean in zip(labels, means, strict=True)
         ]
         labels = pd.Index(named, name=column.name)
     shown = np.sort(np.argsort(-counts, kind="stable")[:_CURVES])
@@ -134,8 +138,16 @@ def _moment_band(estimation: Estimation, effect: Effect, x: Array, estimator: st
     return band * schema.outcome.scale + schema.outcome.center
 
 
-def _posterior_band(posterior: Posterior, effect: Effect, x: Array) -> Array:
-    quantiles = central(effect.level)
+def _posterior_band(estimation: Estimation, effect: Effect, x: Array) -> Array:
+    """The posterior's band, turned about its centre by whatever the effect's interval adds."""
+    posterior, study, quantiles = estimation.posterior, estimation.study, central(effect.level)
+    assert posterior is not None
     low, middle, high = np.quantile(posterior.response(x, _POSTERIOR_DRAWS), quantiles, 0)
-    stretch = np.ptp(effect.interval) / np.ptp(np.quantile(posterior.effect(), quantiles))
-    return np.column_stack([middle, *(middle + stretch * (end - middle) for end in (low, high))])
+    start, median, end = np.quantile(posterior.effect(), quantiles)
+    treatment = study.schema.treatment
+    offset = x - (study.design.mean(study.x) * treatment.scale + treatment.center)
+    beyond = np.array([start - effect.interval[0], effect.interval[1] - end]).clip(min=0)
+    tilt = np.abs(offset).clip(min=1e-300)[:, None]
+    tilt = tilt * np.where(offset[:, None] > 0, beyond, beyond[::-1])
+    turned = middle + (effect.estimate - median) * offset
+    return np.column_stack([turned, low - tilt[:, 0], high + tilt[:, 1]])

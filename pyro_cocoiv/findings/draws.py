@@ -1,108 +1,143 @@
-"""Draws of the effect and of the roles, which agree with an answer's interval."""
+"""Draws of the effect and of the roles, each from a density."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import stats
 
-from pyro_cocoiv.findings.belief import relative_likelihood
+from pyro_cocoiv.findings.belief import posterior_quantiles, relative_likelihood
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Estimation
-from pyro_cocoiv.findings.headline import carried, effect_of, moment_effect
-from pyro_cocoiv.regression.intervals import LEVEL, central, normal_point
-from pyro_cocoiv.regression.linalg import Array, Indices, Mask
+from pyro_cocoiv.findings.headline import effect_of, moment_effect
+from pyro_cocoiv.findings.modelled import held_draws
+from pyro_cocoiv.regression.intervals import LEVEL, Interval, normal_point
+from pyro_cocoiv.regression.linalg import Array, Mask
 
-POOL = 4000
+_POOL = 4096
+_SPOTS = (np.arange(_POOL) + 0.5) / _POOL
+# The scale of the Cauchy that stands for an effect with no bound, in sd(y)/sd(x).
+_VAGUE = 5.0
+# Draws of the roles' effect within so many half-widths of the estimate are of the same reading.
+_AGREEING = 2.0
+
+_UNBOUNDED = (
+    "The table does not bound the effect, so these draws stand in for that: they are from a wide "
+    "Cauchy around zero, thinned outside the confidence set."
+)
 
 
 @dataclass(frozen=True)
 class EffectDraws:
-    """The effect (draws,), and whether each covariate is an instrument (draws, covariates)."""
+    """The effect (draws,) with all the doubts of ``answer``, and given its instruments.
 
+    Attributes
+    ----------
+    conditional
+        None if there is no instrument.
+    is_instrument
+        Whether each covariate is one (draws, covariates), if the roles were weighed.
+    source
+        Where ``effect`` comes from, in words.
+    joint
+        The share of its draws that are joint with the outcome model's latents.
+    """
+
+    answer: Effect
     effect: Array
+    conditional: Array | None
     is_instrument: Mask | None
-
-    def at(self, positions: Indices) -> "EffectDraws":
-        """Some of the draws."""
-        roles = None if self.is_instrument is None else self.is_instrument[positions]
-        return EffectDraws(self.effect[positions], roles)
-
-    def thinned(self, count: int, seed: int) -> "EffectDraws":
-        """Evenly spaced quantiles in random order, so that a few draws keep the shape."""
-        spots = ((np.arange(count) + 0.5) / count * len(self.effect)).astype(int)
-        return self.at(np.random.default_rng(seed).permutation(self.effect.argsort()[spots]))
-
-    def calibrated(self, answer: Effect) -> "EffectDraws":
-        """The draws, stretched on each side to the answer's interval if that is bounded."""
-        if not np.isfinite(answer.interval).all():
-            return self
-        low, middle, high = np.quantile(self.effect, central(answer.level))
-        start, end = answer.interval
-        center = middle if answer.rivals or answer.estimate is None else answer.estimate
-        center = center if start < center < end else (start + end) / 2
-        offset = self.effect - middle
-        slopes = (center - start) / (middle - low), (end - center) / (high - middle)
-        return replace(self, effect=center + offset * np.where(offset < 0, *slopes))
+    source: str
+    joint: float = 0.0
 
 
 def effect_draws(estimation: Estimation, count: int, level: float = LEVEL) -> EffectDraws:
-    """About ``count`` draws of the headline's effect, whose quantiles match its interval."""
-    linear, seed = moment_effect(estimation, level), estimation.seed
-    posterior, prior = estimation.posterior, estimation.study.priors.effect
-    draws = _moment_draws(estimation, linear).calibrated(linear)
+    """About ``count`` draws. Where no order binds them they are even quantiles, shuffled."""
+    linear, posterior = moment_effect(estimation, level), estimation.posterior
+    count = count if posterior is None else len(posterior.effect(count))
+    spots = (np.random.default_rng(estimation.seed).permutation(count) + 0.5) / count
+    draws = _moment_draws(estimation, linear, spots)
+    draws = replace(draws, answer=effect_of(estimation, level=level))
     if posterior is not None:
-        modelled = posterior.effect(count)
-        draws = draws.thinned(len(modelled), seed)
-        default = estimation.specifications.get()
-        settled = default and not default.fragile and linear.interval == linear.conditional_interval
-        if settled or default is None:
-            return replace(draws, effect=modelled).calibrated(effect_of(estimation, level=level))
-        # Under more doubt than the model has, these are 2SLS's draws in the order of its own.
-        wider = replace(draws, effect=carried(draws.effect, linear, posterior))
-        order = wider.effect.argsort()[modelled.argsort().argsort()]
-        return wider.calibrated(effect_of(estimation, level=level)).at(order)
-    if prior is not None:
-        error = min(np.ptp(linear.conditional_interval or linear.interval) / 4, 1e6 * prior[1])
-        draws = _shrunk(draws.thinned(POOL, seed), error, *prior, seed)
-        draws = draws.calibrated(effect_of(estimation, level=level))
-    return draws.thinned(count, seed)
+        return _modelled(estimation, draws, linear, count)
+    if (prior := estimation.study.priors.effect) is None:
+        return draws
+    effect, conditional = posterior_quantiles(linear, *prior, spots)
+    source = "Your prior on the effect, times the likelihood that the confidence set implies."
+    return replace(draws, effect=effect, conditional=conditional, source=source)
 
 
-def _moment_draws(estimation: Estimation, answer: Effect) -> EffectDraws:
-    """Draws for an answer that has no prior on the effect in it.
-
-    Inferred roles come with effects of their own. Otherwise the draws are those of the
-    estimate, and of any rivals that contradict it.
-    """
+def _moment_draws(estimation: Estimation, answer: Effect, spots: Array) -> EffectDraws:
+    """The draws at these quantiles, for an answer with no prior on the effect in it."""
     study, roles = estimation.study, estimation.roles.posterior.draws
-    rng, unit = np.random.default_rng(estimation.seed), study.schema.effect_unit
-    normals = rng.permutation(stats.norm.ppf((np.arange(POOL) + 0.5) / POOL))
-    given = answer.conditional_interval
-    if given is not None and not np.isfinite(given).all():
-        # Every error correlation is as likely as another, but for what the set rules out.
-        spread = unit * study.y.std() / study.x.std()
-        pool = (answer.estimate or 0.0) + spread * rng.standard_cauchy(10 * POOL)
-        weights = relative_likelihood(pool, answer.confidence_set, answer.level)
-        values = rng.choice(pool, POOL, replace=False, p=weights / weights.sum())
+    default, unit = estimation.specifications.get(), study.schema.effect_unit
+    conditional, source = None, "The confidence distribution of the moment condition."
+    if answer.conditional_interval is not None:
+        conditional = pool = _given_instruments(estimation, answer)
+    if not np.isfinite(answer.interval).all():
+        pool, source = _vague(estimation, answer.confidence_set, answer.level), _UNBOUNDED
     elif roles is not None and not study.instruments:
-        default = estimation.specifications.get()
-        values = (roles.effect + (default.shift if default else 0.0)) * unit
-    else:
-        readings = [(answer.estimate, given), *((r.estimate, r.interval) for r in answer.rivals)]
-        chosen = rng.integers(len(readings), size=POOL)
-        centers, intervals = (np.array(part, float)[chosen] for part in zip(*readings, strict=True))
-        values = centers + normals * np.ptp(intervals, axis=1) / (2 * normal_point(answer.level))
-    return EffectDraws(values, None if roles is None else roles.instruments)
-
-
-def _shrunk(draws: EffectDraws, error: float, mean: float, sd: float, seed: int) -> EffectDraws:
-    """The draws under a normal prior. Those that have no instrument come from it alone."""
-    rng, share = np.random.default_rng(seed), sd**2 / (sd**2 + error**2)
-    informed = (
-        np.full(len(draws.effect), True)
-        if draws.is_instrument is None
-        else draws.is_instrument.any(axis=1)
+        pool = (roles.effect + (default.shift if default else 0.0)) * unit
+        source = "The posterior over roles, jointly with is_instrument."
+    elif answer.rivals:
+        normals = stats.norm.ppf(_SPOTS) / normal_point(answer.level)
+        rivals = [rival.estimate + normals * np.ptp(rival.interval) / 2 for rival in answer.rivals]
+        pool = np.concatenate([pool, *rivals])
+        source = "An even mixture of the estimate and its rivals."
+    chosen = pool.argsort()[(spots * len(pool)).astype(int)]
+    return EffectDraws(
+        answer,
+        pool[chosen],
+        None if conditional is None else np.quantile(conditional, spots),
+        None if roles is None else roles.instruments[chosen % len(roles.effect)],
+        source,
     )
-    kept = np.where(informed, share, 0.0)
-    noise = np.where(informed, error * np.sqrt(kept * (1 - kept)), sd)
-    return replace(draws, effect=rng.normal(mean + kept * (draws.effect - mean), noise))
+
+
+def _given_instruments(estimation: Estimation, answer: Effect) -> Array:
+    """A pool of draws whose quantiles are the ends of the conditional interval, at any level."""
+    assert answer.conditional_interval is not None
+    if not np.isfinite(answer.conditional_interval).all():
+        same = answer.interval == answer.conditional_interval
+        pieces = answer.confidence_set if same else (answer.conditional_interval,)
+        return _vague(estimation, pieces, answer.level)
+    if answer.method == "Wald":
+        return stats.norm.ppf(_SPOTS, answer.estimate, answer.std_error)
+    default = estimation.specifications["both"]
+    score = default.tested(default.response.average_derivative(), curved=False)[1]
+    return score.draws(_POOL) * estimation.study.schema.effect_unit
+
+
+def _vague(estimation: Estimation, pieces: Sequence[Interval], level: float) -> Array:
+    """A pool that favours no sign and no size, but for what the ``pieces`` rule out."""
+    study = estimation.study
+    scale = _VAGUE * study.schema.effect_unit * study.y.std() / study.x.std()
+    values = stats.cauchy.ppf(_SPOTS, 0, scale)
+    mass = np.cumsum(relative_likelihood(values, pieces, level))
+    pool = values[np.searchsorted(mass, _SPOTS * mass[-1])]
+    return np.random.default_rng(estimation.seed).permutation(pool)
+
+
+def _modelled(
+    estimation: Estimation, moment: EffectDraws, linear: Effect, count: int
+) -> EffectDraws:
+    """The outcome model's draws, but for those that another reading of the table takes."""
+    assert estimation.posterior is not None
+    assert linear.conditional_interval is not None
+    if not np.isfinite(linear.conditional_interval).all():
+        return moment
+    held, own = held_draws(estimation, count)
+    if not np.isfinite(linear.interval).all():
+        return replace(moment, conditional=held)
+    low, high = linear.conditional_interval
+    apart = np.abs(moment.effect - (low + high) / 2) > _AGREEING * (high - low) / 2
+    elsewhere = apart & (linear.interval != linear.conditional_interval)
+    effect = np.where(elsewhere, estimation.posterior.moment_check.unit * moment.effect, held)
+    joint = float(np.mean(own & ~elsewhere))
+    source = "The outcome model's posterior."
+    if joint < 1:
+        source = (
+            f"The outcome model's posterior in {joint:.0%} of the draws, and in the others the "
+            "moment condition or another choice of instruments."
+        )
+    return replace(moment, effect=effect, conditional=held, source=source, joint=joint)

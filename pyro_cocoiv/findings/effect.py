@@ -13,7 +13,7 @@ from pyro_cocoiv.regression.intervals import LEVEL, Interval, hull, merged
 from pyro_cocoiv.roles.reading import Verdict
 
 # The wild bootstrap is only among the findings that earlier releases saved.
-Inference = Literal["Anderson-Rubin", "Wald", "posterior", "wild bootstrap"]
+IntervalMethod = Literal["Anderson-Rubin", "Wald", "posterior", "wild bootstrap"]
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Effect:
     estimand: str = ""
     varies_with: tuple[Hashable, ...] = ()
     pooled_f: float | None = None
-    method: Inference = "Wald"
+    method: IntervalMethod = "Wald"
     p_value: float | None = None
     level: float = LEVEL
 

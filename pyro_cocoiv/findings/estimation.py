@@ -80,6 +80,30 @@ class Method(ABC):
         return estimation.specifications["both"]
 
 
+@dataclass(frozen=True)
+class MomentCheck:
+    """How well an outcome model meets the moment condition.
+
+    Attributes
+    ----------
+    doubt, cause
+        The probability that the evidence adds to its being wrong, and what that evidence is.
+    estimate, std_error
+        The effect, as the model defines it, at which the moment condition holds.
+    unit
+        The model's effect for each unit of the slope that 2SLS sees. Censoring puts it over one.
+    restated
+        Whether the model has replaced some of the columns, so that its condition is not 2SLS's.
+    """
+
+    doubt: float
+    cause: str
+    estimate: float
+    std_error: float
+    unit: float
+    restated: bool
+
+
 class Posterior(Protocol):
     """What the findings read of an outcome model's posterior, in the user's units."""
 
@@ -92,8 +116,16 @@ class Posterior(Protocol):
         """What its effect is, in words."""
 
     @property
-    def doubt(self) -> str:
-        """Why its draws cannot be trusted. Empty if nothing says so."""
+    def converged(self) -> bool:
+        """Whether its chains agree."""
+
+    @property
+    def failure(self) -> str:
+        """Why its draws may not be the posterior's. Empty if nothing says so."""
+
+    @property
+    def moment_check(self) -> MomentCheck:
+        """How well it meets the moment condition."""
 
     @property
     def notes(self) -> tuple[str, ...]:

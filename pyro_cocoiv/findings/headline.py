@@ -1,18 +1,14 @@
 """The effect: an estimator's answer, its verdict, and then any prior or outcome model."""
 
 from collections.abc import Callable
-from dataclasses import replace
-
-import numpy as np
-from numpy.typing import ArrayLike
 
 from pyro_cocoiv.estimators.registry import CURVES, solve
 from pyro_cocoiv.findings.belief import with_prior
 from pyro_cocoiv.findings.effect import Effect
-from pyro_cocoiv.findings.estimation import Estimation, Posterior
+from pyro_cocoiv.findings.estimation import Estimation
+from pyro_cocoiv.findings.modelled import modelled
 from pyro_cocoiv.moments.specification import Using
-from pyro_cocoiv.regression.intervals import LEVEL, Interval, central, normal_point
-from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.regression.intervals import LEVEL
 
 
 def effect_of(
@@ -39,11 +35,7 @@ def effect_of(
         if effect.estimate is None or using == "linear":
             return effect
         if posterior is not None:
-            # A posterior knows no more of leverage, or of the curves' prior, than a sandwich does.
-            default, unit = estimation.specifications[using], estimation.study.schema.effect_unit
-            sandwich = default.response.average_derivative().std_error * unit
-            plain = replace(effect, std_error=min(sandwich, effect.std_error or sandwich))
-            return _modelled(plain, posterior).with_breakdown(default.instrument_spread)
+            return modelled(estimation, effect)
         return effect if prior is None else with_prior(effect, *prior)
 
     return at(LEVEL) if level == LEVEL else at(LEVEL).with_intervals_of(at(level))
@@ -52,14 +44,6 @@ def effect_of(
 def moment_effect(estimation: Estimation, level: float = LEVEL) -> Effect:
     """The default 2SLS answer, before any prior on the effect or outcome model."""
     return _judged(estimation, "2sls", "both")(level)
-
-
-def carried(values: ArrayLike, linear: Effect, posterior: Posterior) -> Array:
-    """Effects on 2SLS's scale, moved to the same number of standard errors on the model's."""
-    assert linear.estimate is not None
-    assert linear.std_error is not None
-    draws = posterior.effect()
-    return np.median(draws) + np.subtract(values, linear.estimate) / linear.std_error * draws.std()
 
 
 def _judged(estimation: Estimation, estimator: str, using: Using) -> Callable[[float], Effect]:
@@ -74,34 +58,3 @@ def _judged(estimation: Estimation, estimator: str, using: Using) -> Callable[[f
         # Its error is the score's already, so it lacks nothing.
         tested = estimate, tested[1]
     return lambda level: estimation.method.judge(estimation.roles, specification, *tested, level)
-
-
-def _modelled(linear: Effect, posterior: Posterior) -> Effect:
-    """The posterior, under the verdict on 2SLS and with whatever widened its interval."""
-    assert linear.conditional_interval is not None
-    draws = posterior.effect()
-    low, estimate, high = np.quantile(draws, central(linear.level)).tolist()
-
-    reach = normal_point(linear.level) * draws.std() * np.array([-1, 1])
-
-    def covering(moment: Interval) -> Interval:
-        """The posterior's interval, plus as many standard errors as ``moment`` adds to Wald's."""
-        before, after = carried(moment, linear, posterior) - estimate - reach
-        return low + min(float(before), 0.0), high + max(float(after), 0.0)
-
-    given, interval = covering(linear.conditional_interval), covering(linear.interval)
-    return replace(
-        linear,
-        verdict="ambiguous" if posterior.doubt else linear.verdict,
-        reason=f"{linear.reason} {posterior.doubt}".strip(),
-        estimate=estimate,
-        std_error=float(draws.std()),
-        interval=interval,
-        confidence_set=(interval,),
-        conditional_interval=given,
-        rivals=(),
-        estimand=f"{posterior.estimand}, under the outcome model {posterior.name}",
-        varies_with=(),
-        method="posterior",
-        p_value=None,
-    )

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import stdtr, stdtrit
+from scipy.special import chdtri, ndtri, stdtr, stdtrit
+from scipy.stats import qmc
 
 from pyro_cocoiv.regression.intervals import Interval, hull, merged
 from pyro_cocoiv.regression.linalg import Array
@@ -100,6 +101,21 @@ class Score:
         ends = [-np.inf, *ends, np.inf] if inside[0] else ends
         return tuple(zip(ends[::2], ends[1::2], strict=False))
 
+    def draws(self, count: int) -> Array:
+        """Evenly spread draws (count,) of the first effect, for a ``count`` that is a power of two.
+
+        ``cross`` is drawn from Student's t around its value, and each draw is solved for the
+        effects. That is the posterior under a flat prior on the reduced form. Its quantiles are
+        the ends of Fieller's set, as long as the first stage's sign is not in doubt.
+        """
+        size, dof = self.cross.size, self.dof[0]
+        spots = qmc.Sobol(size + 1, seed=0).random(count)
+        normals = ndtri(spots[:, :size]) / np.sqrt(chdtri(dof, spots[:, size:]) / dof)
+        values, vectors = np.linalg.eigh(self.covariance.reshape(size, size))
+        errors = normals @ (vectors * np.sqrt(values.clip(min=0)) @ vectors.T)
+        cross = self.cross + errors.reshape(count, *self.cross.shape)
+        return (np.linalg.pinv(cross[:, :, 1:]) @ cross[:, :, :1])[:, 0, 0]
+
     @property
     def _inverse(self) -> Array:
         return np.asarray(np.linalg.pinv(self.cross[:, 1:]), float)
@@ -145,6 +161,10 @@ class Spanning:
         scores = self.first, self.second
         between = hull([(float(score.estimates[0]),) * 2 for score in scores])
         return merged([between, *(piece for s in scores for piece in s.confidence_set(level))])
+
+    def draws(self, count: int) -> Array:
+        """An even mixture of the two scores' draws."""
+        return np.concatenate([score.draws(count // 2) for score in (self.first, self.second)])
 
 
 Test = Score | Spanning

@@ -7,14 +7,59 @@ import pyro.distributions as dist
 import torch
 from pyro.distributions import constraints
 from torch import Tensor
+from torch.distributions.utils import lazy_property
 
-_NODES, _MASSES = np.polynomial.hermite_e.hermegauss(12)
+NODES = 12
+_POINTS, _MASSES = np.polynomial.hermite_e.hermegauss(NODES)
 _NO_SAMPLE_SHAPE = torch.Size()
 
 
-def probit(index: Tensor) -> dist.Bernoulli:
+def _orthonormal_curves() -> np.ndarray:
+    """Weights on 1, u and the powers of tanh(u/2), for three curves uncorrelated with any line."""
+    nodes, masses = np.polynomial.hermite_e.hermegauss(80)
+    bounded = np.tanh(nodes / 2)
+    terms = np.column_stack([nodes**0, nodes, bounded**2, bounded, bounded**4])
+    lower = np.linalg.cholesky(terms.T * masses / masses.sum() @ terms)
+    return np.linalg.inv(lower)[2:]
+
+
+_CURVES = _orthonormal_curves()
+CURVES = len(_CURVES)
+
+
+def curved(hidden: Tensor, weights: Tensor) -> Tensor:
+    """A sum of curves in a standard normal, by ``weights`` (..., CURVES). Each has variance one.
+
+    They grow no faster than a line, so that a log link stays finite. The first gives a skew, the
+    second heavier or lighter tails, and the third a bump at each end.
+    """
+    one, line, square, odd, fourth = (weights @ torch.tensor(_CURVES).to(weights)).unbind(-1)
+    bounded = (hidden / 2).tanh()
+    return one + line * hidden + bounded * (odd + bounded * (square + fourth * bounded * bounded))
+
+
+def leading(values: Tensor, rank: int) -> Tensor:
+    """``values`` (k, ...), with the first axis to the left of ``rank`` others."""
+    return values.reshape(len(values), *[1] * (rank + 1 - values.dim()), *values.shape[1:])
+
+
+class Probit(dist.Bernoulli):
     """Whether ``index`` plus a standard normal is positive."""
-    return dist.Bernoulli(logits=torch.special.log_ndtr(index) - torch.special.log_ndtr(-index))
+
+    def __init__(self, index: Tensor) -> None:
+        # Bernoulli's constructor would work out the probabilities, which the density does not need.
+        self.index, self._param = index, index
+        torch.distributions.Distribution.__init__(self, index.shape, validate_args=False)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Probit":
+        return Probit(self.index.expand(batch_shape))
+
+    @lazy_property
+    def probs(self) -> Tensor:  # type: ignore[override]
+        return torch.special.ndtr(self.index)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return torch.special.log_ndtr((2 * value - 1) * self.index)
 
 
 class Interpolated(dist.transforms.Transform):
@@ -55,28 +100,29 @@ class Additive:
         if scores is not None:
             self.treatment = dist.TransformedDistribution(self.treatment, scores.inv)
 
-    def hidden(self, treatment: Tensor) -> tuple[Tensor, Tensor]:
-        """The values (values, rows) that u can have given x, and their probabilities."""
+    def hidden(self, treatment: Tensor) -> tuple[Tensor, None]:
+        """The one value (..., rows) that u can have given x, which needs no probabilities."""
         scored = treatment if self.scores is None else self.scores(treatment)
-        return ((scored - self.index) / self.noise)[None], torch.ones(1, 1)
+        return (scored - self.index) / self.noise, None
 
 
 class Threshold:
     """x = 1 if index + u > 0, so that x tells only which side of a bound u is on."""
 
     def __init__(self, index: Tensor) -> None:
-        self.index, self.treatment = index, probit(index)
+        self.index, self.treatment = index, Probit(index)
 
     def hidden(self, treatment: Tensor) -> tuple[Tensor, Tensor]:
-        """Gauss-Hermite nodes (values, rows) for u given x, and their probabilities."""
-        side, nodes = 2 * treatment - 1, torch.tensor(_NODES)[:, None]
-        share = torch.special.ndtr(side * self.index) * torch.special.ndtr(nodes)
+        """Gauss-Hermite nodes (values, ..., rows) for u given x, and their probabilities."""
+        side = 2 * treatment - 1
+        share = torch.special.ndtr(side * self.index)
+        share = share * leading(torch.special.ndtr(torch.tensor(_POINTS)), share.dim())
         values = -side * torch.special.ndtri(share.clamp(1e-300, 1 - 1e-15))
-        return values, torch.tensor(_MASSES / _MASSES.sum())[:, None]
+        return values, torch.tensor(_MASSES / _MASSES.sum())
 
 
 class Averaged(dist.TorchDistribution):
-    """p(y) = Σₖ massesₖ · givenₖ(y), over the hidden cause. ``given`` is (values, rows)."""
+    """p(y) = Σₖ massesₖ · givenₖ(y), over the hidden cause. ``given`` is (k, ..., rows)."""
 
     arg_constraints: ClassVar[dict] = {}
 
@@ -89,11 +135,32 @@ class Averaged(dist.TorchDistribution):
         return self.given.support
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return (self.given.log_prob(value.unsqueeze(-2)) + self.masses.log()).logsumexp(-2)
+        rank = len(self.batch_shape)
+        each = self.given.log_prob(value.unsqueeze(-1 - rank) if value.dim() > rank else value)
+        return (each + leading(self.masses.log(), rank)).logsumexp(-1 - rank)
 
     def sample(self, sample_shape: torch.Size = _NO_SAMPLE_SHAPE) -> Tensor:  # type: ignore[override]
-        chosen = dist.Categorical(self.masses[:, 0]).sample((*sample_shape, 1, *self.batch_shape))
-        return self.given.sample(sample_shape).gather(-2, chosen).squeeze(-2)
+        chosen = dist.Categorical(self.masses).sample((*sample_shape, 1, *self.batch_shape))
+        axis = len(sample_shape)
+        return self.given.sample(sample_shape).gather(axis, chosen).squeeze(axis)
+
+
+class Overdispersed(dist.NegativeBinomial):
+    """The negative binomial by its log mean. Its gamma functions are not repeated for each mean."""
+
+    def __init__(self, log_mean: Tensor, concentration: Tensor) -> None:
+        self.concentration = concentration
+        super().__init__(concentration, logits=log_mean - concentration.log())
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Overdispersed":
+        return Overdispersed(
+            self.logits.expand(batch_shape) + self.concentration.log(), self.concentration
+        )
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        size, total = self.concentration, self.concentration + value
+        ways = total.lgamma() - size.lgamma() - (value + 1).lgamma()
+        return ways + value * self.logits - total * torch.nn.functional.softplus(self.logits)
 
 
 class Tobit(dist.TorchDistribution):
@@ -110,6 +177,18 @@ class Tobit(dist.TorchDistribution):
     @property
     def support(self) -> Any:
         return constraints.interval(self.lower - self.slack, self.upper + self.slack)
+
+    @property
+    def mean(self) -> Tensor:
+        loc, scale = self.latent.loc, self.latent.scale
+
+        def overshoot(distance: Tensor) -> Tensor:
+            density = (-distance.square() / 2).exp() / np.sqrt(2 * np.pi)
+            return scale * (distance * torch.special.ndtr(distance) + density)
+
+        lifted = overshoot((self.lower - loc) / scale) if np.isfinite(self.lower) else 0.0
+        capped = overshoot((loc - self.upper) / scale) if np.isfinite(self.upper) else 0.0
+        return loc + lifted - capped
 
     def log_prob(self, value: Tensor) -> Tensor:
         low, high = value <= self.lower + self.slack, value >= self.upper - self.slack

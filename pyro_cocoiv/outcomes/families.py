@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.outcomes.distributions import Tobit, probit
+from pyro_cocoiv.outcomes.distributions import Overdispersed, Probit, Tobit
 from pyro_cocoiv.outcomes.observations import Observations
 from pyro_cocoiv.outcomes.program import Expected, Family, Outcome
 
@@ -18,10 +18,11 @@ class Normal(Outcome):
     """outcome ~ Normal(index, noise). With one instrument, its mode is 2SLS.
 
     Its first stage is linear for a binary treatment too. A threshold would take skew in the
-    outcome for confounding, and a linear outcome has no need of one.
+    outcome for confounding, and a linear outcome has no need of one, nor of curves in λ.
     """
 
     linear = True
+    curvature = 0.0
 
     def family(self, rows: Observations) -> Family:
         noise = pyro.sample("noise", self.noise_prior(rows.outcome_scale))
@@ -69,7 +70,7 @@ class Binary(_Linked):
     estimand = "the average effect on the probability of the event"
 
     def family(self, rows: Observations) -> Family:
-        return probit
+        return Probit
 
     def expectation(self, index: Tensor, family: Family) -> Tensor:
         return torch.special.ndtr(index)
@@ -87,7 +88,7 @@ class Count(_Linked):
         # The variance is mean + mean²/concentration. The prior starts near Poisson, since under a
         # binary treatment any spread that it insists on is taken from the hidden cause.
         size = pyro.sample("concentration", dist.LogNormal(log(100), self.prior_width / 3))
-        return lambda index: dist.NegativeBinomial(size, logits=index - size.log())
+        return lambda index: Overdispersed(index, size)
 
     def expectation(self, index: Tensor, family: Family) -> Tensor:
         return index.exp()

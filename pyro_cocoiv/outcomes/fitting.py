@@ -2,54 +2,78 @@
 
 from dataclasses import replace
 
-import numpy as np
-
+from pyro_cocoiv.data.frames import Table
+from pyro_cocoiv.data.question import Question
+from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.data.study import Study
+from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.estimation import Estimation
-from pyro_cocoiv.outcomes.density import Density, in_double
-from pyro_cocoiv.outcomes.inference import Sampler
-from pyro_cocoiv.outcomes.observations import Observations, require_few_controls
-from pyro_cocoiv.outcomes.posterior import OutcomeDraws, OutcomePosterior
+from pyro_cocoiv.outcomes.inference.sampling import Inference
+from pyro_cocoiv.outcomes.inference.validity import require_fittable
+from pyro_cocoiv.outcomes.observations import Observations, on_host
+from pyro_cocoiv.outcomes.posterior import OutcomePosterior
 from pyro_cocoiv.outcomes.program import Outcome
-from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.outcomes.table import OutcomeTable
+from pyro_cocoiv.outcomes.tabulating import flexible_table, stated_table
+from pyro_cocoiv.outcomes.tracing import in_double
 from pyro_cocoiv.roles.terms import Split
 
-_FEW_COLUMNS = 3
+
+def require_plain(question: Question, family: bool) -> None:
+    """Refuse an outcome model for a question that it cannot describe. A ``family`` takes fewer."""
+    schema = question.schema
+    if len(schema.treatments) > 1:
+        cause = f"several treatments ({listed(schema.targets[:-1])})"
+    elif family and schema.coded is not None:
+        column = schema.covariates[schema.coded]
+        cause = f"the instrument {column.name!r}, which has {len(column.levels):,} levels"
+    else:
+        return
+    raise InputError(f"An outcome_model cannot be used with {cause}. Fit without one.")
 
 
-def require_suited(model: Outcome, study: Study, split: Split) -> None:
+def require_suited(model: Outcome, study: Study, split: Split, frame: Table) -> None:
     """Refuse a model that cannot describe this study, before any network is trained for it."""
-    require_few_controls(study, study.schema.width - len(study.schema.features(split)))
-    with in_double(0):
-        Density(model, Observations.of(study, study.x[:, None], study.d[:, :0]))
+    if split:
+        with in_double(0):
+            require_fittable(model, observed(stated_table(model, study, split, frame), study))
 
 
-def with_posterior(estimation: Estimation, model: Outcome, sampler: Sampler) -> Estimation:
-    """The stages' values with the model's posterior. Without an instrument there is none."""
+def with_posterior(
+    estimation: Estimation,
+    model: Outcome,
+    inference: Inference | None = None,
+    frame: Table | None = None,
+    table: OutcomeTable | None = None,
+) -> Estimation:
+    """The stages' values with the model's posterior. Without an instrument there is none.
+
+    The model is fitted to ``table`` if that is given, and otherwise to :func:`tabulated`.
+    """
     if estimation.specifications.model is None:
         return estimation
-    study, seed = estimation.study, estimation.seed
-    rows = Observations.of(study, *design_matrices(estimation, model))
-    draws = OutcomeDraws.infer(model, rows, study.design, sampler, seed)
-    return replace(estimation, posterior=OutcomePosterior(draws, rows, seed))
+    table = table or tabulated(estimation, model, frame)
+    rows, seed = observed(table, estimation.study), estimation.seed
+    posterior = OutcomePosterior.infer(model, table, rows, inference or Inference(), seed)
+    return replace(estimation, posterior=posterior)
 
 
-def design_matrices(estimation: Estimation, model: Outcome) -> tuple[Array, Array]:
-    """The model's instruments and controls, each (n, any).
+def tabulated(estimation: Estimation, model: Outcome, frame: Table | None) -> OutcomeTable:
+    """What the model is fitted to. It needs the user's ``frame`` only to read beyond the study."""
+    stated = stated_table(model, estimation.study, estimation.roles.split, frame)
+    return flexible_table(model, estimation, stated)
 
-    The controls have the default's fitted curves beside them. A few instrument columns enter as
-    they are, and any richer first stage enters through the default's left-out index.
-    """
-    default, flexible = estimation.specifications["both"], estimation.specifications.model
-    assert flexible is not None
-    stage = flexible.stage
-    shaped = flexible.shapes.blocks or flexible.learned or stage.levels is not None
-    # Only a linear model takes the compliers' weights, which are no first stage for a link.
-    weighted = flexible.compliers is not None and model.linear
-    indexed = shaped or weighted or stage.moments.instruments.shape[1] > _FEW_COLUMNS
-    learned = estimation.representation.controls.filter(flexible.learned).to_numpy()
-    # The default has shrunk these curves. With free slopes they would take more of a cut-off.
-    index, root = flexible.index.values, estimation.study.design.root[:, None]
-    shared = np.linalg.lstsq(index, flexible.curves * root, rcond=None)[0]
-    controls = np.hstack([stage.moments.controls, flexible.curves - index @ shared / root, learned])
-    return (default.moments if indexed else stage.moments).instruments, controls
+
+def observed(table: OutcomeTable, study: Study) -> Observations:
+    """The table's rows under the study's priors."""
+    rows = replace(table.observations(), effect_prior=study.priors.effect)
+    if not study.priors.exclusion:
+        return rows
+    if len(rows) != study.rows:
+        raise InputError("Priors(exclusion=) cannot be used with a model that fills gaps.")
+    # The intercept keeps its prior.
+    mean, columns = (
+        on_host((part - study.design.mean(part)) * study.schema.outcome.scale)
+        for part in study.direct_effects
+    )
+    return replace(rows, direct=(mean, columns))

@@ -1,7 +1,8 @@
 """What an outcome model is given."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,13 +12,14 @@ from torch import Tensor
 
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.schema import Schema, require_columns
-from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.regression.absorbing import recoded
-from pyro_cocoiv.regression.linalg import Array, independent_columns, standardized
-from pyro_cocoiv.regression.span import Span
+from pyro_cocoiv.regression.linalg import Array
 
-_MAX_CONTROLS = 300
+
+class AbsentColumnError(InputError):
+    """A model asked for a column that the rows do not have, though the user's table may."""
+
+    name: Hashable
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,19 @@ class Observations:
         With mean one.
     treatment_center, treatment_scale, outcome_center, outcome_scale
         Means and standard deviations, for setting priors in any units.
-    effect_prior
-        The mean and standard deviation that ``Priors`` gives the effect, if any.
+    effect_prior, direct
+        From ``Priors``, if it has them: the effect's mean and standard deviation, and the mean
+        (rows,) and a root (rows, any) of what the instruments add to the outcome.
     levels
         For rows that need not be the fit's, the values that each binary or categorical column had.
+    own_columns
+        Those that the model handles itself, each with whether it is an instrument.
+    given
+        The values that the model has put in with :meth:`with_columns`.
+    grouped
+        The values of each column that :meth:`groups` was asked for, by which an export labels them.
+    reported
+        Whether a run must work out ``effect``, which a gradient seldom needs.
     """
 
     treatment: Tensor | None
@@ -54,52 +65,68 @@ class Observations:
     covariates: pd.DataFrame
     effect_prior: tuple[float, float] | None = None
     levels: Mapping[Hashable, tuple[float, ...]] | None = None
-
-    @classmethod
-    def of(cls, study: Study, instruments: Array, controls: Array) -> "Observations":
-        """The study's rows, with these instruments and controls, each (n, any)."""
-        schema, design = study.schema, study.design
-        groups = [] if design.absorbed is None else list(map(recoded, design.absorbed.T))
-        require_few_controls(study, controls.shape[1])
-        controls = np.hstack([controls, *(np.eye(g.max() + 1)[g] for g in groups)])
-        span = Span.of(replace(design, absorbed=None), controls)
-        within = span.design.within(standardized(controls))
-        bases = _in_turn(span.partial(standardized(instruments))), _in_turn(within)
-        x, y = in_own_units(schema.treatment, study.x), in_own_units(schema.outcome, study.y)
-        return cls(
-            on_host(x),
-            on_host(y),
-            on_host(bases[0] / design.root[:, None]),
-            on_host(bases[1] / design.root[:, None]),
-            on_host(design.root**2),
-            schema.treatment.kind == "binary",
-            float(design.mean(x)),
-            float(x.std()),
-            float(design.mean(y)),
-            float(y.std()),
-            decoded(schema, study.d, schema.positions),
-            study.priors.effect,
-        )
+    direct: tuple[Tensor, Tensor] | None = None
+    own_columns: Mapping[Hashable, bool] = field(default_factory=dict)
+    given: Mapping[Hashable, Tensor] = field(default_factory=dict)
+    grouped: dict[Hashable, Array] = field(default_factory=dict)
+    reported: bool = True
 
     def __len__(self) -> int:
         return len(self.weights)
+
+    @property
+    def exogenous(self) -> Tensor:
+        """The instruments and then the controls (rows, any)."""
+        return _joined(self.instruments, self.controls)
 
     def mean(self, values: Tensor) -> Tensor:
         """The weighted mean over the last axis, which is the rows."""
         return (values * self.weights).mean(-1)
 
     def column(self, name: Hashable) -> Tensor:
-        """A covariate in the user's units. Labels are their positions, and gaps are NaN."""
-        require_columns(self.covariates, [name])
-        return on_host(self.covariates[name].to_numpy())
+        """Any column of the table in the user's units. Labels are positions, and gaps are NaN."""
+        return self.given[name] if name in self.given else on_host(self._recorded(name))
+
+    def moments(self, name: Hashable) -> tuple[float, float]:
+        """The mean and the standard deviation of a column's recorded values."""
+        values = self._recorded(name)
+        return float(np.nanmean(values)), float(np.nanstd(values))
 
     def groups(self, name: Hashable) -> tuple[Tensor, int]:
-        """Each row's position among a covariate's sorted values, and how many there are."""
-        column = self.column(name).numpy()
+        """Each row's position among a column's sorted values, and how many there are."""
+        column = self._recorded(name)
         if self.levels is not None and name not in self.levels:
             raise InputError(f"To find the groups of {name!r} in new rows, make it a category.")
-        values = np.unique(column if self.levels is None else self.levels[name])
+        values = self.grouped[name] = np.unique(
+            column if self.levels is None else self.levels[name]
+        )
         return on_host(np.searchsorted(values, column)), len(values)
+
+    def with_columns(self, values: Mapping[Any, Tensor]) -> "Observations":
+        """The rows with these values (rows,), which may be latent, for :meth:`column` to give.
+
+        One under the name of a column that the model handles itself takes that column's place
+        among the controls or the instruments. It must be in that column's units.
+        """
+        rows = replace(self, given={**self.given, **values})
+        for name in (name for name in values if name in self.own_columns):
+            center, scale = self.moments(name)
+            added = ((values[name] - center) / scale).unsqueeze(-1)
+            if self.own_columns[name]:
+                rows = replace(rows, instruments=_joined(rows.instruments, added))
+            else:
+                rows = replace(rows, controls=_joined(rows.controls, added))
+        return rows
+
+    def _recorded(self, name: Hashable) -> Array:
+        if name not in self.covariates.columns:
+            try:
+                require_columns(self.covariates, [name])
+            except InputError as error:
+                absent = AbsentColumnError(*error.args)
+                absent.name = name
+                raise absent from None
+        return self.covariates[name].to_numpy()
 
 
 def decoded(schema: Schema, d: Array, columns: Iterable[int]) -> pd.DataFrame:
@@ -114,15 +141,6 @@ def on_host(values: ArrayLike) -> Tensor:
     return torch.tensor(values, device="cpu")
 
 
-def _in_turn(matrix: Array) -> Array:
-    """Each column less those before it, with variance one. Saved coefficients rely on this basis.
-
-    Eigenvectors would do as well, but their signs differ from one machine to another.
-    """
-    kept = matrix[:, independent_columns(matrix)]
-    return np.linalg.solve(np.linalg.cholesky(kept.T @ kept / len(kept)), kept.T).T
-
-
 def in_own_units(column: Column, values: Array) -> Array:
     """A target as the user gave it. Rounding undoes the encoding's error, so counts are whole."""
     if column.kind == "binary":
@@ -131,12 +149,7 @@ def in_own_units(column: Column, values: Array) -> Array:
     return given.round(12 - int(np.ceil(np.log10(np.abs(given).max()))))
 
 
-def require_few_controls(study: Study, controls: int) -> None:
-    """Refuse more controls and absorbed groups than can each have a latent."""
-    absorbed = study.design.absorbed
-    count = controls + (0 if absorbed is None else sum(len(np.unique(own)) for own in absorbed.T))
-    if count > _MAX_CONTROLS:
-        raise InputError(
-            f"An outcome model takes up to {_MAX_CONTROLS} control features and absorbed groups, "
-            f"and this table has {count:,}."
-        )
+def _joined(left: Tensor, right: Tensor) -> Tensor:
+    """Two sets of columns side by side, either of which may have a draw's axes before its own."""
+    shape = torch.broadcast_shapes(left.shape[:-1], right.shape[:-1])
+    return torch.cat([left.expand(*shape, -1), right.expand(*shape, -1)], -1)

@@ -108,8 +108,9 @@ def assumptions(findings: Findings) -> Iterator[str]:
         )
     if findings.outcome_model:
         yield (
-            f"the outcome follows {findings.outcome_model}, with one normal hidden cause "
-            "that adds to its index and to the treatment's. fit.check() tests part of that."
+            f"the outcome follows {findings.outcome_model}, with one hidden cause that adds to "
+            "its index and to the treatment's. The moment condition and fit.check() test part "
+            "of that."
         )
         return
     if several:

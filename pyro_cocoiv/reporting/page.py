@@ -8,6 +8,7 @@ from functools import partial
 from html import escape
 from importlib.metadata import version
 from itertools import chain, repeat
+from math import isfinite
 from typing import Any
 
 import pandas as pd
@@ -104,7 +105,7 @@ def _pictures(findings: Findings, history: pd.DataFrame | None) -> str:
     chosen: dict[str, Callable[[Any], object]] = {
         "The effect beside its rivals and OLS": partial(figures.effect, findings)
     }
-    if findings.details is not None:
+    if findings.details is not None and all(map(isfinite, findings.effect.interval)):
         chosen["The effect's density"] = partial(figures.density, findings, findings.details.draws)
     if findings.roles["instrument_probability"].notna().all():
         chosen["The probabilities of being an instrument"] = partial(figures.roles, findings)

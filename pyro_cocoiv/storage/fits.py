@@ -13,7 +13,7 @@ from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.storage import images, keys, legacy
 from pyro_cocoiv.storage import networks as stored_networks
 from pyro_cocoiv.storage.codecs import optional
-from pyro_cocoiv.storage.outcome import outcome_draws
+from pyro_cocoiv.storage.outcome import outcome_draws, outcome_table
 from pyro_cocoiv.storage.record import FittedRows, Record
 from pyro_cocoiv.storage.surface import surface
 from pyro_cocoiv.storage.table_model import table_model
@@ -27,6 +27,7 @@ def save(path: FilePath, record: Record) -> None:
     if record.rows is not None:
         parts = vars(record.rows.study) | vars(record.rows) | {"fold": record.networks.fold}
         rows = keys.rows(findings.rows, question).dump(SimpleNamespace(**parts))
+        rows["outcome_table"] = optional(outcome_table(question)).dump(record.rows.outcome_table)
     mapping = record.instrument_map
     converted = mapping if isinstance(mapping, legacy.Instruments) else None
     content = {
@@ -97,6 +98,6 @@ def _with_stored_rows(record: Record, stored: Any) -> Record:
         # The first two formats have no profile of the columns.
         by_position = findings.roles.loc[study.schema.names, :"declared"].reset_index(drop=True)
         findings = replace(findings, roles=profiled(study, by_position))
-    return replace(
-        record, findings=findings, networks=networks, rows=FittedRows(study, representation)
-    )
+    table = optional(outcome_table(findings.question)).load(stored["outcome_table"])
+    rows = FittedRows(study, representation, table)
+    return replace(record, findings=findings, networks=networks, rows=rows)

@@ -319,16 +319,19 @@ def references(question: Question) -> Codec:
     return many(array(range(_MAX_REFERENCES), question.schema.width))
 
 
-def rows(count: int, question: Question) -> Codec:
-    """Everything that has a value for each row."""
-    by_effect = optional(array(count, len(question.grouping.absorb)))
-    design = record(
+def design(count: int, question: Question) -> Codec:
+    """The clusters, weights and absorbed groups of so many rows."""
+    return record(
         lambda **parts: SamplingDesign(count, **parts),
         clusters=optional(array(count)),
         crossed=optional(array(count)),
         weights=optional(array(count)),
-        absorbed=by_effect,
+        absorbed=optional(array(count, len(question.grouping.absorb))),
     )
+
+
+def rows(count: int, question: Question) -> Codec:
+    """Everything that has a value for each row."""
     columns = record(
         lambda columns, values: pd.DataFrame(values, columns=columns),
         names=many(TEXT, list).at("columns"),
@@ -340,8 +343,8 @@ def rows(count: int, question: Question) -> Codec:
         treatments=array(count, len(question.schema.treatments)),
         outcome=array(count).at("y"),
         labels=index(count).at("index"),
-        design=design,
-        groups=by_effect,
+        design=design(count, question),
+        groups=optional(array(count, len(question.grouping.absorb))),
         cluster_labels=optional(index(range(count + 1))),
         fingerprints=optional(array(count, len(question.schema.images))),
         fold=array(count),

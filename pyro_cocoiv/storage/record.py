@@ -14,6 +14,7 @@ from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.moments.instrument_map import RowInstruments
 from pyro_cocoiv.outcomes.posterior import OutcomeDraws
 from pyro_cocoiv.outcomes.process.surface import Surface
+from pyro_cocoiv.outcomes.table import OutcomeTable
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.simulation.program import TableModel
 from pyro_cocoiv.storage import legacy
@@ -25,10 +26,11 @@ from pyro_cocoiv.training.sampling import pooled_references, represent
 
 @dataclass(frozen=True)
 class FittedRows:
-    """The rows that a fit was made from, and what its networks made of them."""
+    """The rows that a fit was made from, what its networks made of them, and an outcome model's."""
 
     study: Study
     representation: Representation
+    outcome_table: OutcomeTable | None = None
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,13 @@ def number(value: float, digits: int = 4) -> str:
     return np.format_float_positional(rounded + 0.0, trim="-")
 
 
+def telling_digits(values: Iterable[float], fewest: int) -> int:
+    """The fewest significant digits at which different values are written differently."""
+    distinct = set(values)
+    apart = (k for k in range(fewest, 17) if len({number(v, k) for v in distinct}) == len(distinct))
+    return next(apart, 17)
+
+
 def span(*pieces: Iterable[float]) -> str:
     """One or more intervals in words."""
 

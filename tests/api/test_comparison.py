@@ -3,9 +3,12 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
+from pyro.infer.autoguide import AutoDelta
 
 from guides.full_rank import FullRankGuide
-from pyro_cocoiv import CoCoIV, Guide, InputError, compare
+from guides.linear_image import PixelGuide
+from models.effect_by_group import EffectByGroup
+from pyro_cocoiv import CoCoIV, Guide, ImageGuide, InputError, compare, outcomes
 
 
 def test_a_failed_fit_is_a_row_and_loses_no_other(quick, mixed_table):
@@ -86,3 +89,49 @@ def test_a_study_that_trains_no_networks_is_refused(mixed_table, design):
     frame = frame.assign(n=frame.index // 36, id=[f"judge {n % 601}" for n in frame.index])
     with pytest.raises(InputError, match="no networks to compare"):
         compare(frame, "x", "y", controls="income", **design)
+
+
+@pytest.mark.slow
+def test_outcome_models_and_kinds_of_inference_are_scored_against_nuts(
+    quick, mixed_table, monkeypatch
+):
+    monkeypatch.setattr("pyro_cocoiv.outcomes.inference.guided._STEPS", 50)
+    frame = mixed_table.drop(columns="age")
+    models = [None, outcomes.Normal(), EffectByGroup("absent")]
+    table = compare(
+        frame,
+        "x",
+        "y",
+        outcome_models=models,
+        inferences=["laplace", AutoDelta],
+        instruments="offer",
+        estimator=quick(epochs=1),
+        jobs=1,
+    )
+    default, laplace, point, *failed = table.to_dict("records")
+    assert [row["inference"] for row in (laplace, point)] == ["laplace", "AutoDelta"]
+    assert laplace["estimate"] == pytest.approx(default["estimate"], abs=0.01)
+    assert (laplace["holds"], point["holds"]) == (True, False)
+    assert (laplace["nuts_spread"], point["nuts_spread"]) == pytest.approx((1, 0), abs=0.12)
+    assert laplace["worst_gap"] < 0.25 < 0.6 < point["worst_gap"]
+    inputs = pd.get_dummies(frame.drop(columns="y"), dtype=float).astype(float)
+    errors = frame["y"] - inputs @ np.linalg.lstsq(inputs, frame["y"], rcond=None)[0]
+    entropy = np.log(2 * np.pi * np.e * errors.var()) / 2
+    assert laplace["outcome_score"] == pytest.approx(-entropy, abs=0.06)
+    assert ["no column 'absent'" in row["failure"] for row in failed] == [True, True]
+
+
+def test_guides_for_pictures_can_be_compared(quick, mixed_table, monkeypatch):
+    monkeypatch.setattr(ImageGuide, "steps", 30)
+    pictures = [np.full((4, 4), value) for value in mixed_table["income"]]
+    frame = mixed_table[["x", "y", "offer"]].assign(photo=pictures)
+    arguments = {"instruments": "offer", "images": "photo", "estimator": quick(epochs=1), "jobs": 1}
+    table = compare(frame, "x", "y", guides=[Guide, PixelGuide], truth=2, **arguments)
+    assert table["failure"].isna().all()
+    assert (table["error"] < 0.2).all()
+    assert table["estimate"].nunique() == 2
+
+
+def test_inferences_need_an_outcome_model(mixed_table):
+    with pytest.raises(InputError, match="inferences needs outcome_models"):
+        compare(mixed_table, "x", "y", inferences=["svi"])

@@ -22,7 +22,6 @@ from pyro_cocoiv import (
     InputError,
     Priors,
     cli,
-    compare,
     load,
     screen,
 )
@@ -242,7 +241,6 @@ def test_refusals_name_their_cause():
     for call, table, arguments, cause in [
         (fit, frame, {}, r"holds arrays.*images=\['photo'\]"),
         (screen, frame, {}, r"holds arrays.*images=\['photo'\]"),
-        (compare, frame, INSTRUMENT, "Only CoCoIV"),
         (CoCoIV.paper().fit, frame, INSTRUMENT, "need the default method"),
         (CoCoIV(split="latent").fit, frame, {"images": ["photo"]}, "need the default method"),
         (fit, frame, {**INSTRUMENT, "weights": "photo"}, "both the weights and an image"),

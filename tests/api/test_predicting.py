@@ -255,3 +255,14 @@ def test_a_curve_that_dwarfs_the_noise_is_not_shared_out_among_the_controls(quic
     frame = pd.DataFrame(w.T).add_prefix("w").assign(x=x, y=np.exp(x / 2) + u + noise, z=z)
     found = quick().fit(frame, "x", "y", **DECLARED).response(grid)
     np.testing.assert_allclose(found["estimate"], np.exp(grid / 2), atol=1.0)
+
+
+def test_bins_with_nearly_the_same_mean_keep_their_own_curves(quick, tmp_path):
+    rng = np.random.default_rng(0)
+    z, w, hidden = rng.normal(size=(3, 600))
+    frame = pd.DataFrame({"z": z, "w": 10 + w / 100, "x": z + hidden})
+    frame["y"] = rng.normal(frame["x"] * (1 + w) + hidden)
+    quick(epochs=1).fit(frame, "x", "y", instruments="z").save(tmp_path / "fit")
+    curves = load(tmp_path / "fit").findings.response_by
+    means = [float(label.removeprefix("about ")) for label in curves.index.unique("w")]
+    assert means == pytest.approx([9.99, 10, 10.01], abs=0.004)

@@ -12,7 +12,7 @@ from scipy import stats
 from models.gaussian_prior import GaussianPriorModel
 from models.student_t import StudentTModel
 from pyro_cocoiv import Guide, InputError, datasets
-from pyro_cocoiv.criticism.scores import pareto_k
+from pyro_cocoiv.outcomes.inference.importance import pareto_k
 
 OLD_ARVIZ = arviz.__version__.startswith("0.")
 
@@ -27,7 +27,8 @@ class TestExport:
     def test_groups_are_in_the_users_units_and_names(self, fit, mixed_table):
         data = fit.to_arviz(draws=30)
         observed, predicted = data.observed_data, data.posterior_predictive
-        assert set(data.posterior.data_vars) == {"z", "c", "component", "effect", "is_instrument"}
+        effects = {"effect", "effect_given_instruments", "is_instrument"}
+        assert set(data.posterior.data_vars) == {"z", "c", "component", *effects}
         assert data.posterior["z"].dims[:3] == ("chain", "draw", "row")
         np.testing.assert_array_equal(data.constant_data["fold"], fit.networks.fold)
         assert list(observed["column"].values) == ["offer", "income", "region", "age"]

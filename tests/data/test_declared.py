@@ -242,7 +242,6 @@ def test_the_question_survives_a_file(tmp_path):
     [
         ("several treatments", two_treatments(), BOTH),
         ("600 levels", judges(600)[0], {}),
-        ("direct effect of z", two_treatments(), {"priors": Priors(exclusion={"z": (0, 1)})}),
     ],
 )
 def test_an_outcome_model_is_refused_before_training(cause, table, arguments):

@@ -1,11 +1,13 @@
 from pathlib import Path
 
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
 from experiments import compare_guides
+from pyro_cocoiv import ImageGuide
 
 pytestmark = pytest.mark.slow
 
@@ -19,6 +21,7 @@ def test_the_notebooks_run(path, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
     (sizes,) = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
     sizes.source = "ROWS, EPOCHS, DRAWS = 1500, 1, 25"
+    sizes.source += "; from pyro_cocoiv.outcomes.inference import guided; guided._STEPS = 20"
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     assert notebook.cells[-1].outputs[-1].output_type == "execute_result"
 
@@ -32,10 +35,18 @@ def test_the_notebooks_are_stored_with_clean_outputs(path):
     assert not [own for own in outputs if own.get("name") == "stderr" or "traceback" in own]
 
 
-def test_compare_guides_writes_a_table_and_a_figure(tmp_path):
-    sizes = ["--seeds", "1", "--rows", "1500", "--epochs", "1", "--jobs", "1"]
+def test_compare_guides_writes_a_table_for_each_problem(tmp_path, monkeypatch):
+    monkeypatch.setattr(ImageGuide, "steps", 5)
+    monkeypatch.setattr("pyro_cocoiv.outcomes.inference.guided._STEPS", 5)
+    monkeypatch.setattr("pyro_cocoiv.outcomes.inference.sampling._DEPTH", {"auto": 1, "nuts": 1})
+    monkeypatch.setattr("pyro_cocoiv.outcomes.inference.variational._RATES", np.full(4, 0.5))
+    monkeypatch.setattr("pyro_cocoiv.outcomes.inference.nested._AXES", 0)
+    sizes = ["--seeds", "1", "--rows", "1200", "--epochs", "1", "--jobs", "1"]
     compare_guides.main([*sizes, "--results", str(tmp_path)])
-    table = pd.read_csv(tmp_path / "guides.csv")
-    assert list(table["guide"]) == [guide.__name__ for guide in compare_guides.GUIDES]
-    assert table["failure"].isna().all()
-    assert (tmp_path / "guides.png").read_bytes().startswith(b"\x89PNG")
+    tables = {path.stem: pd.read_csv(path) for path in (tmp_path / "guides").iterdir()}
+    assert {name: len(table) for name, table in tables.items()} == {
+        "images": 2,
+        "hierarchy": 6,
+        "plain": 4,
+    }
+    assert all(table["failure"].isna().all() for table in tables.values())

@@ -8,7 +8,7 @@ from linearmodels.iv import IV2SLS
 from scipy import stats
 
 from experiments.declared.designs import DESIGNS
-from pyro_cocoiv import InputError, Priors, datasets, load, plots, screen
+from pyro_cocoiv import InputError, Priors, load, plots, screen
 from pyro_cocoiv.findings.draws import effect_draws
 
 
@@ -92,12 +92,33 @@ def test_inferred_roles_centre_on_2sls_with_the_true_instruments_and_claim_no_mo
     assert 0.9 * error < stats.iqr(found, scale="normal") < 2 * error
 
 
-def test_they_carry_the_doubt_that_leaves_an_interval_unbounded():
-    unconfirmed = screen(datasets.observational(seed=200).frame, "x", "y")
+def test_where_the_table_sets_no_bound_they_favour_no_sign_and_no_size():
+    confounded = linear_table([1.0], direct=2.0)
     rare = screen(**DESIGNS["one_treated_cluster"](np.random.default_rng(0)).question)
-    for answer in (unconfirmed, rare):
+    for answer in (screen(confounded, "x", "y"), screen(linear_table([0.0]), "x", "y"), rare):
+        study, found = answer.study, draws(answer)
         assert np.isinf(answer.effect().interval).all()
-        assert np.ptp(ends(answer)) > 2
+        assert np.mean(found > 0) == pytest.approx(0.5, abs=0.1)
+        assert np.ptp(ends(answer)) > 50 * study.schema.effect_unit * study.y.std() / study.x.std()
+
+
+def test_the_export_says_what_its_draws_are(quick, mixed_table):
+    fit = quick().fit(mixed_table, "x", "y")
+    posterior, effect = fit.to_arviz(draws=200, max_rows=2).posterior, fit.effect()
+    assert (posterior.attrs["verdict"], posterior.attrs["reason"]) == ("unconfirmed", effect.reason)
+    assert "does not bound the effect" in posterior["effect"].attrs["effect_draws"]
+    assert "Not joint with the latents" in posterior.attrs["effect_draws"]
+    given = posterior["effect_given_instruments"].quantile([0.025, 0.975]).to_numpy()
+    assert given == pytest.approx(effect.conditional_interval, abs=0.2 * effect.std_error)
+
+
+def test_few_clusters_give_students_tails_at_every_level():
+    frame = linear_table([1.0]).assign(group=lambda own: own.index % 6)
+    answer = screen(frame, "x", "y", instruments="z0", cluster="group")
+    for level in (0.5, 0.95, 0.99):
+        effect = answer.effect(level=level)
+        found = np.quantile(draws(answer), [(1 - level) / 2, (1 + level) / 2])
+        assert found == pytest.approx(effect.interval, abs=0.06 * np.ptp(effect.interval))
 
 
 @pytest.mark.parametrize("width", [0.001, 1, 1000])

@@ -25,7 +25,7 @@ def test_the_page_is_self_contained_and_shows_names_as_typed(quick, mixed_table,
     fit = quick().fit(mixed_table.rename(columns=names), "x", names["y"])
     fit.report(tmp_path / "out.html")
     whole = Page((tmp_path / "out.html").read_text())
-    assert len(whole.sources) == 6
+    assert len(whole.sources) == 5  # An unbounded effect has no density to show.
     assert all(source.startswith("data:image/png") for source in whole.sources)
     for page in (whole, Page(fit._repr_html_())):
         assert page.tags.isdisjoint({"script", "b"})

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from pyro import poutine
 
+import models.imputation
 import models.row_noise
 import models.student_t  # noqa: F401  Saved fits find their classes among those imported.
 from pyro_cocoiv import InputError, load
@@ -96,3 +98,14 @@ def test_a_released_file_can_be_saved_again(path, rows, tmp_path):
     if expected["estimate"] is not None:
         found = fit.instruments(pd.DataFrame(expected["new_rows"]))
         np.testing.assert_allclose(found, expected["instruments"], atol=1e-4 if rows else 0.15)
+
+
+@pytest.mark.parametrize(
+    "path", [p for p in WITH_ROWS if "outcome" in p.stem], ids=lambda p: p.stem
+)
+def test_an_outcome_models_saved_draws_are_of_the_program_that_opens_them(path, own_state):
+    posterior = load(path).outcome_posterior
+    sites = poutine.trace(posterior.model).get_trace(posterior.rows).stochastic_nodes
+    assert set(sites) - {"rows"} == set(posterior.samples)
+    again = posterior.deterministic(by_row=False)["effect"]
+    np.testing.assert_allclose(again, posterior.draws.effect, rtol=1e-4)

@@ -13,7 +13,7 @@ from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import Array, Indices
-from pyro_cocoiv.support.numerals import number
+from pyro_cocoiv.support.numerals import number, telling_digits
 
 MISSING = "(missing)"
 MAX_GROUPS = 50
@@ -89,10 +89,5 @@ def _quantiles(values: Array, weights: Array, bins: int) -> tuple[Indices, list[
     edges = values[order][np.searchsorted(shares, np.arange(1, bins) / bins - 1e-12)]
     codes = np.unique(np.searchsorted(edges, values), return_inverse=True)[1]
     ends = pd.Series(values).groupby(codes).agg(["min", "max"]).to_numpy()
-    # As many digits as tell each bin's end from the next one's start.
-    digits = next(
-        count
-        for count in range(4, 18)
-        if len({number(v, count) for v in ends.flat}) == len(set(ends.flat))
-    )
+    digits = telling_digits(ends.ravel(), 4)
     return codes, [" to ".join(dict.fromkeys(number(v, digits) for v in pair)) for pair in ends]

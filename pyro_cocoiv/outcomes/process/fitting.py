@@ -12,7 +12,6 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.findings.headline import effect_of, moment_effect
-from pyro_cocoiv.outcomes.density import in_double
 from pyro_cocoiv.outcomes.families import Normal
 from pyro_cocoiv.outcomes.observations import decoded, in_own_units, on_host
 from pyro_cocoiv.outcomes.process.check import checked
@@ -27,6 +26,7 @@ from pyro_cocoiv.outcomes.process.fitted import FittedSurface
 from pyro_cocoiv.outcomes.process.outcome_stage import outcome_stage
 from pyro_cocoiv.outcomes.process.program import GaussianProcess, ProcessRows
 from pyro_cocoiv.outcomes.process.surface import Surface
+from pyro_cocoiv.outcomes.tracing import in_double
 from pyro_cocoiv.regression.linalg import Array, side_by_side, standardized
 
 # The shape is learned from as many rows as fit these cells. The slope and the level use them all.

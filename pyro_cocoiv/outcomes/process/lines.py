@@ -12,6 +12,7 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.outcomes.inference.coordinates import elementwise
 from pyro_cocoiv.outcomes.observations import on_host
 from pyro_cocoiv.outcomes.process.program import GaussianProcess, Process, ProcessRows
 from pyro_cocoiv.outcomes.program import Function
@@ -116,13 +117,6 @@ def not_linear(model: GaussianProcess, name: str, fault: str) -> InputError:
         f"{type(model).__name__}.{name} must be a sum of its process and of normal sites times "
         f"features. {fault}. For any other function, extend outcomes.Normal."
     )
-
-
-def elementwise(prior: Any) -> Any:
-    """A distribution without its event dimensions. A transformed one is left whole."""
-    while isinstance(prior, torch.distributions.Independent):
-        prior = prior.base_dist
-    return prior
 
 
 class _Leaves(Messenger):

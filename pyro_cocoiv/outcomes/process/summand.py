@@ -8,8 +8,9 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
+from pyro_cocoiv.outcomes.inference.coordinates import elementwise
 from pyro_cocoiv.outcomes.observations import on_host
-from pyro_cocoiv.outcomes.process.lines import Lines, elementwise, not_linear
+from pyro_cocoiv.outcomes.process.lines import Lines, not_linear
 from pyro_cocoiv.outcomes.process.program import Process, ProcessRows
 from pyro_cocoiv.regression.linalg import Array, side_by_side
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pyro_cocoiv.outcomes.density import in_double
 from pyro_cocoiv.outcomes.process.basis import Basis
 from pyro_cocoiv.outcomes.process.controls import ControlMap
 from pyro_cocoiv.outcomes.process.lines import Lines
 from pyro_cocoiv.outcomes.process.program import GaussianProcess, ProcessRows
+from pyro_cocoiv.outcomes.tracing import in_double
 from pyro_cocoiv.regression.linalg import Array, side_by_side
 
 

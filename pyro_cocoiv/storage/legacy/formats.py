@@ -166,6 +166,14 @@ def _from_6(content: Content) -> None:
 def _from_7(content: Content) -> None:
     """Format 8 has the model of whole tables."""
     content["table_model"] = None
+    if content["rows"] is not None:
+        content["rows"]["outcome_table"] = None
+    if (outcome := content["outcome"]) is not None:
+        # Its hidden cause was normal, and its approximation was not checked.
+        outcome["model"]["attributes"]["curvature"] = 0.0
+        outcome["inference"] = {"sampler": outcome["sampler"]}
+        outcome["diagnostics"] = {k: outcome.pop(k) for k in ("sampler", "divergences", "widened")}
+        outcome["diagnostics"] |= {"holds": True, "pareto_k": float("nan"), "spread": 0.0}
 
 
 def _roles(identification: Content, width: int) -> Content:

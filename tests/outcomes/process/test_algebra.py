@@ -12,7 +12,6 @@ from pyro.infer import Predictive
 
 from pyro_cocoiv import outcomes
 from pyro_cocoiv.data.preparation import prepare
-from pyro_cocoiv.outcomes.density import in_double
 from pyro_cocoiv.outcomes.distributions import Additive, Interpolated
 from pyro_cocoiv.outcomes.process.basis import Basis
 from pyro_cocoiv.outcomes.process.controls import ControlMap
@@ -20,6 +19,7 @@ from pyro_cocoiv.outcomes.process.evidence import MarginalLikelihood
 from pyro_cocoiv.outcomes.process.first_stage import first_stage
 from pyro_cocoiv.outcomes.process.noise import Noise
 from pyro_cocoiv.outcomes.process.outcome_stage import outcome_stage
+from pyro_cocoiv.outcomes.tracing import in_double
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import side_by_side
 from pyro_cocoiv.regression.waves import Axis
@@ -107,7 +107,7 @@ def test_the_story_run_whole_is_the_regression_that_was_fitted():
     features = side_by_side([*h.features, *confounding.features], 600)
     expected = h.offset + features @ fit.mean[: features.shape[1]]
     np.testing.assert_allclose(
-        getattr(outcome := trace.nodes["outcome"]["fn"], "base_dist", outcome).given.loc[0],
+        getattr(outcome := trace.nodes["outcome"]["fn"], "base_dist", outcome).loc,
         expected,
         atol=1e-6,
     )

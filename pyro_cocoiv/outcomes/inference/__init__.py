@@ -1,0 +1,1 @@
+"""Draws from an outcome model's posterior. `sampling` chooses among the methods."""
