@@ -97,17 +97,18 @@ def _column(fit: Answer, estimator: str, level: float) -> dict[str, Any]:
     effect = _effect(fit, estimator, level)
     given, hausman = effect.conditional_interval, findings.endogeneity
     tests = effect.overidentification, hausman if estimator == "linear" else None
-    doubted = given is not None and given != effect.interval
+    doubted = effect.doubted
     return {
         "Outcome": str(schema.outcome.name),
         "Treatment": str(schema.treatment.name),
         "Verdict": None if estimator == "ols" else effect.verdict.replace("_", " "),
         "Estimate": effect.estimate,
-        "Standard error": effect.std_error,
+        "Standard error": None if doubted else effect.std_error,
         f"{percent(level)} interval": effect.confidence_set,
-        "p-value": None if doubted else effect.p_value,
+        "p-value": effect.p_value,
+        "Standard error, given the instruments": effect.std_error if doubted else None,
         "Interval, given the instruments": (given,) if doubted else None,
-        "p-value, given the instruments": effect.p_value if doubted else None,
+        "p-value, given the instruments": effect.conditional_p_value if doubted else None,
         "Instruments": listed(effect.instruments) or None,
         "First-stage F": None if several else effect.first_stage_f,
         "Conditional F": effect.first_stage_f if several else None,

@@ -11,6 +11,7 @@ from pyro_cocoiv.data.arguments import Names, as_names, require_single
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.findings.tables import compliance
@@ -34,9 +35,10 @@ NO_ROWS = (
 class WriteUp:
     """Findings, and the further tables that follow from the stages behind them.
 
-    Each table takes the fit's instruments as given, and so has its ``verdict`` as a column. They
-    honour clusters, weights and absorbed effects. None of them trains anything, or uses an
-    outcome model or a prior on the effect.
+    Each table takes the fit's instruments as given, and so has its ``verdict`` as a column, and
+    ``valid_only_if`` where the headline interval doubts them. They honour clusters, weights and
+    absorbed effects. None of them trains anything, or uses an outcome model or a prior on the
+    effect.
 
     Attributes
     ----------
@@ -201,7 +203,15 @@ class WriteUp:
         return answer
 
     def _judged(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table.assign(verdict=self.findings.effect.verdict)
+        effect = self.findings.effect
+        table = table.assign(verdict=effect.verdict)
+        # A table is read apart from its fit, so it must say what the headline does not assume.
+        return table.assign(valid_only_if=_condition(effect)) if effect.doubted else table
+
+
+def _condition(effect: Effect) -> str:
+    one = len(effect.instruments) == 1
+    return f"{listed(effect.instruments)} {'is an instrument' if one else 'are instruments'}"
 
 
 def _controls(estimation: Estimation) -> list[Hashable]:

@@ -42,7 +42,7 @@ def with_prior(effect: Effect, mean: float, sd: float) -> Effect:
         confidence_set=(interval,),
         conditional_interval=given,
         method="posterior",
-        p_value=None,
+        conditional_p_value=None,
     )
 
 

@@ -67,8 +67,10 @@ class Effect:
     probability
         The posterior mass of the splits that agree on this effect. None if roles were not inferred.
     p_value
-        For no effect, if the instruments are the right ones. It agrees with the conditional
-        interval, and is None for a posterior.
+        For no effect. It inverts ``interval``, so it is 1 where that is unbounded. It is None for
+        a posterior.
+    conditional_p_value
+        The same if the instruments are the right ones, from the test behind their interval.
     level
         That of all these intervals. The verdict is the same at every level.
     """
@@ -92,13 +94,21 @@ class Effect:
     pooled_f: float | None = None
     method: IntervalMethod = "Wald"
     p_value: float | None = None
+    conditional_p_value: float | None = None
     level: float = LEVEL
 
     @classmethod
     def unknown(cls, reason: str, level: float = LEVEL) -> "Effect":
         """The answer when there is no instrument."""
         everything = -inf, inf
-        return cls("no_instrument", reason, None, everything, (everything,), level=level)
+        return cls(
+            "no_instrument", reason, None, everything, (everything,), p_value=1.0, level=level
+        )
+
+    @property
+    def doubted(self) -> bool:
+        """Whether doubt about the instruments makes ``interval`` more than the conditional one."""
+        return self.conditional_interval not in (None, self.interval)
 
     @property
     def working_interval(self) -> Interval:

@@ -1,11 +1,13 @@
 """The effect: an estimator's answer, its verdict, and then any prior or outcome model."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from pyro_cocoiv.estimators.registry import CURVES, solve
 from pyro_cocoiv.findings.belief import with_prior
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Estimation
+from pyro_cocoiv.findings.inversion import p_value
 from pyro_cocoiv.findings.modelled import modelled
 from pyro_cocoiv.moments.specification import Using
 from pyro_cocoiv.regression.intervals import LEVEL
@@ -38,7 +40,8 @@ def effect_of(
             return modelled(estimation, effect)
         return effect if prior is None else with_prior(effect, *prior)
 
-    return at(LEVEL) if level == LEVEL else at(LEVEL).with_intervals_of(at(level))
+    effect = at(LEVEL) if level == LEVEL else at(LEVEL).with_intervals_of(at(level))
+    return replace(effect, p_value=p_value(effect, at))
 
 
 def moment_effect(estimation: Estimation, level: float = LEVEL) -> Effect:

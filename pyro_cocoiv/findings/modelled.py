@@ -47,7 +47,7 @@ def modelled(estimation: Estimation, linear: Effect) -> Effect:
         estimand=f"{posterior.estimand}, under the outcome model {posterior.name}",
         varies_with=(),
         method="posterior",
-        p_value=None,
+        conditional_p_value=None,
     ).with_breakdown(default.instrument_spread)
 
 

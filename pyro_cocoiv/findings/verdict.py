@@ -68,7 +68,7 @@ def judge(
         pooled_f=specification.pooled_f,
         weak=specification.weak,
         method="Anderson-Rubin",
-        p_value=score.p_value(),
+        conditional_p_value=score.p_value(),
         level=level,
         probability=None if declared else posterior.explanations[0].probability,
         overidentification=specification.overidentification,
@@ -84,6 +84,7 @@ def unchecked(
     """
     unit, wald = specification.study.schema.effect_unit, specification.study.design.clusters is None
     interval = scaled(estimate.interval(level) if wald else hull(score.confidence_set(level)), unit)
+    p_value = estimate.p_value if wald else score.p_value()
     return Effect(
         verdict="unchecked",
         reason=reason,
@@ -95,7 +96,8 @@ def unchecked(
         first_stage_f=specification.first_stage_f,
         method="Wald" if wald else "Anderson-Rubin",
         overidentification=overidentification(specification.moments),
-        p_value=estimate.p_value if wald else score.p_value(),
+        p_value=p_value if all(map(isfinite, interval)) else 1.0,
+        conditional_p_value=p_value,
         level=level,
     ).with_breakdown(specification.instrument_spread)
 

@@ -184,7 +184,9 @@ def _proviso(findings: Findings) -> str:
     doubtful = (
         f" These figures take the instruments as given, and the verdict on them is {verdict}."
     )
-    return "" if verdict == "identified" else doubtful
+    if verdict == "identified":
+        return " These figures take the instruments as exactly valid." * findings.effect.doubted
+    return doubtful
 
 
 def _headers(findings: Findings) -> tuple[str, str]:

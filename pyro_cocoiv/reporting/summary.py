@@ -253,23 +253,21 @@ class Account:
 
     def _estimate(self, estimate: float) -> Iterator[tuple[str, str]]:
         effect, method = self.effect, _METHODS[self.effect.method]
-        yield (
-            "Estimate",
-            f"{number(estimate)}  (standard error {number(effect.std_error or 0.0, 2)})",
-        )
+        error = f"standard error {number(effect.std_error or 0.0, 2)}"
+        yield "Estimate", number(estimate) + f"  ({error})" * (not effect.doubted)
         title, given = f"{percent(effect.level)} interval", effect.conditional_interval
-        doubted = given is not None and given != effect.interval
         if effect.verdict == "unconfirmed" and not any(map(isfinite, effect.interval)):
             yield title, "unbounded, since there may be no instrument"
         else:
-            yield title, span(*effect.confidence_set) + method * (not doubted)
-        if given is not None and doubted:
-            yield "  given these instruments", span(given) + method
+            yield title, span(*effect.confidence_set) + method * (not effect.doubted)
+        tested = effect.conditional_p_value
         if effect.p_value is not None:
-            yield (
-                "  p-value given them" if doubted else "p-value for no effect",
-                chance(effect.p_value),
-            )
+            gap = not effect.doubted and len(effect.confidence_set) > 1
+            aside = f"  (by the test alone, {p_is(tested)})" if gap and tested is not None else ""
+            yield "p-value for no effect", chance(effect.p_value) + aside
+        if given is not None and effect.doubted:
+            yield "Given these instruments", span(given) + method
+            yield "", error + ("" if tested is None else f", {p_is(tested)}")
 
     @property
     def key(self) -> str:

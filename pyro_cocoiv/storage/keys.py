@@ -1,4 +1,4 @@
-"""Format 8, key by key.
+"""Format 9, key by key.
 
 The keys are the format, and the classes are not. After renaming a field, point its key at the new
 name with ``.at``. Adding, removing or reinterpreting a key needs a new version, and a step in
@@ -47,7 +47,7 @@ from pyro_cocoiv.training.image_alignment import Alignment
 from pyro_cocoiv.training.image_coder import PixelScale
 from pyro_cocoiv.training.representation import Representation
 
-VERSION = 8
+VERSION = 9
 
 _MAX_REFERENCES = 4097
 _MAX_LATENTS = 1000
@@ -126,6 +126,7 @@ _EFFECT = record(
     weak=FLAG,
     overidentification=_TEST,
     p_value=optional(NUMBER),
+    conditional_p_value=optional(NUMBER),
     breakdown=optional(NUMBER),
     probability=optional(NUMBER),
     estimand=TEXT,

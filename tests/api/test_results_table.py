@@ -27,14 +27,12 @@ def test_its_columns_are_the_estimators_answers(answer, mixed_table):
     assert list(table.loc["Rows"]) == [600, len(mixed_table.dropna()), 600]
 
 
-def test_a_doubtful_fit_shows_its_verdict_and_no_bare_p_value(answer, mixed_table):
+def test_a_doubtful_fit_shows_its_verdict_and_no_bare_conditional_figure(answer, mixed_table):
     table = side_by_side({"declared": answer, "found": screen(mixed_table, "x", "y")})
     cells = {row[0]: row[2] for row in table.cells()}
-    assert (cells["Verdict"], cells["95% interval"], cells["p-value"]) == (
-        "unconfirmed",
-        "unbounded",
-        "",
-    )
+    shown = [cells[row] for row in ("Verdict", "95% interval", "p-value", "Standard error")]
+    assert shown == ["unconfirmed", "unbounded", "1.000", ""]
+    assert cells["p-value, given the instruments"] == "< 0.001"
 
 
 def test_names_stay_text_in_each_format(answer):

@@ -3,8 +3,11 @@
 Formats 1 and 2 wrote each dataclass as ``{"object": [class name, fields]}``.
 """
 
+from math import isfinite
+
 from pyro_cocoiv.storage.legacy.findings import findings_and_exporter
 from pyro_cocoiv.storage.legacy.plan import Z_COLUMNS, implied_plan
+from pyro_cocoiv.storage.legacy.priors import retire_priors
 from pyro_cocoiv.storage.legacy.study import Content, feature_count, read_small, require_size
 from pyro_cocoiv.storage.legacy.terms import read_transform
 
@@ -12,7 +15,7 @@ _STOCK_CLASSES = ("pyro_cocoiv.model.Model", "pyro_cocoiv.guide.Guide")
 
 
 def convert(content: Content, version: int) -> Content:
-    """Turn the content of a fit of format 1 to 7 into that of format 8, in place, and return it.
+    """Turn the content of a fit of format 1 to 8 into that of format 9, in place, and return it.
 
     The archive must still be open. Each array of the result is a ``Stored`` whose shape the caller
     has yet to check, or a ``numpy.ndarray``. ``Instruments.read`` takes ``legacy_instruments``.
@@ -24,9 +27,10 @@ def convert(content: Content, version: int) -> Content:
         If the manifest's counts are past the size limits. Damaged content may raise any error,
         which ``archive.opened`` puts down to the file.
     """
-    if version not in range(1, 8):
-        raise ValueError(f"{version!r} is not a format from 1 to 7")
-    for step in (_from_1, _from_2, _from_3, _from_4, _from_5, _from_6, _from_7)[version - 1 :]:
+    if version not in range(1, 9):
+        raise ValueError(f"{version!r} is not a format from 1 to 8")
+    steps = _from_1, _from_2, _from_3, _from_4, _from_5, _from_6, _from_7, _from_8
+    for step in steps[version - 1 :]:
         step(content)
     return content
 
@@ -174,6 +178,20 @@ def _from_7(content: Content) -> None:
         outcome["inference"] = {"sampler": outcome["sampler"]}
         outcome["diagnostics"] = {k: outcome.pop(k) for k in ("sampler", "divergences", "widened")}
         outcome["diagnostics"] |= {"holds": True, "pareto_k": float("nan"), "spread": 0.0}
+
+
+def _from_8(content: Content) -> None:
+    """Format 9 has a p-value for each of the two intervals, and fewer priors."""
+    retire_priors(content)
+    for findings in (content["findings"], *content["findings"]["others"]):
+        effect = findings["effect"]
+        interval, given = list(effect["interval"]), effect["conditional_interval"]
+        effect["conditional_p_value"] = effect["p_value"]
+        if not all(map(isfinite, interval)) and effect["method"] != "posterior":
+            effect["p_value"] = 1.0
+        elif given is not None and list(given) != interval:
+            # One level's interval does not say where another's would reach zero.
+            effect["p_value"] = None
 
 
 def _roles(identification: Content, width: int) -> Content:
