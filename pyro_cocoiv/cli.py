@@ -3,12 +3,13 @@
 import argparse
 import io
 import json
+import os
+import re
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
-from functools import partial
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import pyro_cocoiv
 from pyro_cocoiv.errors import InputError, TrainingError
@@ -35,7 +36,33 @@ _SINGLE = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. Any verdict exits with 0, bad input with 2 and other failures with 1."""
-    arguments = _parser().parse_args(argv)
+    try:
+        return _run(
+            _parser().parse_args(list(map(_as_value, sys.argv[1:] if argv is None else argv)))
+        )
+    finally:
+        _say(end="")
+
+
+def _as_value(argument: str) -> str:
+    """A space in front keeps argparse from taking a number such as -3.4e38 for an option."""
+    return f" {argument}" if re.fullmatch(r"-[\d.]+[eE][-+]?\d+", argument) else argument
+
+
+def _say(text: str = "", end: str = "\n", file: TextIO | None = None) -> bool:
+    """Print, and say whether anyone still reads. A reader such as ``head`` may stop at any time."""
+    file = file or sys.stdout
+    try:
+        print(text, end=end, file=file, flush=True)
+    except BrokenPipeError:
+        # Python flushes again at exit, and would report the same error.
+        with open(os.devnull, "w") as nowhere, suppress(io.UnsupportedOperation):
+            os.dup2(nowhere.fileno(), file.fileno())
+        return False
+    return True
+
+
+def _run(arguments: argparse.Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -43,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         question = arguments.question(arguments)
         _deliver(arguments.run(arguments, question), question["frame"], arguments)
     except (InputError, TrainingError, OSError) as error:
-        print(f"cocoiv: {error}", file=sys.stderr)
+        _say(f"cocoiv: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 130
@@ -56,9 +83,9 @@ def _deliver(answer: "Answer", frame: Any, arguments: argparse.Namespace) -> Non
 
     def show() -> None:
         if arguments.json:
-            print(json.dumps(answer.to_dict(level=level, by=groups), allow_nan=False), flush=True)
+            _say(json.dumps(answer.to_dict(level=level, by=groups), allow_nan=False))
         else:
-            print(answer.summary(level=level, by=groups), flush=True)
+            _say(answer.summary(level=level, by=groups))
 
     # Last in, first out.
     with ExitStack() as outputs:
@@ -172,7 +199,16 @@ def _parser() -> argparse.ArgumentParser:
         metavar="A=MEAN,SD",
         help="a normal prior on a declared instrument's own effect on the outcome",
     )
-    table.add_argument("--sheet", metavar="NAME", help="a workbook's sheet, or R's data frame")
+    table.add_argument(
+        "--treated",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="LABEL",
+        help="each treatment's treated arm, if the file does not say",
+    )
+    table.add_argument("--event", metavar="LABEL", help="the same for an outcome of two labels")
+    table.add_argument("--sheet", metavar="NAME", help="which of the file's tables to read")
     table.add_argument("--encoding", default="utf-8", metavar="E", help="default: utf-8")
     table.set_defaults(question=_from_file)
 
@@ -236,8 +272,13 @@ def _demo(arguments: argparse.Namespace) -> dict[str, Any]:
     from pyro_cocoiv.datasets import load_401k
 
     question = {"frame": load_401k(), "treatment": "p401k", "outcome": "pira"}
-    # With --json, standard output holds the last step's object alone.
-    tell = partial(print, end="\n\n", file=sys.stderr if arguments.json else sys.stdout, flush=True)
+
+    def tell(text: str) -> None:
+        # With --json, standard output holds the last step's object alone.
+        heard = _say(text, "\n\n", sys.stderr if arguments.json else sys.stdout)
+        if not (heard or arguments.json or arguments.save or arguments.report or arguments.table):
+            raise SystemExit(0)
+
     tell("Does a 401(k) plan (p401k) crowd out IRA saving (pira)?")
     tell("STEP 1. Screen the table with nothing declared, and read the candidates.")
     tell(_screen(arguments, question).summary())
@@ -293,12 +334,29 @@ def _from_file(arguments: argparse.Namespace) -> dict[str, Any]:
     for name in images:
         frame[name] = _beside(Path(arguments.file).parent, frame[name])
         lists["images"] = images
-    measured = [name for name in frame.columns if name not in (*groups, *design)]
+    _name_arms(frame, arguments)
+    single_names = frame.columns.drop_duplicates(keep=False)
+    measured = [name for name in single_names if name not in (*groups, *design)]
     missing: dict[str, list[str]] = {}
     for column, code in codes:
         for name in [column] if column else measured:
             missing.setdefault(name, []).append(code)
     return {"frame": frame, **single, **lists, "priors": priors, "missing": missing or None}
+
+
+def _name_arms(frame: Any, arguments: argparse.Namespace) -> None:
+    """Order the treatments and the outcome in ``frame`` as --treated and --event say."""
+    from pyro_cocoiv.data.arms import with_last
+    from pyro_cocoiv.data.missing import codebook
+    from pyro_cocoiv.data.schema import require_columns
+
+    if arguments.treated and len(arguments.treated) != len(arguments.treatment):
+        raise InputError("--treated takes one label for each treatment, or '' to pass one over.")
+    wanted = dict(zip(arguments.treatment, arguments.treated, strict=False))
+    wanted[arguments.outcome[0]] = arguments.event
+    for name in filter(wanted.get, wanted):
+        require_columns(frame, [name])
+        frame[name] = with_last(frame[name], wanted[name].strip(), codebook(frame, name))
 
 
 def _beside(folder: Path, cells: Any) -> Any:

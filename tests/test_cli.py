@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import subprocess
 import sys
 from functools import partial
@@ -171,7 +172,7 @@ def test_files_are_written_before_anything_is_printed(run, mixed_table, tmp_path
 
     monkeypatch.setattr(sys, "stdout", Closed())
     paths = tmp_path / "fit", tmp_path / "out.html"
-    assert run(mixed_table, "--save", str(paths[0]), "--report", str(paths[1]))[0] == 1
+    assert run(mixed_table, "--save", str(paths[0]), "--report", str(paths[1]))[0] == 0
     assert pyro_cocoiv.load(paths[0]).effect().instruments == ("offer",)
     assert "Verdict" in paths[1].read_text()
 
@@ -236,3 +237,18 @@ class TestDeclaredQuestions:
             frame.eval(change), "--instruments", "z", flag, "t", command="screen"
         )
         assert (status, "'t'" in error) == (2, True)
+
+
+@pytest.mark.parametrize("report", [False, True])
+def test_a_reader_that_stops_early_is_no_error(mixed_table, tmp_path, monkeypatch, capsys, report):
+    mixed_table.to_csv(path := tmp_path / "a.csv", index=False)
+    command = f"screen {path} --treatment x --outcome y --table {tmp_path / 'a.md'}"
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        try:
+            code = main(command.split() if report else ["demo"])
+        except SystemExit as stop:
+            code = stop.code
+    assert (code, capsys.readouterr().err, (tmp_path / "a.md").exists()) == (0, "", report)

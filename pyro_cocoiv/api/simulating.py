@@ -153,7 +153,7 @@ def _decoded(study: Study) -> pd.DataFrame:
         if own.is_quantity:
             values = values.round(12 - int(np.ceil(np.log10(np.nanmax(np.abs(values))))))
         elif own.has_labels:
-            values = pd.Series(values).map(dict(enumerate(own.shown))).to_numpy()
+            values = pd.Series(values).map(dict(enumerate(own.levels))).to_numpy()
         columns[own.name] = values
     table = pd.DataFrame(dict(enumerate(columns.values())))
     return table.set_axis(pd.Index(list(columns), tupleize_cols=False), axis=1)

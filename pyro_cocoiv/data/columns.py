@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from pyro_cocoiv.data.fills import refuse_fills
 from pyro_cocoiv.data.images import Pictures
-from pyro_cocoiv.data.labels import Codebook, first_is_treated
 from pyro_cocoiv.data.limits import MAX_CODED_LEVELS, MAX_LEVELS
-from pyro_cocoiv.data.text import labels, text_values
+from pyro_cocoiv.data.spellings import as_text, in_alphabet, is_exact, positions
+from pyro_cocoiv.data.text import text_values
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import Array, Indices
 
@@ -19,6 +20,8 @@ Kind = Literal["continuous", "binary", "categorical", "coded", "image"]
 Level = float | str
 
 _EXACT_FLOAT = 2**53
+# In standard deviations. A new value within this many may be a fill value that the fit had too.
+_FAR = 1e6
 
 
 class Coder(Protocol):
@@ -56,9 +59,8 @@ class Column:
     with too many levels for that: its one feature is the level's position in ``levels``, and is no
     quantity. A binary treatment or outcome has the ``arms`` of its two levels, in the table's own
     words. A ``counted`` column is encoded like any continuous one, and its likelihood is of the
-    count itself. Levels that are text ignore letter case, and ``spellings`` has the table's
-    commonest way to write each. An image column has the few standardised features that its
-    ``coder`` has learned, the most important first.
+    count itself. Levels that are text are in the table's own spelling. An image column has the few
+    standardised features that its ``coder`` has learned, the most important first.
     """
 
     name: Hashable
@@ -69,7 +71,6 @@ class Column:
     has_gaps: bool = False
     counted: bool = field(default=False, repr=False)
     arms: tuple[str, ...] = field(default=(), repr=False)
-    spellings: tuple[str, ...] = field(default=(), repr=False, compare=False)
     coder: Coder | None = field(default=None, repr=False, compare=False)
 
     @classmethod
@@ -85,6 +86,8 @@ class Column:
         tidy = tidy_values(name, values)
         if types.is_float_dtype(tidy) and (numeric or not category):
             known = (numbers := tidy.to_numpy())[~np.isnan(numbers)]
+            if values.dtype.kind not in "mM":
+                refuse_fills(name, known)
             if len(known) and ((known.min() < known) & (known < known.max())).any():
                 center, scale = float(known.mean()), float(known.std())
                 return cls(name, "continuous", (), center, scale, len(known) < len(numbers))
@@ -102,30 +105,15 @@ class Column:
                 "judges or examiners, declare it as an instrument."
             )
         seen = set(present.unique().tolist())
-        ranked = category and values.cat.ordered and not types.is_float_dtype(tidy)
-        order = _labels(values.cat.categories.to_series()) if ranked else sorted(seen)
+        if types.is_float_dtype(tidy):
+            order = sorted(seen)
+        elif category and values.cat.ordered:
+            order = as_text(values.cat.categories.to_series()).tolist()
+        else:
+            order = in_alphabet(list(seen))
         levels = tuple(level for level in dict.fromkeys(order) if level in seen)
         kind: Kind = "binary" if count == 2 and not has_gaps else "categorical"
-        spellings = () if types.is_float_dtype(tidy) else _spellings(levels, tidy, values)
-        return cls(name, kind, levels, has_gaps=has_gaps, spellings=spellings)
-
-    def as_arms(self, values: pd.Series, codebook: Codebook) -> "Column":
-        """This binary column, with the level that its labels call treated as the higher."""
-        second = self.encode(values)[:, 0] > 0
-        arms = []
-        for level, spelt in zip(
-            self.levels, (values[~second].iloc[0], values[second].iloc[0]), strict=True
-        ):
-            if isinstance(spelt, str):
-                arms.append(spelt.strip())
-            else:
-                arms.append(
-                    f"{codebook[float(level)]} ({label(level)})"
-                    if level in codebook
-                    else label(level)
-                )
-        order = slice(None, None, -1 if first_is_treated(*arms) else 1)
-        return replace(self, levels=self.levels[order], arms=tuple(arms[order]), spellings=())
+        return cls(name, kind, levels, has_gaps=has_gaps)
 
     def as_count(self, values: pd.Series) -> "Column":
         """This column as a count. One of two values stays binary."""
@@ -162,9 +150,9 @@ class Column:
         return any(isinstance(level, str) for level in self.levels)
 
     @property
-    def shown(self) -> tuple[Level, ...]:
-        """The levels as the user wrote them."""
-        return self.spellings or self.levels
+    def contrast(self) -> tuple[str, ...]:
+        """A binary column's two values in words, with the treated arm or the event second."""
+        return self.arms or tuple(map(label, self.levels))
 
     @property
     def codes(self) -> dict[Level, float]:
@@ -201,22 +189,29 @@ class Column:
         """The features of ``values``, of shape (rows, width)."""
         if self.coder is not None:
             return self.coder.features(self.coder.read(values))
-        tidy = _labels(values) if self.has_labels else tidy_values(self.name, values)
-        gaps = pd.isna(tidy.to_numpy())
+        if self.has_labels:
+            tidy = as_text(values)
+            codes = positions(tidy, list(map(str, self.levels)))
+            gaps = codes == len(self.levels)
+        else:
+            tidy = tidy_values(self.name, values)
+            gaps = pd.isna(tidy.to_numpy())
         if gaps.any() and not self.has_gaps:
             raise InputError(f"Column {self.name!r} has missing values, but had none in the fit.")
         if self.kind == "continuous":
             if not types.is_float_dtype(tidy):
                 raise InputError(f"Column {self.name!r} holds text, but held numbers in the fit.")
+            if (abs(tidy - self.center) / _FAR > self.scale).any():
+                refuse_fills(self.name, np.append(tidy, abs(self.center) + self.scale))
             return self.recode(tidy.to_numpy())
-        codes = pd.Index(self.levels).get_indexer(pd.Index(tidy))
-        unseen = (codes < 0) & ~gaps
-        if unseen.any():
+        if not self.has_labels:
+            codes = np.where(gaps, len(self.levels), pd.Index(self.levels).get_indexer(tidy))
+        if (codes < 0).any():
             raise InputError(
-                f"Column {self.name!r} has the value {tidy[unseen].tolist()[0]!r}, "
+                f"Column {self.name!r} has the value {tidy[codes < 0].tolist()[0]!r}, "
                 "which the fit never saw."
             )
-        return self._of_levels(np.where(gaps, len(self.levels), codes))
+        return self._of_levels(codes)
 
     def _of_levels(self, position: Indices) -> Array:
         if self.kind != "categorical":
@@ -233,7 +228,7 @@ def tidy_values(name: Hashable, values: pd.Series) -> pd.Series:
     """A copy of a column as float64 numbers or as text labels, with NaN for gaps."""
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
         return _finite(name, values.to_numpy().astype(float))
-    values = values.reset_index(drop=True)
+    values, exact = values.reset_index(drop=True), is_exact(values)
     if isinstance(values.dtype, pd.ArrowDtype):
         values = values.array.__arrow_array__().to_pandas()
     if isinstance(values.dtype, pd.CategoricalDtype):
@@ -241,7 +236,7 @@ def tidy_values(name: Hashable, values: pd.Series) -> pd.Series:
         too_long = codes.inferred_type == "integer" and any(abs(c) > _EXACT_FLOAT for c in codes)
         if types.is_string_dtype(codes) or too_long:
             # The user asked for categories, so labels such as "1", "2", "3+" stay labels.
-            return text_values(name, _as_text(values), quantities=False)
+            return text_values(name, as_text(values), exact=True, quantities=False)
         values = values.astype(object)
     if types.is_object_dtype(values):
         values = values.infer_objects()
@@ -252,7 +247,7 @@ def tidy_values(name: Hashable, values: pd.Series) -> pd.Series:
     if types.is_complex_dtype(values):
         raise InputError(f"Column {name!r} holds complex numbers.")
     if not types.is_numeric_dtype(values):
-        values = text_values(name, _as_text(values))
+        values = text_values(name, as_text(values), exact=exact)
         if not types.is_numeric_dtype(values):
             return values
     return _finite(name, values.to_numpy(dtype="float64", na_value=np.nan, copy=True))
@@ -263,32 +258,3 @@ def _finite(name: Hashable, numbers: Array) -> pd.Series:
         row = int(np.isinf(numbers).argmax()) + 1
         raise InputError(f"Column {name!r} has an infinite value, first in data row {row}.")
     return pd.Series(numbers, copy=False)
-
-
-def group_labels(values: pd.Series) -> pd.Series:
-    """A column that names groups, under the rules for labels. Text never passes through a float."""
-    codes, distinct = pd.factorize(values)
-    spelt = [str(int(v)) if isinstance(v, float) and v.is_integer() else str(v) for v in distinct]
-    text = pd.Series(spelt, dtype=object)
-    named = np.append((text if types.is_integer_dtype(values) else labels(text)).to_numpy(), np.nan)
-    return pd.Series(named[codes], name=values.name, dtype=object)
-
-
-def _spellings(levels: tuple[Level, ...], tidy: pd.Series, values: pd.Series) -> tuple[str, ...]:
-    counts = pd.DataFrame({"level": tidy, "text": np.asarray(values, object)}).value_counts(
-        sort=False
-    )
-    # The commonest comes last, and the alphabet breaks ties.
-    ranked = sorted((count, level, str(text).strip()) for (level, text), count in counts.items())  # type: ignore[misc]
-    spelt = {level: text for _, level, text in ranked}
-    return tuple(spelt[level] for level in levels)
-
-
-def _labels(values: pd.Series) -> pd.Series:
-    return labels(_as_text(values.reset_index(drop=True)))
-
-
-def _as_text(values: pd.Series) -> pd.Series:
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        values = values.cat.rename_categories(pd.Index(values.cat.categories, dtype=object))
-    return values.astype(object).map(str, na_action="ignore").astype(object)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from pyro_cocoiv.data.columns import Column, tidy_values
+from pyro_cocoiv.data.columns import Column, label, tidy_values
 from pyro_cocoiv.data.limits import MAX_CELLS, MAX_FEATURES, MAX_LEVELS, refuse_size
 from pyro_cocoiv.data.redundancy import added_ranks
 from pyro_cocoiv.data.schema import Schema, listed
@@ -74,6 +74,27 @@ def _within_limits(
     return [replace(column, kind="coded") if column.name in coded else column for column in columns]
 
 
+def refuse_blank(columns: Sequence[Column], parts: Mapping[str, Sequence[Hashable]]) -> None:
+    """Refuse a column that has one of these ``parts`` but is empty or constant.
+
+    The user meant it to do something, so it was probably saved or read wrongly.
+    """
+    for part, names in parts.items():
+        for column in (own for own in columns if own.name in names and not own.is_quantity):
+            if not column.levels:
+                raise InputError(
+                    f"The {part} {column.name!r} is empty in the rows that can be used. Fill it "
+                    "in, or leave it out."
+                )
+            # The flag of a gap is a control, so a control of one value and gaps is still used.
+            if len(column.levels) == 1 and not (column.has_gaps and part == "control"):
+                raise InputError(
+                    f"The {part} {column.name!r} is constant: it is {label(column.levels[0])} "
+                    "in all the usable rows that have a value. Correct it, or leave it out, since "
+                    "there is always an intercept."
+                )
+
+
 def may_be_ids(column: Column, values: pd.Series) -> bool:
     """Whether a quantity is many whole numbers that each repeat, as judges' ids would be."""
     if column.kind != "continuous" or column.counted or values.dtype.kind in "mM":
@@ -86,21 +107,21 @@ def may_be_ids(column: Column, values: pd.Series) -> bool:
 def informative(
     described: Schema,
     rows: pd.DataFrame,
-    treatments: Array,
+    targets: Array,
     design: SamplingDesign,
     preferred: Sequence[Sequence[Hashable]],
     learned: Mapping[Hashable, Array],
 ) -> tuple[Schema, Array, dict[Hashable, int], Unused]:
     """The schema and ``d`` without constant or redundant columns, and the rank that each adds.
 
-    Of several redundant columns, those in the ``preferred`` lists are kept first. The image
-    columns' features are those in ``learned``.
+    ``targets`` are the encoded treatments and then the outcome. Of several redundant columns, those
+    in the ``preferred`` lists are kept first. The image columns' features are those in ``learned``.
     """
     columns = described.covariates
     features = {c.name: c.encode(rows[c.name]) for c in columns if c.name not in learned}
     features |= learned
     unused = {name: "constant" for name, block in features.items() if not np.ptp(block, 0).any()}
-    scaled_x = standardized(treatments) / len(treatments)
+    scaled_x = standardized(targets[:, :-1]) / len(targets)
 
     def strength(column: Column) -> tuple[float, str]:
         correlations = standardized(features[column.name]).T @ scaled_x
@@ -120,7 +141,7 @@ def informative(
     names = schema.names
     order = sorted(range(len(names)), key=lambda j: rank.get(names[j], len(preferred)))
     others = "other columns" if design.absorbed is None else "other columns and absorbed effects"
-    ranks = added_ranks(schema, d, design, order)
+    ranks = added_ranks(schema, d, design, order, targets, rank)
     redundant = {name: f"a linear combination of {others}" for name in ranks if not ranks[name]}
     unused |= redundant
     return *(encoded(schema.covariates) if redundant else (schema, d)), ranks, unused

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import pandas as pd
 
+from pyro_cocoiv.data.unreadable import unreadable_column
 from pyro_cocoiv.errors import InputError
 
 
@@ -21,7 +22,7 @@ Table: TypeAlias = pd.DataFrame | np.ndarray | ArrowStream
 def as_frame(table: Table) -> pd.DataFrame:
     """A DataFrame as it is, or any other table as one. An array's columns are named 0, 1, ..."""
     if isinstance(table, pd.DataFrame):
-        return table
+        return _with_categories(table)
     if isinstance(table, np.ndarray) and (table.ndim == 2 or table.dtype.names):
         return pd.DataFrame(table)
     if hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
@@ -35,16 +36,64 @@ def as_frame(table: Table) -> pd.DataFrame:
 
 
 def from_arrow(table: Any) -> pd.DataFrame:
-    """An Arrow table. Long integers with gaps stay integers, since floats would merge ids."""
+    """An Arrow table. Its strings keep Arrow's type, which marks them as exact."""
     import pyarrow
 
-    frame = table.to_pandas()
-    for field in (
-        field for field in table.schema if field.type in (pyarrow.int64(), pyarrow.uint64())
-    ):
-        column = table[field.name]
-        if column.null_count and field.name in frame.columns:
-            frame[field.name] = pd.array(column.to_pylist())
+    notes = table.schema.pandas_metadata or {}
+    kinds = {own.get("field_name"): own["pandas_type"] for own in notes.get("columns", ())}
+    from_r, names = b"r" in (table.schema.metadata or {}), table.column_names
+    columns = {}
+    for position, name in enumerate(names):
+        stated = from_r or kinds.get(name) == "categorical"
+        try:
+            columns[position] = _from_arrow_column(table.column(position), stated)
+        except (pyarrow.ArrowException, ValueError, OverflowError) as error:
+            columns[position] = unreadable_column(name, error, table.num_rows)
+    frame = pd.DataFrame(columns, copy=False).set_axis(names, axis="columns")
+    if not notes:
+        return frame
+    # pandas' notes say which columns were the index, and what each was called.
+    layout = table.slice(0, 0).to_pandas()
+    index = notes["index_columns"]
+    if levels := [name for name in index if isinstance(name, str) and name in names]:
+        frame = frame.set_index(levels).rename_axis(layout.index.names)
+    elif index and isinstance(index[0], dict):
+        numbers = pd.RangeIndex(*(index[0][key] for key in ("start", "stop", "step")))
+        frame.index = (
+            numbers.rename(index[0]["name"]) if len(numbers) == len(frame) else frame.index
+        )
+    return frame.set_axis(layout.columns, axis="columns")
+
+
+def _from_arrow_column(column: Any, stated: bool) -> pd.Series:
+    """One column. Unless its order is ``stated``, a dictionary's is that of the rows, by chance."""
+    import pyarrow
+
+    kind, text = column.type, pyarrow.large_string()
+    strings = pyarrow.string(), text, pyarrow.string_view()
+    if kind in strings:
+        return pd.Series(pd.arrays.ArrowExtensionArray(column.cast(text)))
+    if kind in (pyarrow.int64(), pyarrow.uint64()) and column.null_count:
+        # Floats would merge long ids.
+        return pd.Series(pd.array(column.to_pylist(), "Int64" if kind == "int64" else "UInt64"))
+    if pyarrow.types.is_struct(kind) or pyarrow.types.is_map(kind):
+        raise ValueError("it holds records, not values")
+    if not pyarrow.types.is_dictionary(kind):
+        return column.to_pandas()
+    held = text if kind.value_type in strings else kind.value_type
+    values = column.cast(pyarrow.dictionary(pyarrow.int32(), held, kind.ordered)).to_pandas()
+    if stated or kind.ordered:
+        return values
+    return values.cat.reorder_categories(values.cat.categories.sort_values())
+
+
+def _with_categories(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with pandas' categories in place of any of Arrow's dictionaries."""
+    for position, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
+            column = _from_arrow_column(frame.iloc[:, position].array.__arrow_array__(), False)
+            frame = frame.copy(deep=False)
+            frame.isetitem(position, column.array)
     return frame
 
 

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from pyro_cocoiv.data.columns import group_labels, tidy_values
+from pyro_cocoiv.data.columns import tidy_values
 from pyro_cocoiv.data.periods import period_ranks, runs
 from pyro_cocoiv.data.schema import require_columns
+from pyro_cocoiv.data.spellings import folded, is_exact, labels, trimmed
+from pyro_cocoiv.data.unreadable import refuse_unreadable
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.absorbing import nested, singletons
 from pyro_cocoiv.regression.design import SamplingDesign
@@ -28,6 +30,8 @@ class Grouping:
         The column that says how many rows each stands for.
     unit
         In a panel with no ``cluster``, the absorbed column that is clustered on beside time.
+    exact
+        The cluster and absorbed columns in which letter case tells groups apart, or "NA" names one.
     verbatim
         Labels count as they are written, and groups of one row stay. Fits in formats 1 to 3 were
         made so, and need it to recognise their tables.
@@ -39,6 +43,7 @@ class Grouping:
     time: Hashable | None = None
     frequency: Hashable | None = None
     unit: Hashable | None = None
+    exact: tuple[Hashable, ...] = ()
     verbatim: bool = False
 
     @property
@@ -52,6 +57,16 @@ class Grouping:
         """The columns that the errors are clustered by, with time last."""
         names = (*self.cluster, self.unit, self.time)
         return tuple(dict.fromkeys(name for name in names if name is not None))
+
+    def with_spellings(self, frame: pd.DataFrame) -> "Grouping":
+        """This grouping with its ``exact`` columns, which later tables are then read by."""
+        exact = []
+        for name in dict.fromkeys([*self.cluster, *self.absorb]):
+            if not types.is_numeric_dtype(values := frame[name]):
+                codes, text = _distinct(values)
+                own = labels(pd.Series(np.append(text, np.nan)[codes], name=name), is_exact(values))
+                exact += [name] if own.nunique() > folded(text).nunique() else []
+        return replace(self, exact=tuple(exact))
 
     def with_unit(self, frame: pd.DataFrame) -> "Grouping":
         """This grouping with a panel's unit: the finest absorbed column that varies in a period.
@@ -93,7 +108,7 @@ class Grouping:
 
     def cluster_labels(self, frame: pd.DataFrame) -> pd.Index | None:
         """The user's label for each code of the design's first way of clustering."""
-        return next((labels for _, labels in self._ways(frame)), None)
+        return next((names for _, names in self._ways(frame)), None)
 
     def singletons(self, frame: pd.DataFrame) -> Mask:
         """The rows that the absorbed effects fit exactly. They say nothing, yet count as data."""
@@ -106,8 +121,8 @@ class Grouping:
         groups = [self._groups("absorbed", frame[name]) for name in self.absorb]
         # 52 bits, so that they are exact as floats too.
         hashed = [
-            pd.util.hash_array(labels.astype(str).astype(object))[codes] >> 12
-            for codes, labels in groups
+            pd.util.hash_array(names.astype(str).astype(object))[codes] >> 12
+            for codes, names in groups
         ]
         return np.column_stack(hashed).astype(np.intp) if groups else None
 
@@ -116,8 +131,8 @@ class Grouping:
         ways = []
         for name in self.cluster if self.unit is None else (self.unit,):
             codes = self._groups("cluster", frame[name])[0]
-            labels = frame[name].iloc[np.unique(codes, return_index=True)[1]].to_numpy()
-            ways.append((codes, pd.Index(labels, name=name, tupleize_cols=False)))
+            names = frame[name].iloc[np.unique(codes, return_index=True)[1]].to_numpy()
+            ways.append((codes, pd.Index(names, name=name, tupleize_cols=False)))
         if self.time is not None:
             ways.append(runs(frame[self.time]))
         return sorted(ways, key=lambda way: len(way[1]))
@@ -128,11 +143,31 @@ class Grouping:
 
     def _groups(self, part: str, values: pd.Series) -> tuple[Indices, np.ndarray]:
         """Each row's code, and each code's label."""
+        given = values
         if not self.verbatim:
-            values = group_labels(values)
+            codes, text = _distinct(values)
+            if values.name in self.exact:
+                text = labels(text, exact=True) if is_exact(values) else trimmed(text)
+            elif not types.is_integer_dtype(values):
+                text = folded(text)
+            values = pd.Series(np.append(text.to_numpy(object), np.nan)[codes], dtype=object)
         elif not types.is_numeric_dtype(values):
             values = values.astype("string").str.strip().replace("", pd.NA)
-        codes, labels = pd.factorize(values)
+        codes, names = pd.factorize(values)
         if (codes < 0).any():
-            raise InputError(f"The {part} column {values.name!r} has missing values.")
-        return codes, np.asarray(labels)
+            words = [word for word in given[codes < 0].dropna().unique() if str(word).strip()]
+            advice = "".join(
+                f" In text, {word!r} is one. If it names a group, rename it, or give the column as "
+                "a pandas category or in a Parquet file."
+                for word in words[:1]
+            )
+            raise InputError(f"The {part} column {given.name!r} has missing values.{advice}")
+        return codes, np.asarray(names)
+
+
+def _distinct(values: pd.Series) -> tuple[Indices, pd.Series]:
+    """Each row's code, and each code's value as text, which never passes through a float."""
+    refuse_unreadable(values)
+    codes, distinct = pd.factorize(values)
+    spelt = [str(int(v)) if isinstance(v, float) and v.is_integer() else str(v) for v in distinct]
+    return codes, pd.Series(spelt, dtype=object)

@@ -1,4 +1,4 @@
-"""What labels say: which of two arms is treated, and which answers are no answer."""
+"""What a label says: its words, any code in front of them, and whether it is no answer."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -21,33 +21,14 @@ _NO_ANSWER = re.compile(
 _HINTS_AT_NO_ANSWER = re.compile(
     r"refus|know|missing|applica|answer|respon[sd]|skip|invalid|univers"
 )
-_OFF = re.compile(
-    r"\b(no|not|non|never|none|without|false|off|control|controls|comparison|placebo|sham|baseline"
-    r"|usual care|waitlist|waiting list|absent|nein|nicht|ohne|kontrolle?|nee|nej|nie|n[aã]o"
-    r"|sin|sans)\b|n't\b"
-)
-_ON = re.compile(r"\b(yes|true|on|treated|treatment|intervention|exposed|ja|oui|s[ií]|sim|tak)\b")
-_NEGATIONS = "un", "non", "in", "dis"
+_LEADING_CODE = re.compile(r"^(?:\[(-?\d+)\]|\((-?\d+)\)|(-?\d+)(?: ?[.:=)](?!\d)| - (?=\D))) ?")
 
 
 def means_no_answer(label: str) -> bool:
     """Whether a label, or each of its alternatives, says that the value is missing."""
-    text = _wording(label).replace("n/a", "na")
+    text = wording(label).replace("n/a", "na")
     parts = [part.strip() for part in re.split(r"[/,;()]| or | - ", text) if part.strip()]
     return bool(parts) and all(_NO_ANSWER.fullmatch(part) for part in parts)
-
-
-def first_is_treated(first: str, second: str) -> bool:
-    """Whether two labels say that the first is the treated arm, or the event."""
-    labels = _wording(first), _wording(second)
-
-    def score(own: str, other: str) -> int:
-        negated = any(
-            prefix + word in own.split() for prefix in _NEGATIONS for word in other.split()
-        )
-        return -1 if negated or _OFF.search(own) else int(bool(_ON.search(own)))
-
-    return score(*labels) > score(*labels[::-1])
 
 
 def doubtful_codes(values: Array, codebook: Codebook) -> list[float]:
@@ -75,11 +56,17 @@ def doubtful_codes(values: Array, codebook: Codebook) -> list[float]:
 
 def states_its_code(code: float, label: str) -> bool:
     """Whether a label repeats its code as a quantity, as "12 years" and "90 or more" do."""
-    numbers: Sequence[str] = re.findall(r"-?\d+(?:\.\d+)?", _wording(label).replace(",", ""))
+    numbers: Sequence[str] = re.findall(r"-?\d+(?:\.\d+)?", wording(label).replace(",", ""))
     return code in map(float, numbers)
 
 
-def _wording(label: str) -> str:
+def wording(label: str) -> str:
     """The label in lower case, without a code in front such as "1. " or "[-9] "."""
-    folded = " ".join(label.casefold().replace("’", "'").replace("_", " ").split())
-    return re.sub(r"^(\[-?\d+\]|\(-?\d+\)|-?\d+ ?[.:=)](?!\d)) ?", "", folded).removesuffix(".")
+    text = " ".join(label.casefold().replace("’", "'").replace("_", " ").split())
+    return _LEADING_CODE.sub("", text).removesuffix(".")
+
+
+def leading_code(label: str) -> float | None:
+    """The code in front of a label, such as the 1 of "1. Drug", or the code that it is."""
+    found = _LEADING_CODE.match(label.strip()) or re.fullmatch(r"(-?\d+)(?:\.0*)?", label.strip())
+    return float(next(filter(None, found.groups()))) if found else None

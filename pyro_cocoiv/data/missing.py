@@ -1,6 +1,6 @@
 """Codes that stand for a missing value: those that the user gives, and those that a file labels."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,7 +8,9 @@ import pandas as pd
 from pandas.api import types
 
 from pyro_cocoiv.data.columns import Level, label, tidy_values
+from pyro_cocoiv.data.fills import HUGE
 from pyro_cocoiv.data.labels import Codebook, doubtful_codes, means_no_answer
+from pyro_cocoiv.data.spellings import GAP_WORDS, as_text, is_exact, labels
 from pyro_cocoiv.errors import InputError
 
 Codes: TypeAlias = Level | Iterable[Level]
@@ -45,25 +47,57 @@ def unanswered(values: pd.Series) -> tuple[Level, ...]:
     """The labels, such as "Refused", that a column holds beside the two that it is about."""
     if types.is_numeric_dtype(values) or values.nunique() > 20:
         return ()
-    spelt = dict.fromkeys(map(_spelling, values.dropna().unique()))
-    found = tuple(text for text in spelt if isinstance(text, str) and means_no_answer(text))
-    return found if len(spelt) - len(found) == 2 else ()
+    spelt = dict.fromkeys(map(_folded, values.dropna().unique()))
+    words = [text for text in spelt if isinstance(text, str)]
+    # An exact column keeps "NA" as a label, but it is no third arm.
+    found = [text for text in words if means_no_answer(text) or (text and text in GAP_WORDS)]
+    return tuple(found) if len(spelt.keys() - {*found, ""}) == 2 else ()
 
 
-def without_codes(frame: pd.DataFrame, missing: CodesByColumn) -> pd.DataFrame:
-    """The frame with gaps in place of these codes."""
-    frame = frame.copy(deep=False)
-    for name in (name for name in missing if name in frame.columns):
-        if found := codes_in(frame[name], missing[name]):
+def without_codes(
+    frame: pd.DataFrame,
+    missing: CodesByColumn,
+    levels: Mapping[Hashable, Collection[Level]] | None = None,
+) -> pd.DataFrame:
+    """The frame with gaps in place of these codes. A fit's own ``levels`` are never gaps."""
+    frame, single = frame.copy(deep=False), frame.columns.drop_duplicates(keep=False)
+    for name in (name for name in missing if name in single):
+        kept = {level for level in (levels or {}).get(name, ()) if isinstance(level, str)}
+        if found := [own for own in codes_in(frame[name], missing[name]) if own not in kept]:
             frame[name] = frame[name].mask(frame[name].isin(found))
     return frame
 
 
 def codes_in(values: pd.Series, codes: Sequence[Level]) -> list[Any]:
     """The column's own spellings of those of the codes that it holds."""
+    found: list[Any] = []
     if types.is_numeric_dtype(values):
-        return [code for code in codes if not isinstance(code, str) and (values == code).any()]
-    return [value for value in values.dropna().unique() if _spelling(value) in codes]
+        # Single precision holds a code such as -9999.9 only to the nearest that it can.
+        single = "float32" in str(values.dtype).lower() or str(values.dtype) == "float[pyarrow]"
+        for number in (code for code in codes if not isinstance(code, str)):
+            if single or abs(number) >= HUGE or number % 1:
+                same = _near(values.to_numpy(float, na_value=np.nan), number)
+            else:
+                same = (values == number).fillna(False).to_numpy(bool)
+            found += list(values[same].unique())
+        return found
+    if types.is_object_dtype(values):
+        values = values[values.map(types.is_hashable).to_numpy(bool)]
+    spelt = {value: _folded(value) for value in values.dropna().unique()}
+    for code in codes:
+        wanted = _folded(code)
+        huge = isinstance(wanted, float) and abs(wanted) >= HUGE
+        alike = [
+            value
+            for value, own in spelt.items()
+            if own == wanted or (huge and isinstance(own, float) and _near(own, float(wanted)))
+        ]
+        # Where letter case tells labels apart, the code "aa" leaves "Aa" alone.
+        if len(alike) > 1 and code in alike and isinstance(code, str) and not means_no_answer(code):
+            apart = labels(as_text(values), is_exact(values))[values.isin(alike)].nunique()
+            alike = [code] if apart > 1 else alike
+        found += alike
+    return found
 
 
 def describe_missing(
@@ -80,23 +114,34 @@ def describe_missing(
     return found
 
 
-def refuse_doubtful(name: Hashable, values: pd.Series, labels: Codebook) -> None:
+def refuse_doubtful(name: Hashable, values: pd.Series, named: Codebook) -> None:
     """Refuse a quantity that holds a labelled code which may mean that it is missing."""
-    tidy = tidy_values(name, values) if labels else None
+    tidy = tidy_values(name, values) if named else None
     if tidy is None or not types.is_float_dtype(tidy) or tidy.nunique() < 3:
         return
-    for code in doubtful_codes(np.unique(tidy.dropna()), labels):
+    for code in doubtful_codes(np.unique(tidy.dropna()), named):
         raise InputError(
-            f"Column {name!r} has the code {label(code)}, labelled {labels[code]!r}. If that means "
+            f"Column {name!r} has the code {label(code)}, labelled {named[code]!r}. If that means "
             f"missing, pass missing={{{name!r}: {label(code)}}} (--missing {name}={label(code)}). "
             f"If it is a quantity, read the file with numeric=[{name!r}] (--numeric {name})."
         )
 
 
+def _near(numbers: Any, code: float) -> Any:
+    """Whether numbers are this code. A huge one is known by its first digits, as -3.4e38 is."""
+    if abs(code) >= HUGE:
+        return np.abs(numbers / code - 1) < 5e-3
+    return (numbers == code) | (numbers == float(np.float32(code)))
+
+
+def _folded(code: Any) -> Level:
+    return spelt.casefold() if isinstance(spelt := _spelling(code), str) else spelt
+
+
 def _spelling(code: Any) -> Level:
     """A number, however it is written, or else a label."""
-    text = str(code).strip().casefold().replace("−", "-")
+    text = str(code).strip().replace("−", "-")
     try:
-        return float(text)
+        return text if text.casefold() == "nan" else float(text)
     except ValueError:
         return text

@@ -18,7 +18,8 @@ from pyro_cocoiv.data.arguments import (
     require_single,
     treatment_names,
 )
-from pyro_cocoiv.data.covariates import describe_covariates, informative, may_be_ids
+from pyro_cocoiv.data.covariates import describe_covariates, informative, may_be_ids, refuse_blank
+from pyro_cocoiv.data.fills import refuse_fills
 from pyro_cocoiv.data.frames import Table, as_frame, with_levels
 from pyro_cocoiv.data.grouping import Grouping
 from pyro_cocoiv.data.image_columns import (
@@ -137,7 +138,9 @@ def prepare(
     codes = {name: listing for name, listing in codes.items() if listing and name not in images}
     # pandas copies the labels in ``attrs`` at every step, so they stay behind.
     needed.attrs = {}
-    usable = partial(usable_rows, without_codes(needed, codes), targets, grouping)
+    needed = without_codes(needed, codes)
+    grouping = grouping.with_spellings(needed)
+    usable = partial(usable_rows, needed, targets, grouping)
     least, declared_names = min_rows(bool(instruments)), [*instruments, *candidates, *controls]
     rows, dropped = usable(complete, least)
     columns, unused = describe_covariates(rows, names, declared_names, instruments, images)
@@ -146,6 +149,8 @@ def prepare(
         complete = [*complete, *gappy]
         rows, dropped = usable(complete, least)
         columns, unused = describe_covariates(rows, names, declared_names, instruments, images)
+    refuse_blank(columns, {"control": controls, "instrument": instruments})
+    refuse_fills(weights, grouping.read_weights(rows))
     labels = {name: codebook(frame, name) for name in needed.columns}
     quantities = [name for name in names if rows[name].dtype != "category"]
     for name in (*targets, *quantities):
@@ -174,8 +179,8 @@ def prepare(
         refuse_rare("outcome" if name == outcome else "treatment", name, column[:, None])
     seen, features = learn_images(pictures, rows, columns, instruments, values, design, learner)
     schema = replace(schema, covariates=(*columns, *seen))
-    preferred, x = [controls, instruments or candidates], values[:, :-1]
-    schema, d, ranks, redundant = informative(schema, rows, x, design, preferred, features)
+    preferred = [controls, instruments or candidates]
+    schema, d, ranks, redundant = informative(schema, rows, values, design, preferred, features)
     unused |= redundant
     if instruments:
         refuse_saturated(ranks, design, instruments)

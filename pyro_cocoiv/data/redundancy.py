@@ -5,13 +5,20 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 import numpy as np
 from scipy import stats
 
+from pyro_cocoiv.data.collinearity import ranks_in_order
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.limits import MIN_ROWS, SPARE_ROWS
 from pyro_cocoiv.data.schema import Schema, listed
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.absorbing import degrees_of_freedom
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, new_directions, standardized
+from pyro_cocoiv.regression.linalg import (
+    FAINTEST,
+    RANK_TOLERANCE,
+    Array,
+    any_whitener,
+    standardized,
+)
 from pyro_cocoiv.regression.span import Span
 
 # Loose enough to catch a copy in other units that was rounded when it was saved.
@@ -20,15 +27,20 @@ _RANKED_ROWS = 5000
 
 
 def added_ranks(
-    schema: Schema, d: Array, design: SamplingDesign, order: Sequence[int]
+    schema: Schema,
+    d: Array,
+    design: SamplingDesign,
+    order: Sequence[int],
+    targets: Array | None = None,
+    declared: Collection[Hashable] = (),
 ) -> dict[Hashable, int]:
     """The rank that each covariate adds to the fixed effects and to those before it in ``order``.
 
-    A coded instrument is compared with the fixed effects alone.
+    A coded instrument is compared with the fixed effects alone. See :func:`ranks_in_order`.
     """
     names, dense = schema.names, [j for j in order if j != schema.coded]
-    directions = new_directions(Span.of(design, d).gram, [schema.features([j]) for j in dense])
-    ranks = {names[j]: added.shape[1] for j, added in zip(dense, directions, strict=True)}
+    added = ranks_in_order(schema, d, design, dense, targets, declared)
+    ranks = {names[j]: rank for j, rank in zip(dense, added, strict=True)}
     if schema.coded is not None:
         codes = d[:, schema.features([schema.coded])].astype(np.intp)
         joint = codes if design.absorbed is None else np.hstack([design.absorbed, codes])
@@ -78,7 +90,8 @@ def refuse_determined(
 ) -> None:
     """Refuse a target that the other columns reproduce exactly.
 
-    ``values`` (rows, treatments + 1) are the encoded treatments and then the outcome.
+    ``values`` (rows, treatments + 1) are the encoded treatments and then the outcome. Declared
+    ``instruments`` may come as near to a treatment as they like, as they do when nearly all comply.
     """
     targets = design.within(standardized(values))
     titles = [f"The treatment {column.name!r}" for column in schema.treatments]
@@ -108,15 +121,22 @@ def refuse_determined(
         if column.kind != "coded"
         for _ in range(column.width)
     ]
+    declared = [schema.names[j] for j in instruments]
     # In a short series, two columns that both grow rank the rows alike.
     if len(d) >= MIN_ROWS:
-        _refuse_transformed(owners, d, titles, values)
+        _refuse_transformed(owners, d, titles, values, declared)
     # Many columns on few rows leave little unexplained by chance alone.
     rank = sum(ranks[name] for name in set(owners))
     tolerance = _DETERMINED * (1 - rank / len(d) if 2 * rank > len(d) else 1)
-    span = Span.of(design, d)
-    for title, fitted in zip(titles, span.slopes(targets).T, strict=True):
-        if 1 - fitted @ span.gram @ fitted < tolerance:
+    span, others = Span.of(design, d), np.flatnonzero([name not in declared for name in owners])
+    for k, (title, fitted) in enumerate(zip(titles, span.slopes(targets).T, strict=True)):
+        left = 1 - fitted @ span.gram @ fitted
+        if declared and k < len(schema.treatments) and FAINTEST < left < tolerance:
+            gram, sums = span.gram[np.ix_(others, others)], (span.gram @ fitted)[others]
+            weights, fitted = any_whitener(gram), np.zeros_like(fitted)
+            fitted[others] = weights @ (weights.T @ sums)
+            left = 1 - fitted @ span.gram @ fitted
+        if left < tolerance:
             large = np.flatnonzero(np.abs(fitted) > 0.02 * np.abs(fitted).max())
             culprits = listed(dict.fromkeys(owners[feature] for feature in large))
             raise InputError(
@@ -139,7 +159,11 @@ def _refuse_collinear(treatments: Sequence[Column], values: Array, controls: Spa
 
 
 def _refuse_transformed(
-    owners: Sequence[Hashable], d: Array, titles: Sequence[str], values: Array
+    owners: Sequence[Hashable],
+    d: Array,
+    titles: Sequence[str],
+    values: Array,
+    instruments: Collection[Hashable],
 ) -> None:
     """Refuse a covariate that ranks the rows as a target does, such as wage beside log wage."""
     rows = slice(None, None, len(d) // _RANKED_ROWS + 1)
@@ -149,11 +173,24 @@ def _refuse_transformed(
     )
     agreement = (targets.T @ ranked / len(ranked)) ** 2
     for target, feature in np.argwhere(1 - agreement < _DETERMINED):
+        excused = owners[feature] in instruments and target < len(titles) - 1
+        if excused and not _monotone(d[:, feature], values[:, target]):
+            continue
         if owners.index(owners[feature]) == feature:
             raise InputError(
                 f"{titles[target]} is determined exactly by {owners[feature]}, which is the same "
                 "quantity on another scale. Leave that column out."
             )
+
+
+def _monotone(first: Array, second: Array) -> bool:
+    """Whether one column is a rising or a falling function of the other, in every row."""
+    for given, result in ((first, second), (second, first)):
+        order = np.argsort(given)
+        steps, tied = np.diff(result[order]), np.diff(given[order]) == 0
+        if not steps[tied].any() and ((steps >= 0).all() or (steps <= 0).all()):
+            return True
+    return False
 
 
 def _effects_rank(design: SamplingDesign) -> int:

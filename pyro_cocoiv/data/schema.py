@@ -8,9 +8,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from pyro_cocoiv.data.columns import Coder, Column
+from pyro_cocoiv.data.columns import Coder, Column, Level
 from pyro_cocoiv.data.frames import Table, as_frame, with_levels
-from pyro_cocoiv.data.missing import CodesByColumn, without_codes
+from pyro_cocoiv.data.labels import Codebook
+from pyro_cocoiv.data.missing import CodesByColumn, codebook, without_codes
+from pyro_cocoiv.data.spellings import as_levels
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side
 
@@ -95,8 +97,16 @@ class Schema:
         return int(np.searchsorted(self._starts, feature, "right")) - 1
 
     def cleaned(self, table: Table) -> pd.DataFrame:
-        """Any later table, with its index levels as columns and gaps for the missing codes."""
-        return without_codes(with_levels(as_frame(table)), self.missing)
+        """Any later table, with its index levels as columns, the fit's labels and its gaps."""
+        frame, columns = with_levels(as_frame(table)), (*self.covariates, *self.treatments)
+        levels = {own.name: own.levels for own in (*columns, self.outcome) if own.levels}
+        frame = without_codes(frame, self.missing, levels)
+        for name in levels.keys() & set(frame.columns.drop_duplicates(keep=False)):
+            if labels := codebook(frame, name):
+                frame[name] = _as_fitted(frame[name], labels, levels[name])
+            if isinstance(levels[name][0], str):
+                frame[name] = as_levels(frame[name], list(map(str, levels[name])))
+        return frame
 
     def encode(self, table: Table, columns: Collection[int] | None = None) -> Array:
         """``d`` for any table that has the covariates, matched by name.
@@ -127,6 +137,17 @@ class Schema:
         if fingerprints is None:
             return d
         return np.hstack([np.delete(d, self.features(self.images), axis=1), fingerprints])
+
+
+def _as_fitted(values: pd.Series, labels: Codebook, levels: tuple[Level, ...]) -> pd.Series:
+    """A labelled column as its labels or as its codes, whichever the fit's ``levels`` are."""
+    cells = values.dropna().unique()
+    if isinstance(levels[0], str) and all(cell in labels for cell in cells):
+        return values.map(labels)
+    # A fit's 0 and 1 may stand for no and yes, whatever codes the file has for those.
+    if set(levels) == set(labels) != {0, 1} and all(cell in labels.values() for cell in cells):
+        return values.astype(object).map({text: code for code, text in labels.items()})
+    return values
 
 
 def require_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 import pandas as pd
 
+from pyro_cocoiv.data.arms import with_arms
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.labels import Codebook
 from pyro_cocoiv.data.limits import MIN_UNUSUAL_ROWS
@@ -39,7 +40,7 @@ def describe_target(part: str, values: pd.Series, labels: Codebook) -> Column:
             f"The {part} {column.name!r} has {len(column.levels)} labels, such as "
             f"{column.levels[0]!r}. It must hold numbers, or exactly two labels."
         )
-    return column.as_arms(values, labels) if column.kind == "binary" else column
+    return with_arms(part, column, values, labels) if column.kind == "binary" else column
 
 
 def refuse_rare(label: str, name: Hashable, values: Array) -> None:

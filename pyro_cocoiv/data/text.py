@@ -8,9 +8,9 @@ from collections.abc import Hashable
 
 import pandas as pd
 
+from pyro_cocoiv.data.spellings import labels, normalised
 from pyro_cocoiv.errors import InputError
 
-_GAPS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "."]
 _TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
 _CURRENCIES = "$€£¥₹"
 _NUMBER_LIKE = rf"[-+(]?\s*[{_CURRENCIES}]?\s*-?[\d.,'’\s]*\d\s*[{_CURRENCIES}%]?\)?-?"
@@ -21,14 +21,18 @@ _DURATION = r"(?:-?\d+ days?,? \+?)?\d+:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
 _DATE_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
-def text_values(name: Hashable, text: pd.Series, *, quantities: bool = True) -> pd.Series:
-    """Read strings as float64 if they are yes and no, or ``quantities``, and else as labels."""
-    present = _normalised(text)
-    words = _as_labels(present, text.index)
-    if words.dropna().isin(_TRUTH).all():
-        return words.map(_TRUTH).astype(float)
+def text_values(
+    name: Hashable, text: pd.Series, *, exact: bool = False, quantities: bool = True
+) -> pd.Series:
+    """Read strings as float64 if they are yes and no, or ``quantities``, and else as labels.
+
+    ``exact`` labels are kept as they are written.
+    """
+    present, text = normalised(text), text.rename(name)
+    if (words := present.str.removesuffix(".")).isin(_TRUTH).all():
+        return words.map(_TRUTH).astype(float).reindex(text.index)
     if not quantities:
-        return words
+        return labels(text, exact)
     if (plain := pd.to_numeric(present, errors="coerce")).notna().all():
         return plain.astype(float).reindex(text.index)
     if _date_like(present):
@@ -37,9 +41,9 @@ def text_values(name: Hashable, text: pd.Series, *, quantities: bool = True) -> 
         whole = present.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
         return (pd.to_timedelta(whole) / pd.Timedelta(days=1)).reindex(text.index)
     if (plain.notna() | present.str.fullmatch(_NUMBER_LIKE)).mean() <= 0.5:
-        return words
+        return labels(text, exact)
     if lists_options(text):
-        return words
+        return labels(text, exact)
     if found := number_readings(text):
         if len(found) == 2 and not found["."].equals(found[","]):
             raise ambiguous_mark(name, text, found)
@@ -53,19 +57,14 @@ def text_values(name: Hashable, text: pd.Series, *, quantities: bool = True) -> 
     )
 
 
-def labels(text: pd.Series) -> pd.Series:
-    """Labels that spaces, letter case, Unicode form and a closing full stop do not tell apart."""
-    return _as_labels(_normalised(text), text.index)
-
-
 def holds_dates(text: pd.Series) -> bool:
     """Whether a column of text is read as dates."""
-    return _date_like(_normalised(text.astype(object)))
+    return _date_like(normalised(text.astype(object)))
 
 
 def number_readings(text: pd.Series) -> dict[str, pd.Series]:
     """The column under each decimal mark that fits all of it, with thousands or one currency."""
-    present = _normalised(text)
+    present = normalised(text)
     readings = {marks[0]: _numbers(present, *marks) for marks in (".,", ",.")}
     return {mark: own.reindex(text.index) for mark, own in readings.items() if own.notna().all()}
 
@@ -81,7 +80,7 @@ def ambiguous_mark(name: Hashable, text: pd.Series, readings: dict[str, pd.Serie
 
 def lists_options(text: pd.Series) -> bool:
     """Whether values like "1,2" are ticked boxes: rising, and each part also a value on its own."""
-    values = set(_normalised(text.drop_duplicates()))
+    values = set(normalised(text.drop_duplicates()))
     lists = [value.split(",") for value in values if "," in value]
     rising = all(
         all(part.isdecimal() and part in values for part in parts)
@@ -94,16 +93,6 @@ def lists_options(text: pd.Series) -> bool:
 
 def _date_like(present: pd.Series) -> bool:
     return bool(present.str.fullmatch(_DATE_LIKE).mean() > 0.5)
-
-
-def _as_labels(present: pd.Series, index: pd.Index) -> pd.Series:
-    return present.str.removesuffix(".").astype(object).reindex(index)
-
-
-def _normalised(text: pd.Series) -> pd.Series:
-    """The values that are present, in one spelling."""
-    folded = text.dropna().astype(str).str.normalize("NFKC").str.strip().str.casefold()
-    return folded[~folded.isin(_GAPS)].str.replace("−", "-")
 
 
 def _numbers(present: pd.Series, decimal: str, group: str) -> pd.Series:

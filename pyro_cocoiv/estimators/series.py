@@ -7,7 +7,9 @@ import numpy as np
 from pyro_cocoiv.moments.linear import Estimate
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.regression.linalg import Array, orthonormal, standardized
-from pyro_cocoiv.regression.span import NEW_INSTRUMENT
+
+# An instrument that keeps less than this share of its variance is a copy of the others.
+_NEW_INSTRUMENT = 1e-6
 
 _STEP = 1e-4
 
@@ -65,7 +67,7 @@ def poly2sls(moments: Moments, degree: int = 2) -> SeriesCurve:
     # Without controls ``unmoved`` is constant, up to rounding that scaling would blow up.
     products = products if moments.span.rank else [moved**j for j in range(1, degree + 1)]
     extra = moments.partial(standardized(np.column_stack(products)))
-    instruments = orthonormal(np.hstack([moments.z, extra]), NEW_INSTRUMENT)
+    instruments = orthonormal(np.hstack([moments.z, extra]), _NEW_INSTRUMENT)
     powers = np.arange(1, min(degree, instruments.shape[1], len(np.unique(x)) - 1) + 1)
 
     def features(values: Array) -> Array:

@@ -43,7 +43,7 @@ def covariates_table(
         controls=study.d[:, np.setdiff1d(schema.features(others), instruments)],
         terms=_terms(study, others),
         columns=decoded(schema, study.d, schema.positions),
-        labels={column.name: column.shown for column in schema.covariates if column.has_labels},
+        labels={column.name: column.levels for column in schema.covariates if column.has_labels},
         own_columns={name: name in study.names(split) for name in own},
     )
 
@@ -154,7 +154,7 @@ def _with_column(table: OutcomeTable, values: pd.Series) -> OutcomeTable:
     columns, labels = table.columns.copy(), dict(table.labels)
     if not pd.api.types.is_float_dtype(tidy):
         column = Column.describe(name, values, instrument=True)
-        tidy, labels[name] = tidy.map(column.codes).astype(float), column.shown
+        tidy, labels[name] = tidy.map(column.codes).astype(float), column.levels
     columns[name] = tidy.to_numpy()
     return replace(table, columns=columns, labels=labels)
 

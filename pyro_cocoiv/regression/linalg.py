@@ -13,6 +13,8 @@ Mask = NDArray[np.bool_]
 
 # A direction that keeps less than this share of its variance is rounding error.
 RANK_TOLERANCE = 1e-9
+# The least share that a column can add to others, and still leave a direction above that.
+FAINTEST = 4 * RANK_TOLERANCE
 # Past this many columns, arithmetic costs more than the calls do.
 LARGE = 200
 
@@ -98,9 +100,8 @@ def unusual_rows(values: Array) -> int:
     return int((values != np.median(values, axis=0)).any(axis=1).sum())
 
 
-def new_directions(gram: Array, groups: Sequence[Indices]) -> list[Array]:
+def new_directions(gram: Array, groups: Sequence[Indices], floor: float = FAINTEST) -> list[Array]:
     """For each group of columns, orthonormal combinations that earlier groups do not span."""
-    floor = 100 * RANK_TOLERANCE
     if len(gram) > LARGE and _cholesky_whitener(gram, floor) is not None:
         return [np.eye(len(group)) for group in groups]
     # A Cholesky factor grown one group at a time; each row is a direction found so far.

@@ -9,15 +9,13 @@ import numpy as np
 
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import Array, Indices, combined, whitener
+from pyro_cocoiv.regression.linalg import FAINTEST, Array, Indices, combined, whitener
 
 ChunkReader = Callable[[Any], Array]
 
 # An analysis meets the same controls many times. A span holds its design and its matrix, so their
 # ids are not reused.
 _IN_USE: WeakValueDictionary[tuple[int, int, bytes | None], "Span"] = WeakValueDictionary()
-# An instrument that keeps less than this share of its variance is a copy of the others.
-NEW_INSTRUMENT = 1e-6
 
 
 class Span:
@@ -141,7 +139,7 @@ class Span:
         z = self.remove_from(given.combine(np.eye(len(given.scale))))
         gram = z.T @ z / len(z)
         weights = whitener(gram)
-        if gram.diagonal().max(initial=0.0) < NEW_INSTRUMENT:
+        if gram.diagonal().max(initial=0.0) < FAINTEST:
             raise InputError("The instruments are constant once the controls are held fixed.")
         for rows in self._slices:
             z[rows, : weights.shape[1]] = z[rows] @ weights

@@ -187,7 +187,7 @@ def _curve(
     ax: Axes, band: pd.DataFrame, treatment: Column, color: str = OURS, shift: float = 0.0
 ) -> None:
     if treatment.kind == "binary":
-        _points(ax, band, treatment.arms or map(label, treatment.levels), color, shift)
+        _points(ax, band, treatment.contrast, color, shift)
     else:
         _band(ax, band, color)
 

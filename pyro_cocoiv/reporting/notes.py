@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pyro_cocoiv.data.columns import Column, label
+from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.findings.findings import Findings
 from pyro_cocoiv.release import RELEASE
@@ -124,5 +124,5 @@ def assumptions(findings: Findings) -> Iterator[str]:
 
 
 def _contrast(column: Column, meaning: str) -> str:
-    low, high = column.arms or map(label, column.levels)
+    low, high = column.contrast
     return f"{column.name} = {high} counts as {meaning}, against {low}."

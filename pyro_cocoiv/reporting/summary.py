@@ -47,7 +47,11 @@ class Account:
     def title(self) -> str:
         """The question."""
         schema = self.question.schema
-        return f"Effect of {schema.treatment.name} on {schema.outcome.name}"
+        cause = f"{schema.treatment.name}"
+        if schema.treatment.kind == "binary":
+            low, high = schema.treatment.contrast
+            cause += f" ({high} against {low})" * ((low, high) != ("0", "1"))
+        return f"Effect of {cause} on {schema.outcome.name}"
 
     @property
     def verdict(self) -> str:
@@ -83,8 +87,11 @@ class Account:
         if effect.estimate is None:
             return ""
         x, y = schema.treatment, schema.outcome
-        cause = f"one more unit of {x.name}" if x.kind != "binary" else f"being treated ({x.name})"
-        subject = f"the probability of {y.name}" if y.kind == "binary" else y.name
+        cause, subject = f"one more unit of {x.name}", y.name
+        if x.kind == "binary":
+            cause = f"{x.name} = {x.contrast[1]}, against {x.contrast[0]},"
+        if y.kind == "binary":
+            subject = f"the probability of {y.name} = {y.contrast[1]}"
         opening = (
             "The estimate says that"
             if effect.verdict == "identified"

@@ -10,6 +10,7 @@ import pandas as pd
 
 from pyro_cocoiv.data.columns import Column, tidy_values
 from pyro_cocoiv.data.covariates import IDENTIFIER
+from pyro_cocoiv.data.spellings import as_category
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.absorbing import nested
@@ -89,7 +90,7 @@ def _read(study: Study, given: pd.Series, role: Role) -> GroupColumn | Filled:
     )
     try:
         column = next(known, None) or Column.describe(
-            name, given.astype("category") if absorbed else given
+            name, as_category(given) if absorbed else given
         )
     except InputError:
         return invented()

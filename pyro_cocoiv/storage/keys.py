@@ -65,7 +65,6 @@ _COLUMN = record(
     has_gaps=FLAG,
     counted=FLAG,
     arms=many(TEXT),
-    spellings=many(TEXT),
 )
 QUESTION = record(
     Question,
@@ -86,6 +85,7 @@ QUESTION = record(
         time=LABEL,
         frequency=LABEL,
         unit=LABEL,
+        exact=many(LABEL),
         verbatim=FLAG,
     ).at("grouping"),
     instruments=_POSITIONS,

@@ -110,7 +110,7 @@ def test_many_levels_are_one_column_of_codes(integers):
     column = study.schema.covariates[study.schema.coded]
     codes = study.d[:, study.schema.features([study.schema.coded])]
     assert (column.kind, column.width, study.doses) == ("coded", 1, ())
-    assert [column.shown[int(code)] for code in codes[:, 0]] == list(table["z"])
+    assert [column.levels[int(code)] for code in codes[:, 0]] == list(table["z"])
     assert keys.QUESTION.load(keys.QUESTION.dump(study)).schema == study.schema
     with pytest.raises(InputError, match=r"'z'.*never saw"):
         study.schema.encode(table.assign(z=1))

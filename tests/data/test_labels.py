@@ -1,4 +1,4 @@
-"""Which arm is treated, and which codes are missing."""
+"""Which codes are missing, and what else a file's labels say."""
 
 from pathlib import Path
 
@@ -10,15 +10,6 @@ import pytest
 from pyro_cocoiv import InputError, load, read_table, screen
 from pyro_cocoiv.data.labels import means_no_answer
 from pyro_cocoiv.data.preparation import prepare
-
-
-@pytest.fixture
-def trial():
-    """x is 1 for the treated, and y is a whole number."""
-    rng = np.random.default_rng(0)
-    z, (u, w) = rng.integers(2, size=400), rng.normal(size=(2, 400))
-    x = (2 * z + u > 1) * 1
-    return pd.DataFrame({"x": x, "y": rng.normal(30 + 4 * x + u).round(), "z": z, "w": w})
 
 
 @pytest.fixture(params=["write_dta", "write_sav"])
@@ -41,42 +32,13 @@ def estimate(frame, **options):
     return pytest.approx(answer(frame, **options).effect().estimate)
 
 
-ARMS = [
-    ("Yes", "No"),
-    ("1. Yes", "2. No"),
-    ("treated", "untreated"),
-    ("Drug", "Placebo"),
-    ("Cash grant", "Control group"),
-    ("enrolled", "not enrolled"),
-    ("Smoker", "Non-smoker"),
-    ("insured", "uninsured"),
-    ("eligible", "ineligible"),
-    ("Attended", "Didn't attend"),
-    ("Ja", "Nein"),
-    ("Intervention", "Standard"),
-]
-
-
-@pytest.mark.parametrize(("treated", "untreated"), ARMS)
-def test_labels_say_which_arm_is_treated(trial, labelled, treated, untreated):
-    text = trial["x"].map({1: treated, 0: untreated})
-    tables = [
-        trial.assign(x=text),
-        trial.assign(x=pd.Categorical(text, [treated, untreated], ordered=True)),
-        labelled(trial.assign(x=2 - trial["x"]), {"x": {1: treated, 2: untreated}}),
-        labelled(trial, {"x": {1: treated, 0: untreated}}),
-    ]
-    for table in tables:
-        study = prepare(table, "x", "y")
-        np.testing.assert_array_equal(study.x, trial["x"])
-        assert [arm.removesuffix(" (1)") for arm in study.schema.treatment.arms][1] == treated
-
-
 def test_the_summary_and_a_saved_fit_keep_the_labels(quick, trial, labelled, tmp_path):
     table = labelled(trial.assign(x=2 - trial["x"]), {"x": {1: "Yes", 2: "No"}})
     quick().fit(table, "x", "y", instruments="z").save(tmp_path / "fit")
     fit = load(tmp_path / "fit", frame=table)
     assert "x = Yes counts as treated, against No." in fit.summary()
+    assert fit.summary().startswith("Effect of x (Yes against No) on y")
+    assert "x = Yes, against No, raises y" in " ".join(fit.summary().split())
     assert (fit.effect().estimate, fit.to_dict()["today"]) == (estimate(trial), None)
 
 

@@ -1,5 +1,6 @@
 import gzip
 import tracemalloc
+import warnings
 import zipfile
 
 import numpy as np
@@ -74,8 +75,7 @@ def test_gzip_and_the_label_none(tmp_path):
         ("a,b,c\n1,é,3\n".encode("cp1252"), "not utf-8 text"),
         (b"a,b,c\n1,2,3\n1,2,5,3\n", "Line 3 has 4 cells"),
         (b"a,b,c\n1,2,3\nSource: a survey\n", "Line 3 has 1 cells"),
-        (b"a;b;c\n1,234;2;3\n12,500;2;3\n", "may separate decimals or thousands"),
-        (b"a;b;c\n1.234;2;3\n500;2;3\n", "may separate decimals or thousands"),
+        (b"##fileformat=VCFv4.2\n#CHROM\tPOS\tID\n1\t2\t3\n", "VCF file.*a row for each person"),
         (b"\x89PNG\r\n\x1a\n\x00\x00\xff", "Cannot read .* it is not text"),
         ("a,b,c\n1,2,3\n".encode("utf-16"), "not utf-8 text"),
         (b"id,x,y\n1,2,5,3\n2,4,5,3\n", "Line 2 has 4 cells"),
@@ -97,6 +97,12 @@ def write_workbook(table, path):
         writer.sheets["Data"]["A1"] = "Survey, wave 2"
 
 
+def write_first_feather(table, path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        table.to_feather(path, version=1)
+
+
 def for_r(table):
     """rdata writes text only from pandas' older string type."""
     return table.astype(dict.fromkeys(["x", "region", "village"], pd.StringDtype("python")))
@@ -113,6 +119,9 @@ WRITERS = {
     "a.txt": lambda table, path: table.to_csv(path, sep=" ", index=False, na_rep="NA"),
     "a.parquet": lambda table, path: table.set_index("village").to_parquet(path),
     "a.feather": lambda table, path: table.to_feather(path),
+    "a.arrows": lambda table, path: polars.from_pandas(table).write_ipc_stream(path),
+    "stream.arrow": lambda table, path: polars.from_pandas(table).write_ipc_stream(path),
+    "first.feather": write_first_feather,
     "a.dta": lambda table, path: table.to_stata(path, write_index=False, version=118),
     "labelled.DTA": lambda table, path: table.astype({"region": "category"}).to_stata(
         path, write_index=False, value_labels={"offer": {0: "withheld", 1: "made"}}
@@ -235,9 +244,9 @@ class TestGroupLabels:
 
     def test_they_follow_the_rules_for_labels(self):
         table = survey(0)
-        respelt = table["village"].mask(table.index % 2 == 0, " " + table["village"].str.upper())
+        respelt = table["village"].mask(table.index % 15 == 0, " " + table["village"].str.upper())
         assert_same_study(table.assign(village=respelt), table)
-        with pytest.raises(InputError, match="'village' has missing values"):
+        with pytest.raises(InputError, match=r"'village' has missing values\. In text, 'NA'"):
             prepare(
                 table.assign(village=respelt.mask(table.index < 9, "NA")),
                 "x",
@@ -269,7 +278,14 @@ class TestOneConvention:
     def test_two_conventions_for_quantities_are_refused(self, tmp_path):
         rows = "".join(f"{k}.5;{k}.25;{k},5\n" for k in range(100))
         with pytest.raises(InputError, match="decimal points, but column 'c' has '0,5'"):
-            self.read(tmp_path, "a;b;c\n" + rows)
+            Column.describe("c", self.read(tmp_path, "a;b;c\n" + rows)["c"])
+
+    @pytest.mark.parametrize("cells", [("1,234", "12,500"), ("1.234", "500")])
+    def test_an_ambiguous_mark_is_refused_where_it_is_used(self, tmp_path, cells):
+        table = self.read(tmp_path, "a;b;c\n{};2;3\n{};4;3\n".format(*cells))
+        assert table["b"].tolist() == [2, 4]
+        with pytest.raises(InputError, match="may separate decimals or thousands"):
+            Column.describe("a", table["a"])
 
 
 class TestLimits:
@@ -296,7 +312,18 @@ class TestLimits:
             tracemalloc.stop()
 
     @pytest.mark.parametrize(
-        "name", ["a.parquet", "a.feather", "a.dta", "a.sav", "a.xpt", "a.rds", "a.xlsx"]
+        "name",
+        [
+            "a.parquet",
+            "a.feather",
+            "a.arrows",
+            "first.feather",
+            "a.dta",
+            "a.sav",
+            "a.xpt",
+            "a.rds",
+            "a.xlsx",
+        ],
     )
     def test_every_format_has_the_limit(self, tmp_path, monkeypatch, name):
         monkeypatch.setattr("pyro_cocoiv.data.limits.MAX_CELLS", 1000)

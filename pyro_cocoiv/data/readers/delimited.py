@@ -22,6 +22,7 @@ def read_delimited(
     path: Path, encoding: str, known: Sequence[str], categorical: Sequence[str]
 ) -> pd.DataFrame:
     """The table in a text file. ``known`` names help to find its header."""
+    _refuse_variant_calls(path, encoding)
     lines = count_lines(path, encoding)
     with open_text(path, encoding) as file:
         top = list(islice(file, LINES_INSPECTED))
@@ -61,6 +62,19 @@ def read_delimited(
             if numbers.merges(text, frame[position]):
                 frame[position] = text
     return named(frame, names)
+
+
+def _refuse_variant_calls(path: Path, encoding: str) -> None:
+    """A VCF file looks like a table, but its rows are variants and its columns are people."""
+    if not {".vcf", ".gvcf", ".bcf"} & {suffix.lower() for suffix in path.suffixes[-2:]}:
+        with open_text(path, encoding) as file:
+            if not file.read(100).lstrip().startswith("##fileformat=VCF"):
+                return
+    raise InputError(
+        f"{path} is a VCF file, whose rows are genetic variants and not people. Give a table with "
+        "a row for each person, and columns for the treatment, the outcome and each variant's "
+        "allele count. plink2 --vcf FILE --export A writes those counts."
+    )
 
 
 def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:

@@ -1,10 +1,11 @@
 """Find the header among a file's first rows, and put its names on the rows below."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from pyro_cocoiv.data.missing import MISSING_LABELS, VALUE_LABELS
+from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.errors import InputError
 
 LINES_INSPECTED = 60
@@ -13,6 +14,29 @@ LINES_INSPECTED = 60
 def known_names(cells: Sequence[str], known: Sequence[str]) -> int:
     """How many of the ``known`` names are among the cells, in any letter case."""
     return len({cell.casefold() for cell in cells} & {name.casefold() for name in known})
+
+
+def chosen_table(
+    path: object,
+    kind: str,
+    heads: Mapping[str, Sequence[Sequence[str]]],
+    known: Sequence[str],
+    name: str | None,
+) -> str:
+    """Which of a file's tables is meant: that called ``name``, or the one with ``known`` names.
+
+    ``heads`` has the rows of each that may be its header. ``kind`` is the format's word for them.
+    """
+    if name is not None:
+        alike = [own for own in heads if own.casefold() == name.casefold()]
+        if name not in heads and len(alike) != 1:
+            raise InputError(f"{path} has no {kind} {name!r}. It has {listed(heads)}.")
+        return name if name in heads else alike[0]
+    filled = [own for own, head in heads.items() if head]
+    fitting = [own for own in filled if any(known_names(row, known) > 1 for row in heads[own])]
+    if len(fitting or filled) != 1:
+        raise InputError(f"Choose a {kind} with --sheet. {path} has {listed(heads)}.")
+    return (fitting or filled)[0]
 
 
 def respelt(frame: pd.DataFrame, known: Sequence[str]) -> pd.DataFrame:

@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 import pandas as pd
 from pandas.api import types
 
-from pyro_cocoiv.data.text import ambiguous_mark, labels, lists_options, number_readings
-from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.data.spellings import as_category, folded
+from pyro_cocoiv.data.text import ambiguous_mark, lists_options, number_readings
+from pyro_cocoiv.data.unreadable import Unreadable
 
 _MAX_ANSWERS = 64
 
@@ -49,7 +50,7 @@ def under_one_convention(
     frame = text.copy()
     for position, own in distinct.items():
         found = readings.get(position, {})
-        if own[labels(own).notna()].str.fullmatch(r" *[-+]?[0-9]{1,18} *").all():
+        if own[folded(own).notna()].str.fullmatch(r" *[-+]?[0-9]{1,18} *").all():
             # Whole numbers skip floats, which would merge long ids.
             values = pd.to_numeric(text[position], errors="coerce")
         elif position in categorical:
@@ -57,7 +58,8 @@ def under_one_convention(
         elif mark in found or (len(found) == 2 and _unambiguous(found)):
             values = text[position].map(found[mark or "."].set_axis(own)).astype(float)
         elif len(found) == 2:
-            raise ambiguous_mark(names[position], own, found)
+            frame[position] = _refused(text[position], ambiguous_mark(names[position], own, found))
+            continue
         else:
             if mark and number_readings(own):
                 frame[position] = _as_answers(names[position], text[position], mark)
@@ -77,8 +79,15 @@ def _as_answers(name: str, text: pd.Series, mark: str) -> pd.Series:
     """A column that would be numbers only under the other convention, such as "1,2" and "3"."""
     if text.nunique() > _MAX_ANSWERS:
         example = text[text.str.contains("[.,]", na=False)].iloc[0]
-        raise InputError(
+        return _refused(
+            text,
             f"The file's numbers have decimal {'points' if mark == '.' else 'commas'}, but column "
-            f"{name!r} has {example!r}. Use one mark throughout, or declare the column categorical."
+            f"{name!r} has {example!r}. Use one mark throughout, or declare the column "
+            "categorical.",
         )
-    return text.astype("category")
+    return as_category(text)
+
+
+def _refused(text: pd.Series, cause: object) -> pd.Series:
+    """A column that is refused for this ``cause`` if it is used."""
+    return text.astype(object).mask(text.notna(), Unreadable(str(cause)))  # type: ignore[arg-type]

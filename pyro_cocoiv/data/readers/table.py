@@ -11,13 +11,16 @@ from pathlib import Path
 import pandas as pd
 
 from pyro_cocoiv.data.frames import with_levels
-from pyro_cocoiv.data.readers import labelled
 from pyro_cocoiv.data.readers.columnar import COLUMNAR, read_columnar
 from pyro_cocoiv.data.readers.delimited import read_delimited
 from pyro_cocoiv.data.readers.headers import respelt
+from pyro_cocoiv.data.readers.labelled import interpreted
+from pyro_cocoiv.data.readers.r_files import R_FILES, read_r
+from pyro_cocoiv.data.readers.statistical import STATISTICAL, read_statistical
 from pyro_cocoiv.data.readers.streams import not_text
 from pyro_cocoiv.data.readers.workbooks import WORKBOOKS, read_workbook
 from pyro_cocoiv.data.schema import require_columns
+from pyro_cocoiv.data.spellings import as_category
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.support.progress import working
 
@@ -39,6 +42,7 @@ def read_table(
 
     In text and workbooks, titles above the header, empty rows, empty columns without a name and
     a saved row index are left out. Codes that the file marks or labels as missing become gaps.
+    A column that cannot be read is refused only when an analysis uses it.
 
     Parameters
     ----------
@@ -50,7 +54,8 @@ def read_table(
     numeric
         Labelled columns whose codes are quantities.
     sheet
-        A workbook's sheet or an .RData file's data frame, needed if several could be meant.
+        A workbook's sheet, an .RData file's data frame or a transport file's data set, needed if
+        several could be meant.
     encoding
         That of a text file.
     progress
@@ -62,10 +67,10 @@ def read_table(
         with working("Reading the file", progress):
             if suffix in COLUMNAR:
                 frame = read_columnar(path)
-            elif suffix in labelled.STATISTICAL:
-                frame = labelled.interpreted(labelled.read_statistical(path, encoding), numeric)
-            elif suffix in labelled.R_FILES:
-                frame = labelled.interpreted(labelled.read_r(path, sheet), numeric)
+            elif suffix in STATISTICAL:
+                frame = interpreted(read_statistical(path, encoding, header, sheet), numeric)
+            elif suffix in R_FILES:
+                frame = interpreted(read_r(path, header, sheet), numeric)
             elif suffix in WORKBOOKS:
                 frame = read_workbook(path, header, sheet)
             else:
@@ -83,7 +88,7 @@ def read_table(
     frame = with_levels(frame, categorical)
     require_columns(frame, [*categorical, *numeric])
     for name in categorical:
-        frame[name] = frame[name].astype("category")
+        frame[name] = as_category(frame[name])
     for name in (name for name in numeric if frame[name].dtype == "category"):
         frame[name] = frame[name].astype(object).infer_objects()
     return frame

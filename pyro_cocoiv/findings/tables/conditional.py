@@ -80,7 +80,7 @@ class ConditionalEffect:
         if name not in self.columns:
             raise InputError(f"column must be one of {list(self.columns)}, not {column!r}.")
         encoding = self.schema.covariates[position := self.schema.names.index(name)]
-        values = pd.Series(encoding.shown)
+        values = pd.Series(encoding.levels)
         if encoding.kind == "continuous":
             low, high = basis.central[position]
             values = pd.Series(np.linspace(low, high, _GRID))

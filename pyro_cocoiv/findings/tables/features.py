@@ -28,7 +28,7 @@ def regressors(study: Study, columns: Iterable[int], every_level: bool = False) 
             labels.append(name)
             blocks.append(values)
             continue
-        for level, code in list(zip(column.shown, column.codes.values(), strict=True))[
+        for level, code in list(zip(column.levels, column.codes.values(), strict=True))[
             0 if every_level else 1 :
         ]:
             labels.append(f"{name} = {label(level)}")

@@ -42,7 +42,7 @@ def groups_of(
             values[recorded], study.design.root[recorded] ** 2, bins or _BINS
         )
     elif column.has_labels:
-        labels = [column.shown[int(code)] for code in distinct]
+        labels = [column.levels[int(code)] for code in distinct]
     else:
         labels = [int(value) if value.is_integer() else value for value in distinct.tolist()]
     groups = np.full(study.rows, len(labels))

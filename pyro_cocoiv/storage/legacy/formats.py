@@ -181,8 +181,14 @@ def _from_7(content: Content) -> None:
 
 
 def _from_8(content: Content) -> None:
-    """Format 9 has a p-value for each of the two intervals, and fewer priors."""
+    """Format 9 has a p-value for each of the two intervals, fewer priors and exact labels."""
     retire_priors(content)
+    columns = content["question"]["columns"]
+    content["question"]["design"]["exact"] = []
+    for column in (*columns["covariates"], *columns["treatments"], columns["outcome"]):
+        if any(isinstance(level, str) for level in column["levels"]):
+            column["levels"] = column["spellings"] or column["arms"] or column["levels"]
+        del column["spellings"]
     for findings in (content["findings"], *content["findings"]["others"]):
         effect = findings["effect"]
         interval, given = list(effect["interval"]), effect["conditional_interval"]
