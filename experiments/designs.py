@@ -1,12 +1,17 @@
 """The simulated designs of the benchmarks, by name."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pyro_cocoiv import datasets
 from pyro_cocoiv.datasets import Simulation
+from pyro_cocoiv.datasets.simulation import assemble
+from pyro_cocoiv.regression.linalg import Array, standardized
 
 # The defaults were tuned on seeds below 100, which are never reported.
 FIRST_SEED = 1000
@@ -15,6 +20,31 @@ _GUO = {
     f"guo/S{setting}/{rows}": partial(datasets.guo, rows=rows, setting=setting)
     for setting, rows in ((1, 500), (2, 500), (2, 2000), (3, 2000), (4, 2000), (5, 500))
 }
+
+# For each kind: the share of the variants that are invalid, and their direct effects in units of
+# a typical first stage.
+_INVALID: dict[str, tuple[float, Callable[[np.random.Generator, int], Array]]] = {
+    "none": (0.0, lambda rng, count: np.zeros(count)),
+    "upward": (0.4, lambda rng, count: rng.uniform(0.2, 0.8, count)),
+    "downward": (0.4, lambda rng, count: rng.uniform(-0.8, -0.2, count)),
+    "balanced": (0.4, lambda rng, count: rng.normal(0, 0.6, count)),
+    "all": (1.0, lambda rng, count: rng.normal(0, 1.8, count)),
+}
+
+
+def variants(kind: str, *, seed: int, rows: int = 20_000, count: int = 50) -> Simulation:
+    """Unlinked genotypes that explain a tenth of the treatment, and that are all candidates."""
+    rng, (share, draw) = np.random.default_rng(seed), _INVALID[kind]
+    d = standardized(rng.binomial(2, rng.uniform(0.1, 0.5, count), (rows, count)).astype(float))
+    typical, valid = np.sqrt(0.103 / count), count - round(share * count)
+    u, v, e = rng.normal(0, np.sqrt(0.5), (3, rows))
+    x = d @ (typical * rng.uniform(0.5, 1.5, count)) + u + v
+    baseline = d[:, valid:] @ (typical * draw(rng, count - valid)) + u + e
+    truth = assemble(rng, d[:, :valid], d[:, valid:], x, baseline)
+    return replace(truth, candidates=tuple(truth.frame.columns[2:]))
+
+
+VARIANTS = {f"variants/{kind}": partial(variants, kind) for kind in _INVALID}
 DESIGNS: dict[str, Callable[..., Simulation]] = {
     "paper": datasets.paper,
     "paper/binary": partial(datasets.paper, treatment="binary"),
@@ -38,8 +68,9 @@ DESIGNS: dict[str, Callable[..., Simulation]] = {
     "paper/shared": partial(datasets.paper, dependence="shared"),
     **_GUO,
     "weak_snps": datasets.weak_snps,
+    **VARIANTS,
 }
-WITH_CANDIDATES = ("ciiv/500", "ciiv/half", *_GUO)
+WITH_CANDIDATES = ("ciiv/500", "ciiv/half", *_GUO, *VARIANTS)
 
 
 def simulate(design: str, seed: int, mnist: Path | None = None) -> Simulation:

@@ -1,20 +1,37 @@
 """What is believed about the columns' roles and the effect before the outcome is seen."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from math import isfinite
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyro_cocoiv.errors import InputError
 
-_POSITIVE = ("direct_effect", "plurality", "irrelevant_columns")
-_SIZES = ("violation", "candidate_violation", "strength", "independence")
+
+class Odds(NamedTuple):
+    """What makes a column look like the instruments of real studies. The method page defines each.
+
+    The first six are the weights in its log odds. ``ceiling`` is the probability that a table
+    has an instrument if one of its columns looks just like one.
+    """
+
+    intercept: float
+    strength: float
+    predictability: float
+    distance: float
+    discord: float
+    size: float
+    ceiling: float
+
+
+# From ``python -m experiments.discovery.fit_odds``. A test holds them to its result.
+FITTED = Odds(2.85, 1.74, -0.33, -1.16, -1.88, -0.5, 0.7)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Priors:
-    """Every belief that the roles and the effect rest on. The method page has the equations.
+    """The beliefs about the roles and the effect that you can set.
 
     A *source* is a block of columns that depend on each other, and on no other column.
 
@@ -29,57 +46,24 @@ class Priors:
         their own effect on the outcome: in its units, for one more unit of the instrument or for
         the step from its first level to its second. A deviation of zero takes the mean as known.
     no_instrument
-        The probability that no other column is one. ``candidates=`` makes it zero.
+        The probability that no other column is one. The default comes from ``odds``, and under
+        ``candidates=`` it is nearly zero.
     one_source
-        If some are, the probability that it is a single column or a single whole source.
-    strength
-        That one is picked in proportion to this power of its partial R² for the treatment.
-    independence
-        Instruments and controls that share I nats are (1 + independence·I)⁻² times as likely as
-        independent ones. The heavy tail allows for instruments that are valid given controls.
-    plurality
-        Under ``candidates=``, the odds that each one is valid, which favour the largest group.
-    irrelevant_columns
-        How many columns' worth of belief there is that a column does not move the treatment.
-    direct_effect
-        The typical direct effect of a control, in standard deviations of the outcome's noise
-        per standard deviation of the column.
-    sparse_effects
-        If nothing hidden confounds, the probability that half the controls have hardly any.
-    shared_sign
-        The probability that independent controls push the outcome and treatment the same way.
-    proxies, curved_proxies
-        The probability that a source's controls measure one confounder, and so agree exactly:
-        if their terms are linear, and if they would have to share a curve as well.
-    violation, candidate_violation
+        If some are, the probability that they are one source's. ``candidates=`` ignores it.
+    violation
         The size of a bias that all the instruments share, in standard errors of one column's
-        estimate: without ``candidates=``, and with it.
-    varying_effect
-        The probability that the effect varies, so that an instrument's nonlinear terms disagree.
-    no_confounding, mild_confounding
-        The probabilities that nothing hidden confounds, and that little does. Otherwise any
-        correlation between the treatment's and the outcome's errors is as likely as another.
+        estimate. With n instruments it is divided by the fourth root of n.
+    odds
+        The seven numbers that were fitted to real studies.
     """
 
     instrument: Mapping[Hashable, float] = field(default_factory=dict)
     effect: tuple[float, float] | None = None
     exclusion: Mapping[Hashable, tuple[float, float]] = field(default_factory=dict)
-    no_instrument: float = 0.5
-    one_source: float = 0.45
-    strength: float = 1.0
-    independence: float = 10.0
-    plurality: float = 7.0
-    irrelevant_columns: float = 10.0
-    direct_effect: float = 0.1
-    sparse_effects: float = 0.75
-    shared_sign: float = 0.6
-    proxies: float = 0.2
-    curved_proxies: float = 0.05
-    violation: float = 0.2
-    candidate_violation: float = 0.65
-    varying_effect: float = 0.2
-    no_confounding: float = 0.15
-    mild_confounding: float = 0.35
+    no_instrument: float | None = None
+    one_source: float = 0.6
+    violation: float = 0.5
+    odds: Odds = FITTED
 
     def __post_init__(self) -> None:
         if not isinstance(self.instrument, Mapping):
@@ -92,10 +76,10 @@ class Priors:
             raise InputError("exclusion must map names to a mean and a deviation: {'z': (0, 0.1)}.")
         direct = {k: _normal(f"exclusion[{k!r}]", v, exact=True) for k, v in self.exclusion.items()}
         object.__setattr__(self, "exclusion", direct)
+        object.__setattr__(self, "odds", _odds(self.odds))
         for name in SCALARS:
-            object.__setattr__(self, name, _checked(name, getattr(self, name)))
-        if self.no_confounding + self.mild_confounding > 1:
-            raise InputError("no_confounding and mild_confounding add up to more than 1.")
+            if (name, value := getattr(self, name)) != ("no_instrument", None):
+                object.__setattr__(self, name, _checked(name, value))
 
     @property
     def changes(self) -> dict[str, Any]:
@@ -108,7 +92,7 @@ class Priors:
 
 
 # The beliefs that are one number.
-SCALARS = tuple(belief.name for belief in fields(Priors) if belief.type is float)
+SCALARS = "no_instrument", "one_source", "violation"
 
 
 def _normal(name: str, given: Any, *, exact: bool = False) -> tuple[float, float]:
@@ -121,11 +105,16 @@ def _normal(name: str, given: Any, *, exact: bool = False) -> tuple[float, float
     return float(pair[0]), float(pair[1])
 
 
+def _odds(given: Any) -> Odds:
+    numbers = tuple(given) if isinstance(given, Iterable) else ()
+    if len(numbers) != len(FITTED) or not all(isinstance(v, Real) and isfinite(v) for v in numbers):
+        raise InputError(f"odds must be the numbers {', '.join(Odds._fields)}, not {given!r}.")
+    return Odds(*map(float, numbers))._replace(ceiling=_checked("odds.ceiling", numbers[-1]))
+
+
 def _checked(name: str, value: object) -> float:
     number = float(value) if isinstance(value, Real) else float("nan")
-    if name in _POSITIVE:
-        allowed, wanted = number > 0, "a positive number"
-    elif name in _SIZES:
+    if name == "violation":
         allowed, wanted = number >= 0, "zero or a positive number"
     else:
         allowed, wanted = 0 <= number <= 1, "a probability from 0 to 1"

@@ -101,9 +101,9 @@ def test_screen_gives_the_librarys_answer(run, mixed_table):
 
 
 def test_candidates_and_priors_have_flags(run, mixed_table):
-    options = "--candidates offer age --prior direct_effect=0.2 --instrument-prior age=0"
+    options = "--candidates offer age --prior violation=0.2 --instrument-prior age=0"
     _, out, _ = run(mixed_table, *options.split(), command="screen")
-    assert "Priors(instrument={'age': 0.0}, direct_effect=0.2)" in " ".join(out.split())
+    assert "Priors(instrument={'age': 0.0}, violation=0.2)" in " ".join(out.split())
     assert "largest group of candidates" in out
     status, _, err = run(mixed_table, "--prior", "direct=0.2", command="screen")
     assert status == 2

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from experiments.designs import DESIGNS, FIRST_SEED, WITH_CANDIDATES
+from experiments.designs import DESIGNS, FIRST_SEED, VARIANTS, WITH_CANDIDATES
 from experiments.discovery import real, simulated
+from experiments.discovery.fit_odds import odds_table
 from experiments.runner import argument_parser, run_grid, write_table
 from experiments.scoring import accuracy_table
+from experiments.studies import versions
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -23,9 +25,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     grid = partial(run_grid, processes=options.jobs, scheduler=options.scheduler)
 
     if options.subsamples:
-        whole = grid(partial(real.screen_whole, data=data), real.whole_jobs(data), runs / "real")
+        odds = odds_table(data, runs / "traits", options.jobs)
+        given = {"data": data, "odds": odds}
+        whole = grid(partial(real.screen_whole, **given), versions(real.cases(data)), runs / "real")
         jobs = real.subsample_jobs(whole, options.subsamples)
-        parts = grid(partial(real.screen_subsample, data=data), jobs, runs / "subsamples")
+        parts = grid(partial(real.screen_subsample, **given), jobs, runs / "subsamples")
+        write_table(odds, results, "odds")
         write_table(whole.set_index("name"), results, "real")
         write_table(
             parts.groupby(["verdict", "name"]).size().to_frame("draws"), results, "subsamples"
@@ -34,13 +39,15 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     designs = options.designs or [*DESIGNS, *(["mnist"] if options.mnist else [])]
     cells = [(design, "candidates") for design in designs if design in WITH_CANDIDATES]
+    cells += [(design, "roles") for design in designs if design not in VARIANTS]
     jobs = [
         {"design": design, "declared": declared, "seed": options.first_seed + draw}
-        for design, declared in [*cells, *((design, "roles") for design in designs)]
+        for design, declared in cells
         for draw in range(options.draws)
     ]
     draws = grid(partial(simulated.screen_draw, mnist=options.mnist), jobs, runs / "simulated")
     write_table(accuracy_table(draws, by=["declared", "design"]), results, "simulated")
+    write_table(simulated.candidates_table(draws), results, "candidates")
     calibration = simulated.calibration_table(draws)
     write_table(calibration, results, "calibration")
     simulated.draw_calibration(calibration, results / "calibration.png")

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments.designs import declarations, simulate
+from experiments.designs import VARIANTS, declarations, simulate
+from experiments.discovery.weighted_mode import weighted_mode
 from experiments.runner import Record
-from experiments.scoring import score
+from experiments.scoring import errors, score
 from pyro_cocoiv import screen
 
 _BINS = 10
@@ -23,11 +24,28 @@ def screen_draw(design: str, declared: str, seed: int, mnist: Path | None) -> Re
     screening = screen(truth.frame, "x", "y", seed=seed, **roles)
     probability = screening.roles["instrument_probability"]
     probability = probability[list(truth.candidates)] if truth.candidates else probability
+    mode = weighted_mode(truth, seed) if design in VARIANTS else (np.nan, (np.nan, np.nan))
     return {
         **score(screening, truth),
+        **errors("mode_", *mode, truth.effect),
         "probability": probability.round(4).tolist(),
         "valid": probability.index.isin(truth.instruments).tolist(),
     }
+
+
+def candidates_table(draws: pd.DataFrame) -> pd.DataFrame:
+    """Under ``candidates=``: the intervals in more detail, and the weighted mode's scores."""
+    listed = draws[draws["declared"] == "candidates"]
+    bounded = listed["length"].where(np.isfinite(listed["length"]))
+    covered = listed["mode_covered"].where(listed["mode_length"].notna())
+    table = listed.assign(bounded=bounded, unbounded=bounded.isna(), mode_covered=covered)
+    return table.groupby("design", sort=False).agg(
+        unbounded=("unbounded", "mean"),
+        mean_bounded_length=("bounded", "mean"),
+        mode_covered=("mode_covered", "mean"),
+        mode_length=("mode_length", "median"),
+        mode_error=("mode_error", "median"),
+    )
 
 
 def calibration_table(draws: pd.DataFrame) -> pd.DataFrame:

@@ -30,7 +30,7 @@ def profiled(study: Study, table: pd.DataFrame) -> pd.DataFrame:
         open=~table.index.isin(study.held_fixed),
         given=table.index.isin(study.instruments),
         # Probabilities come from draws, so closer ones than this are ranked by strength.
-        rounded=table["instrument_probability"].round(2),
+        rounded=table["instrument_probability"].round(3),
     )
     order = keys.sort_values(["open", "given", "rounded", "first_stage_f"], ascending=False).index
     table.insert(3, "rank", order.argsort() + 1)

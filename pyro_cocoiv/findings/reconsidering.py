@@ -40,12 +40,9 @@ def neighbouring_priors(question: Question, effect: Effect) -> dict[str, Priors]
     elif effect.std_error is not None:
         # Sceptics, who expect no effect: mildly, and as firmly as the data speak.
         changes += [{"effect": (0.0, float(f"{k * effect.std_error:.2g}"))} for k in (10, 3, 1)]
-    if question.candidates:
-        changes += [{"candidate_violation": priors.candidate_violation * k} for k in (0.5, 2)]
-    elif not question.instruments:
-        changes += [{"no_instrument": chance} for chance in (0.1, 0.9)]
     if not question.instruments:
-        changes += [{"direct_effect": priors.direct_effect * k} for k in (0.25, 4)]
+        changes += [{"no_instrument": chance} for chance in (0.1, 0.9)]
+        changes += [{"violation": priors.violation * k} for k in (0.5, 2)]
     named = {
         ", ".join(f"{k}={v}" for k, v in change.items()): replace(priors, **change)
         for change in changes

@@ -16,7 +16,6 @@ from pyro_cocoiv.regression.linalg import (
     orthonormal,
     side_by_side,
     standardized,
-    unusual_rows,
 )
 
 WIDE = 40
@@ -24,48 +23,37 @@ _FALSE_LINK_RATE = 0.01
 _MIN_CORRELATION = 0.05
 _MAX_CONDUCTANCE = 0.05
 _MIN_SIDE = 10
-_MIN_UNUSUAL_ROWS = 20
 
 
 @dataclass(frozen=True)
 class Dependence:
-    """The Gaussian copula of the undeclared columns, given the declared controls.
+    """The columns whose role is open, in blocks. Each of the ``wide`` blocks takes one role."""
 
-    ``correlation`` is between the normal scores of the columns that share a block, and ``owner``
-    gives the column of each score. The ``wide`` blocks each take one role.
-    """
-
-    correlation: Array
-    owner: Indices
     blocks: tuple[tuple[int, ...], ...]
     wide: tuple[frozenset[int], ...] = ()
+
+    @property
+    def units(self) -> list[frozenset[int]]:
+        """What takes a role: each wide block, and each column of the other blocks."""
+        narrow = (block for block in self.blocks if frozenset(block) not in self.wide)
+        return [*self.wide, *(frozenset([j]) for block in narrow for j in block)]
 
     @classmethod
     def independent(cls, count: int) -> "Dependence":
         """The first ``count`` columns, each a source of its own."""
-        return cls(np.eye(count), np.arange(count), tuple((j,) for j in range(count)))
-
-    def information(self, inside: Sequence[int], outside: Sequence[int]) -> float:
-        """The mutual information between two sets of columns of one block, in nats."""
-        apart = self._log_determinant(inside) + self._log_determinant(outside)
-        return 0.5 * (apart - self._log_determinant([*inside, *outside]))
-
-    def _log_determinant(self, columns: Sequence[int]) -> float:
-        scores = np.flatnonzero(np.isin(self.owner, columns))
-        return float(np.linalg.slogdet(self.correlation[scores][:, scores])[1])
+        return cls(tuple((j,) for j in range(count)))
 
 
 def find_dependence(study: Study) -> Dependence:
-    """Link columns that are clearly dependent, and return the linked groups."""
+    """Link columns that are clearly dependent given the declared controls, and group them."""
     free = [j for j in range(len(study.schema.covariates)) if j not in study.held_fixed]
     if not free:
         return Dependence.independent(0)
     design = study.design
     given = design.basis(study.d[:, study.schema.features(study.held_fixed)])
-    scores, shapes = [], []
+    shapes = []
     for column in free:
         own = design.partial(normal_scores(study, column), given)
-        scores.append(orthonormal(own))
         if study.schema.covariates[column].is_quantity:
             # A column and its square are uncorrelated, yet one cannot vouch for the other.
             own = np.column_stack([own, design.partial(np.abs(own[:, 0]) / design.root, given)])
@@ -73,22 +61,15 @@ def find_dependence(study: Study) -> Dependence:
     effective_rows = (study.rows - design.absorbed_dof + 1) / np.mean(design.root**4)
     groups = _split(_links(shapes, effective_rows), np.arange(len(free)))
     blocks = sorted(part for group in groups for part in _by_role(study, [free[j] for j in group]))
-    related = dict(zip(free, scores, strict=True))
-    related = {j: related[j] for block in blocks if len(block) > 1 for j in block}
-    joined = side_by_side(list(related.values()), study.rows)
-    # A monotone transform of another column has the same scores; the ridge keeps that finite.
-    correlation = joined.T @ joined / study.rows + 1e-6 * np.eye(joined.shape[1])
-    owner = np.repeat(list(related), [own.shape[1] for own in related.values()])
-    blocks = [block for block in blocks if _varies_enough(study, block)]
     if not study.candidates:
-        wide = tuple(frozenset(block) for block in blocks if len(block) > WIDE)
-        return Dependence(correlation, owner, tuple(blocks), wide)
-    if (widest := max(map(len, blocks), default=0)) > MAX_CORRELATED_CANDIDATES:
+        return Dependence(tuple(blocks), tuple(frozenset(b) for b in blocks if len(b) > WIDE))
+    if (widest := max(map(len, blocks))) > MAX_CORRELATED_CANDIDATES:
         raise InputError(
             f"{widest} of the candidates are correlated with each other, and the limit is "
-            f"{MAX_CORRELATED_CANDIDATES}. Keep one of each closely related set."
+            f"{MAX_CORRELATED_CANDIDATES}. Keep one of each closely related set. If related rows "
+            "or a group such as a family or a site ties them, name its column in absorb=."
         )
-    return Dependence(correlation, owner, tuple(blocks))
+    return Dependence(tuple(blocks))
 
 
 def normal_scores(study: Study, column: int) -> Array:
@@ -122,12 +103,6 @@ def _by_role(study: Study, block: Sequence[int]) -> list[tuple[int, ...]]:
     declared, named = study.instruments.intersection(block), study.believed.keys() & block
     parts = declared, named, set(block) - declared - named
     return [tuple(sorted(part)) for part in parts if part]
-
-
-def _varies_enough(study: Study, block: Sequence[int]) -> bool:
-    """A block that is constant but for a few rows cannot be tested, so it stays a control."""
-    unusual = unusual_rows(study.d[:, study.schema.features(block[:WIDE])])
-    return unusual >= _MIN_UNUSUAL_ROWS or not study.instruments.isdisjoint(block)
 
 
 def _split(links: Array, members: Indices) -> list[Indices]:

@@ -10,8 +10,8 @@ from pyro_cocoiv.data.preparation import Preparer
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.roles.blocks import Dependence, find_dependence
 from pyro_cocoiv.roles.gaps import unfillable
+from pyro_cocoiv.roles.model import RoleModel
 from pyro_cocoiv.roles.nonlinearity import Nonlinearity, nonlinearity
-from pyro_cocoiv.roles.posterior import RoleModel
 from pyro_cocoiv.roles.reading import Reading, read
 from pyro_cocoiv.roles.reduced_form import reduced_form
 from pyro_cocoiv.roles.regressors import Regressors

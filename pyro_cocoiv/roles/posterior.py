@@ -1,26 +1,30 @@
-"""The joint posterior of the roles and the effect: summed on a grid, and then sampled exactly."""
+"""The joint posterior of the roles and the effect: summed on a grid, and then sampled.
 
-from collections import defaultdict
+The columns of each source settle among themselves which of them agree, and on what. That is never
+evidence for the source, since proxies of one confounder agree too. Only agreement between sources
+is, or between the candidates that the user has listed.
+"""
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special, stats
 
-from pyro_cocoiv.data.question import Question
-from pyro_cocoiv.priors import Priors
 from pyro_cocoiv.regression.linalg import Array, Indices, Mask, log
-from pyro_cocoiv.roles.blocks import Dependence
-from pyro_cocoiv.roles.evidence import Evidence, climate_weights
-from pyro_cocoiv.roles.reduced_form import ReducedForm
-from pyro_cocoiv.roles.relevance import find_relevance
-from pyro_cocoiv.roles.search import find_groups
-from pyro_cocoiv.roles.splits import log_expm1, split_prior
+from pyro_cocoiv.roles.agreement import Agreement, Members
+from pyro_cocoiv.roles.model import RoleModel
+from pyro_cocoiv.roles.odds import any_instrument
 from pyro_cocoiv.roles.terms import Split
 
-MILD_BIAS = 0.25
-_MAX_BIAS = 30.0
 _DRAWS = 4000
+_NEVER = 1e-100
+# Whoever lists candidates believes that some are valid, and a few of them cannot refute that.
+_NO_CANDIDATE = 3e-4
+# Independent confounders are not expected to agree more closely than this, in u.
+_CHANCE_SPREAD = 0.25
+# Weights that leave fewer effective draws than this share are flattened until they do not.
+_EFFECTIVE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -29,165 +33,158 @@ class Draws:
 
     Attributes
     ----------
-    cell
-        The place on the grid of the effect that the instruments point to.
+    place
+        The effect that the instruments point to, as the grid's u.
     effect
-        That effect, less the violation that they share.
+        That effect, less the violation that they share. With no instrument it is the prior's.
     instruments
         Whether each covariate is one (draws, covariates).
     sources
         How many independent sources they come from.
     probability
-        By covariate: the mean of ``instruments``, with the last step's noise summed out.
+        By covariate: the mean of ``instruments``, with less noise.
     """
 
-    cell: Indices
+    place: Array
     effect: Array
     instruments: Mask
     sources: Indices
     probability: Array
 
 
-class RoleModel:
-    """The likelihood of a reduced form under any split, on a grid of biases."""
+class Source:
+    """Directions that depend on each other, as one member of the table's :class:`Agreement`."""
 
-    def __init__(self, form: ReducedForm, dependence: Dependence, question: Question) -> None:
-        self.form, self.dependence, self.question = form, dependence, question
-        priors, self.listed = question.priors, bool(question.candidates)
-        self.relevance = find_relevance(form, dependence, priors.irrelevant_columns)
-        free = frozenset().union(*dependence.blocks)
-        self.edges = _bias_edges(form, free)
-        self.bias = (self.edges[1:] + self.edges[:-1]) / 2
-        self.background = log(_background(self.edges, form.units, priors))
-        eligible = self.relevance.columns | question.instruments | question.believed.keys()
-        self.evidence = []
-        for blocks, terms in _term_sets(form, dependence).items():
-            columns = frozenset().union(*blocks)
-            if columns & eligible:
-                # The user has ruled out that candidates agree by measuring one confounder.
-                linear = all(form.terms[term].linear for term in terms)
-                proxies = (
-                    0.0 if self.listed else priors.proxies if linear else priors.curved_proxies
-                )
-                shrinkage, lone = self.relevance.shrinkage, len(columns) == 1
-                self.evidence.append(
-                    Evidence(form, terms, shrinkage, self.bias, priors, lone, proxies)
-                )
+    def __init__(self, model: RoleModel, chosen: Sequence[int]) -> None:
+        self.chosen, self._within = np.array(chosen), None
+        self.ratio, shares = model.ratios(chosen)[0], np.ones(1)
+        if len(chosen) > 1:
+            self._within = model.agreement(chosen)
+            mass, rng = special.softmax(self._within.log_mass), np.random.default_rng(0)
+            cells = _spread_over(mass, _DRAWS // 8, rng).astype(int)
+            self.ratio, shares = mass / model.grid.prior, self.sample(cells, rng)[0].mean(axis=1)
+        # Columns that agree are one explanation, so their odds do not add up.
+        self.odds = model.odds[chosen].sum() / shares.sum()
+        # Among many tied columns one will often agree with other sources, and is a control even so.
+        self.eligible = model.eligible[chosen] @ shares / len(chosen)
+        self.concord = model.concord[chosen] @ shares / shares.sum()
+
+    def sample(self, cells: Indices, rng: np.random.Generator) -> tuple[Mask, Array]:
+        """As :meth:`Agreement.sample`."""
+        if self._within is None:
+            return np.ones((1, len(cells)), bool), np.zeros(len(cells))
+        return self._within.sample(cells, rng)
 
 
 class RolePosterior:
-    """The posterior when the ``named`` columns have these probabilities of being instruments."""
+    """The posterior when the ``named`` columns have these probabilities of being instruments.
 
-    def __init__(self, model: RoleModel, named: Mapping[int, float], eligible: Split) -> None:
-        self.model, priors = model, model.question.priors
-        self.prior = split_prior(
-            model.form, model.dependence, eligible, named, priors, model.listed
-        )
-        self.groups = [
-            group.explore(model.form, model.background)
-            for group in find_groups(model.evidence, self.prior)
-        ]
-        idle, gain = model.background[None], np.zeros((len(self.prior.log_weights), 1, 1))
-        for group in self.groups:
-            own = group.log_sum(~group.active, slice(1))
-            idle, gain = idle + own, gain + np.logaddexp(0, group.log_sum(group.active) - own)
-        gain = log_expm1(gain)
-        gain[0] = 0.0
-        joint = self.prior.log_weights[:, None, None] + idle + gain
-        # Biases come first, so that evenly spaced draws are evenly spread over them.
-        self._grid = special.softmax(joint.transpose(2, 0, 1))
+    The ``barred`` columns are controls, unless they are named.
 
-    def given(self, split: Split) -> Array:
-        """The posterior of the bias on the grid, given one split."""
-        likelihoods = (group.log_likelihood(split) for group in self.groups)
-        return special.softmax(special.logsumexp(sum(likelihoods, self.model.background), axis=0))
+    Attributes
+    ----------
+    prior_none
+        The prior probability that there is no instrument.
+    log_evidence
+        The log Bayes factor for some source's being valid, against none's.
+    """
+
+    def __init__(
+        self, model: RoleModel, named: Mapping[int, float], barred: Split = frozenset()
+    ) -> None:
+        self.model, grid, priors = model, model.grid, model.question.priors
+        beliefs = {
+            j: max(named[column] for column in own.columns & named.keys())
+            for j, own in enumerate(model.directions)
+            if own.columns & named.keys()
+        }
+        free = {
+            min(own.columns): j
+            for j, own in enumerate(model.directions)
+            if j not in beliefs and model.odds[j] > _NEVER and own.columns.isdisjoint(barred)
+        }
+        blocks = [[column] for column in free] if model.listed else model.dependence.blocks
+        groups = ([free[column] for column in block if column in free] for block in blocks)
+        self._sources = [Source(model, group) for group in groups if group]
+        none, some, self.log_evidence = 1.0, np.full(grid.cells, -np.inf), 0.0
+        if self._sources:
+            self._between, none = self._among(list(free.values()))
+            none = none if priors.no_instrument is None else priors.no_instrument
+            some = log(1 - none) + self._between.log_mass
+            self.log_evidence = float(special.logsumexp(self._between.log_mass))
+        self.prior_none = none * float(np.prod([1 - chance for chance in beliefs.values()]))
+
+        joint, self._named = np.stack([log(none * grid.prior), some]), dict[int, Array]()
+        for j, chance in beliefs.items():
+            valid = log(chance) + model.log_ratios[j]
+            joint += (either := np.logaddexp(valid, log(1 - chance)))
+            self._named[j] = np.exp(valid - either)
+        # The first row is for there being no instrument but the named ones.
+        self._mass = special.softmax(joint)
 
     def sample(self, count: int = _DRAWS, seed: int = 0) -> Draws:
-        """The bias, scenario and climate from their marginal, and then each group's split."""
+        """The effect from its marginal, then the sources given it, and then their columns."""
         model, rng = self.model, np.random.default_rng(seed)
-        spots = (np.arange(count) + rng.random(count)) / count
-        flat = np.searchsorted(np.cumsum(self._grid), spots).clip(max=self._grid.size - 1)
-        cell, scenario, climate = np.unravel_index(rng.permutation(flat), self._grid.shape)
-        instruments, probability = self._sample_splits(scenario, climate, cell, rng)
+        share, found = self._mass[1].sum(), np.zeros((len(model.directions), count), bool)
+        places = _spread_over(self._mass[0], count, rng)
+        probability = np.zeros(len(found))
+        if share:
+            # They are drawn in full however unlikely they are, since they rank the columns.
+            at, chosen = self._with_instruments(count, rng)
+            probability, kept = share * chosen.mean(axis=1), slice(round(share * count))
+            places[kept], found[:, kept] = at[kept], chosen[:, kept]
+        for j, chances in self._named.items():
+            probability[j] = chances @ self._mass.sum(axis=0)
+            found[j] = rng.random(count) < chances[places.astype(int)]
 
-        units = self.prior.units
-        chosen = instruments[:, [min(unit) for unit in units]]
-        bias = rng.uniform(model.edges[cell], model.edges[cell + 1])
-        strength = chosen @ np.array([model.form.strength(unit) for unit in units])
-        error = np.sqrt((1 + bias**2) * chosen.sum(axis=1) / strength.clip(min=1))
-        priors = model.question.priors
-        violation = priors.candidate_violation if model.listed else priors.violation
-        bias += violation * error * rng.permutation(stats.norm.ppf(spots))
-        sources = self.count_sources(instruments)
-        return Draws(cell, model.form.effect(bias), instruments, sources, probability)
+        # Violations too small to see in n columns are about n^(-1/4) of one column's error.
+        error = np.sqrt(np.sqrt(found.sum(axis=0)) / (model.strength @ found).clip(min=1))
+        normals = stats.norm.ppf((rng.permutation(count) + 0.5) / count)
+        place, instruments = model.grid.at(places), model.by_column(found.T)
+        bias = np.sinh(place + model.question.priors.violation * error * normals)
+        probability = model.by_column(probability.clip(0, 1))
+        sources = model.count_sources(instruments)
+        return Draws(place, model.form.effect(bias), instruments, sources, probability)
 
-    def count_sources(self, instruments: Mask) -> Indices:
-        """For each row of roles, how many blocks hold an instrument, or how many candidates."""
-        if self.model.listed:
-            return instruments.sum(axis=1)
-        count = np.zeros(len(instruments), dtype=np.intp)
-        for block in self.model.dependence.blocks:
-            count += instruments[:, block].any(axis=1)
-        return count
+    def _among(self, free: list[int]) -> tuple[Agreement, float]:
+        """The agreement between the sources, and the prior probability that none is valid."""
+        model = self.model
+        if model.listed:
+            idle = float(np.prod(1 - model.relevant[free]))
+            return model.agreement(free), idle + (1 - idle) * _NO_CANDIDATE
+        each = ((own.ratio, own.odds, own.eligible, own.concord) for own in self._sources)
+        members, priors = Members(*map(np.array, zip(*each, strict=True))), model.question.priors
+        between = Agreement(model.grid, members, priors.one_source, _CHANCE_SPREAD, confirms=True)
+        return between, 1 - any_instrument(members.odds.sum(), priors.odds)
 
-    def _sample_splits(
-        self, scenario: Indices, climate: Indices, cell: Indices, rng: np.random.Generator
-    ) -> tuple[Mask, Array]:
-        columns = np.arange(len(self.model.question.schema.covariates))
-        instruments = np.zeros((len(cell), len(columns)), dtype=bool)
-        probability, sides = np.zeros(len(columns)), []
-        for group in self.groups:
-            joint = group.log_joint(scenario, climate, cell)
-            sides.append(
-                (
-                    joint,
-                    special.logsumexp(joint[~group.active], axis=0),
-                    special.logsumexp(joint[group.active], axis=0),
-                )
-            )
-        gains = np.array([np.logaddexp(0, active - idle) for _, idle, active in sides])
-        # Until some group has an instrument, one of those that remain must have.
-        owed, remaining = scenario > 0, np.cumsum(gains[::-1], axis=0)[::-1]
-        for group, (joint, idle, active), gain, rest in zip(
-            self.groups, sides, gains, remaining, strict=True
-        ):
-            chance = -np.expm1(-gain) / np.where(owed, -np.expm1(-rest.clip(min=1e-300)), 1.0)
-            shifts = log(1 - chance.clip(max=1)) - idle, log(chance) - np.nan_to_num(active)
-            weights = np.exp(joint + np.array(shifts)[group.active.astype(int)])
-            members = np.array([np.isin(columns, list(split)) for split in group.splits])
-            probability += weights.mean(axis=1) @ members
-            cumulative = weights.cumsum(axis=0)
-            picked = (cumulative > rng.random(len(cell)) * cumulative[-1]).argmax(axis=0)
-            instruments |= members[picked]
-            owed &= ~group.active[picked]
-        return instruments, probability.clip(0, 1)
+    def _with_instruments(self, count: int, rng: np.random.Generator) -> tuple[Array, Mask]:
+        """Places on the grid and the roles there, given that some source is valid."""
+        places = _spread_over(self._mass[1], count, rng)
+        cells, chosen = places.astype(int), np.zeros((len(self.model.directions), count), bool)
+        valid, log_weights = self._between.sample(cells, rng)
+        weights = _usable(log_weights)
+        for source, own in zip(self._sources, map(np.flatnonzero, valid), strict=True):
+            if len(own):
+                chosen[np.ix_(source.chosen, own)], log_weights = source.sample(cells[own], rng)
+                # They average one, so that they say which of its columns, and not whether any.
+                weights[own] *= _usable(log_weights)
+        kept = _spread_over(weights, count, rng).astype(int)
+        return places[kept], chosen[:, kept]
 
 
-def _bias_edges(form: ReducedForm, columns: Split) -> Array:
-    """The edges of cells that are about one posterior standard deviation wide."""
-    reach = np.arcsinh(_MAX_BIAS)
-    cells = int(np.clip(2 * reach * np.sqrt(form.strength(columns)), 400, 8000))
-    return np.sinh(np.linspace(-reach, reach, cells + 1))
+def _spread_over(mass: Array, count: int, rng: np.random.Generator) -> Array:
+    """Even quantiles, shuffled, of a density that has this ``mass`` between whole numbers."""
+    edges = np.append(0, np.cumsum(mass))
+    spots = (rng.permutation(count) + 0.5) / count * edges[-1]
+    return np.interp(spots, edges, np.arange(len(edges))).clip(max=len(mass) - 1e-9)
 
 
-def _background(edges: Array, units: int, priors: Priors) -> Array:
-    """The prior (climates, cells). With no confounding, the bias is the sampling error of OLS."""
-    none, mild = (np.diff(stats.norm.cdf(edges / scale)) for scale in (units**-0.5, MILD_BIAS))
-    correlation = np.diff(edges / np.hypot(1, edges))
-    rest = max(0.0, 1 - priors.no_confounding - priors.mild_confounding)
-    confounded = priors.mild_confounding * mild + rest * correlation / correlation.sum()
-    clean = np.outer(climate_weights(priors, priors.sparse_effects), priors.no_confounding * none)
-    return clean + np.outer(climate_weights(priors, 0.0), confounded)
-
-
-def _term_sets(
-    form: ReducedForm, dependence: Dependence
-) -> Mapping[frozenset[tuple[int, ...]], Sequence[int]]:
-    """Terms that share a prior: those of one block, or those that join the same two blocks."""
-    block_of = {column: block for block in dependence.blocks for column in block}
-    sets = defaultdict(list)
-    for position, term in enumerate(form.terms):
-        blocks = frozenset(block_of[column] for column in term.columns & block_of.keys())
-        if blocks and position in form.term:
-            sets[blocks].append(position)
-    return sets
+def _usable(log_weights: Array) -> Array:
+    """Importance weights with a mean of one, flattened if a few draws would take all of it."""
+    if not np.isfinite(log_weights).any():
+        return np.ones(len(log_weights))
+    for power in 0.8 ** np.arange(30):
+        weights = len(log_weights) * special.softmax(power * log_weights)
+        if np.mean(weights**2) * _EFFECTIVE_SHARE <= 1:
+            break
+    return weights

@@ -6,12 +6,15 @@ from math import inf
 from typing import Literal
 
 import numpy as np
+from scipy import special
 
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.regression.intervals import LEVEL, Interval, central, normal_point
 from pyro_cocoiv.regression.linalg import Array, Mask
-from pyro_cocoiv.roles.posterior import Draws, RoleModel, RolePosterior
+from pyro_cocoiv.roles.model import RoleModel
+from pyro_cocoiv.roles.posterior import Draws, RolePosterior
+from pyro_cocoiv.roles.relevance import relevance
 from pyro_cocoiv.roles.terms import Split
 
 Verdict = Literal["identified", "unconfirmed", "ambiguous", "no_instrument", "unchecked"]
@@ -21,12 +24,16 @@ _DOUBT = 0.05
 _Z = normal_point(LEVEL)
 # A reading is the clear best if it holds this much of the posterior that has an instrument.
 _CLEAR_LEAD = 0.75
-# A table in which no column is this likely has no reading worth an estimate.
-_WORTH_READING = 0.15
-# Effects within this many 95% half-widths of a split's estimate count as agreeing with it.
-_AGREEMENT = 2.0
+# A table that is less likely than this to have an instrument has no reading worth an estimate.
+_WORTH_READING = 0.1
+# Unless some column is this likely to move the treatment, the treatment looks randomised.
+_MOVES = 0.9
+# Effects within this many standard errors of one instrument's estimate count as agreeing.
+_AGREEMENT = 3.0
 # Leaving out an instrument costs precision, while taking in a control costs truth.
-_INCLUDED = 0.75
+_INCLUDED = 0.7
+# So many columns that all depend on each other suggest a common cause in the rows.
+_MANY_TIED = 5
 _MAX_EXPLANATIONS = 8
 _NEGLIGIBLE = 0.005
 
@@ -76,11 +83,14 @@ class Reading:
 
 def read(model: RoleModel) -> Reading:
     """The verdict of the posterior, for an outcome that is linear in the treatment."""
-    question, eligible = model.question, model.relevance.columns
-    reading = _read(RolePosterior(model, question.believed, eligible | question.instruments))
+    question = model.question
+    reading = _read(RolePosterior(model, question.believed))
     if not question.instruments:
         return reading
-    draws = _given_declared(model)
+    # A declared instrument cannot vouch for the columns that it is correlated with.
+    tied = (block for block in model.dependence.blocks if question.instruments.intersection(block))
+    named = {**question.believed, **dict.fromkeys(question.instruments, 1.0)}
+    draws = RolePosterior(model, named, frozenset().union(*tied)).sample()
     probability = draws.probability.copy()
     probability[list(question.instruments)] = 1.0
     return replace(reading, instrument_probability=probability, draws=draws)
@@ -96,79 +106,68 @@ def at_level(reading: Reading, level: float) -> Reading:
         low, high = (own.estimate + stretch * (end - own.estimate) for end in own.interval)
         return replace(own, interval=(low, high))
 
-    interval = _shortest(reading.draws, level) if bounded else reading.interval
+    interval = _credible(reading.draws, level) if bounded else reading.interval
     return replace(
         reading, interval=interval, explanations=tuple(map(stretched, reading.explanations))
     )
 
 
-def _given_declared(model: RoleModel) -> Draws:
-    """Draws of the roles, given any declared instruments."""
-    question = model.question
-    # A declared instrument cannot vouch for the columns that it is correlated with.
-    tied = (block for block in model.dependence.blocks if question.instruments.intersection(block))
-    named = {**question.believed, **dict.fromkeys(question.instruments, 1.0)}
-    return RolePosterior(model, named, model.relevance.columns.difference(*tied)).sample()
-
-
 def _read(posterior: RolePosterior) -> Reading:
-    draws, question = posterior.sample(), posterior.model.question
-    some = draws.sources > 0
-    doubt, modes = float(1 - some.mean()), _modes(posterior, draws)
-    if not modes or (doubt > 0.5 and draws.probability.max() < _WORTH_READING):
-        reason = _no_instrument(question, relevant=bool(posterior.groups))
-        return Reading(draws.probability, "no_instrument", reason, (), doubt, (-inf, inf), draws)
+    model, draws = posterior.model, posterior.sample()
+    some, question, probability = draws.sources > 0, model.question, draws.probability
+    doubt, modes = float(1 - some.mean()), _modes(model, draws)
+    relevant = bool((model.relevant > _MOVES).any())
+    if not modes or doubt > (1 - _WORTH_READING if relevant and not model.listed else 0.5):
+        reason = _no_instrument(model) + _tied(model)
+        return Reading(probability, "no_instrument", reason, (), doubt, (-inf, inf), draws)
 
     leading, agrees = modes[0]
-    roles = np.isin(np.arange(len(draws.probability)), list(leading.instruments))
-    sources = int(posterior.count_sources(roles[None])[0])
+    roles = np.isin(np.arange(len(probability)), list(leading.instruments))
+    sources = int(model.count_sources(roles[None])[0])
     verdict: Verdict = "ambiguous"
     if sources > 1 and np.mean(agrees & (draws.sources > 1)) >= _SETTLED:
-        verdict = "identified"
-    elif leading.probability >= _CLEAR_LEAD * some.mean() and not (
-        question.candidates and sources > 1
-    ):
+        # Listing candidates makes some valid group likely. The table may still speak against it.
+        scattered = model.listed and special.expit(posterior.log_evidence) < _DOUBT
+        verdict = "unconfirmed" if scattered else "identified"
+    elif leading.probability >= _CLEAR_LEAD * some.mean() and not (model.listed and sources > 1):
         verdict = "unconfirmed"
     # Without an instrument nothing bounds the effect, and a lone source cannot show that it is one.
-    vouched = np.mean(draws.sources > 1) >= _SETTLED or posterior.prior.no_instrument <= _DOUBT
-    bounded = vouched and doubt <= _DOUBT
+    vouched = np.mean(draws.sources > 1) >= _SETTLED or posterior.prior_none <= _DOUBT
     return Reading(
-        instrument_probability=draws.probability,
+        instrument_probability=probability,
         verdict=verdict,
-        reason=_reason(question, verdict, leading, sources, doubt),
+        reason=_reason(question, verdict, leading, sources, doubt) + _tied(model),
         explanations=tuple(explanation for explanation, _ in modes),
         no_instrument=doubt,
-        interval=_shortest(draws, LEVEL) if bounded else (-inf, inf),
+        interval=_credible(draws, LEVEL) if vouched else (-inf, inf),
         draws=draws,
     )
 
 
-def _modes(posterior: RolePosterior, draws: Draws) -> list[tuple[Explanation, Mask]]:
+def _modes(model: RoleModel, draws: Draws) -> list[tuple[Explanation, Mask]]:
     """Peel modes off the draws, sharpest first, so that a vague one cannot absorb a rival."""
-    effects = posterior.model.form.effect(posterior.model.bias)
-    remaining = draws.sources > 0
-    found: dict[Split, Mask] = {}
+    cells = np.rint(draws.place / model.grid.step).astype(int) + model.grid.cells
+    remaining, found = draws.sources > 0, dict[Split, Mask]()
     for _ in range(2 * _MAX_EXPLANATIONS):
         if remaining.mean() < _NEGLIGIBLE:
             break
-        peak = np.abs(draws.cell - np.bincount(draws.cell[remaining]).argmax()) <= 1
+        peak = np.abs(cells - np.bincount(cells[remaining]).argmax()) <= 1
         agrees = remaining & peak
         # The peak has few draws, so the split is chosen again from all that agree with it.
         for _ in range(2):
             split = _usual_split(draws, agrees)
-            low, middle, high = _quantiles(effects, posterior.given(split))
-            offset = effects[draws.cell] - middle
-            slack = _Z * np.std((draws.effect - effects[draws.cell])[agrees])
-            reach = np.hypot(np.where(offset > 0, high, low) - middle, slack)
-            overlaps = draws.instruments[:, sorted(split)].any(axis=1)
-            agrees = remaining & overlaps & (peak | (np.abs(offset) < _AGREEMENT * reach))
+            strength = np.mean([own.strength for own in model.directions if own.columns <= split])
+            offset = draws.place - np.median(draws.place[agrees])
+            close = np.abs(offset) * np.sqrt(strength) < _AGREEMENT
+            agrees = remaining & (peak | close) & draws.instruments[:, sorted(split)].any(axis=1)
         split = _usual_split(draws, agrees)
         found[split] = found.get(split, False) | agrees
         remaining = remaining & ~agrees
 
+    effects = model.form.effect(model.grid.bias)
     modes = []
     for split, agrees in sorted(found.items(), key=lambda item: -item[1].sum()):
-        low, middle, high = _quantiles(effects, posterior.given(split))
+        low, middle, high = _quantiles(effects, model.given(split))
         modes.append((Explanation(split, float(agrees.mean()), middle, (low, high)), agrees))
     return [mode for mode in modes[:_MAX_EXPLANATIONS] if mode[0].probability >= _NEGLIGIBLE]
 
@@ -185,17 +184,34 @@ def _quantiles(effects: Array, mass: Array) -> Sequence[float]:
     return np.interp(central(LEVEL), cumulative, effects[::-1]).tolist()
 
 
-def _shortest(draws: Draws, level: float) -> Interval:
-    """The shortest interval that holds this share of the draws. Those with no instrument miss."""
-    ordered, inside = np.sort(draws.effect[draws.sources > 0]), round(level * len(draws.effect))
-    if inside > len(ordered):
+def _credible(draws: Draws, level: float) -> Interval:
+    """The range of this share of the draws, nearest their median. Those with no instrument miss.
+
+    Unlike a central interval it leaves out a faint rival, and unlike the shortest it is nested.
+    """
+    effects, count = draws.effect[draws.sources > 0], round(level * len(draws.effect))
+    if count > len(effects):
         return -inf, inf
-    start = int(np.argmin(ordered[inside - 1 :] - ordered[: len(ordered) - inside + 1]))
-    return float(ordered[start]), float(ordered[start + inside - 1])
+    nearest = effects[np.abs(effects - np.median(effects)).argsort()[:count]]
+    return float(nearest.min()), float(nearest.max())
 
 
-def _no_instrument(question: Question, relevant: bool) -> str:
-    if relevant:
+def _tied(model: RoleModel) -> str:
+    """Advice for a table whose open columns nearly all depend on each other."""
+    question, sizes = model.question, [len(block) for block in model.dependence.blocks]
+    if question.grouping.absorb or max(sizes, default=0) < max(_MANY_TIED, 0.9 * sum(sizes)):
+        return ""
+    return (
+        f" {max(sizes)} columns all depend on each other. If related rows or a group such as a "
+        "family, a site or a year ties them, name that column in absorb=."
+    )
+
+
+def _no_instrument(model: RoleModel) -> str:
+    question, moving = model.question, relevance(model.directions) > _MOVES
+    if moving.any() and model.listed:
+        return "No group of the candidates agrees on one effect by more than chance would give."
+    if moving.any():
         return (
             "No column stands out as an instrument. Those that move the treatment seem to reach "
             "the outcome another way too, or are closely tied to the other columns."
@@ -218,6 +234,11 @@ def _reason(
         return f"{names} agree on one effect, and give {sources} independent checks of it."
     if verdict == "ambiguous":
         text = f"No one choice of instruments stands out. The estimate rests on {names}."
+    elif question.candidates and sources > 1:
+        text = (
+            f"{sources} of the candidates ({names}) agree on one effect, but so few could by "
+            "chance. The interval holds only if some group of the candidates is valid."
+        )
     else:
         noun = "is an instrument" if len(leading.instruments) == 1 else "are instruments"
         text = f"The best reading of the table is that {names} {noun}. " + (
@@ -225,4 +246,7 @@ def _reason(
             if sources > 1
             else "Nothing independent backs it up, and a confounder could look the same."
         )
-    return text + (f" More likely ({doubt:.0%}) there is no instrument." if doubt > 0.5 else "")
+    if doubt > 0.5:
+        return f"{text} More likely ({doubt:.0%}) there is no instrument."
+    in_doubt = question.candidates and doubt > _DOUBT
+    return f"{text} There may be no valid candidate ({doubt:.0%})." if in_doubt else text

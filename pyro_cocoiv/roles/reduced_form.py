@@ -6,7 +6,7 @@ a term's direct effect on the outcome is ``outcome + k · treatment``.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -66,18 +66,34 @@ class ReducedForm:
         """The coefficients that belong to some terms."""
         return np.flatnonzero(np.isin(self.term, terms))
 
-    def within(self, columns: Split, linear: bool = False) -> Indices:
-        """The coefficients of the terms that read only these columns, or of the linear ones."""
-        inside = (
-            frozenset() < own.columns <= columns and (own.linear or not linear)
-            for own in self.terms
-        )
+    def within(self, columns: Split) -> Indices:
+        """The coefficients of the terms that read only these columns."""
+        inside = (frozenset() < own.columns <= columns for own in self.terms)
         return np.flatnonzero(np.fromiter(inside, bool)[self.term])
 
-    def strength(self, columns: Split) -> float:
-        """The first-stage statistic of some columns' own terms, less what chance would give."""
-        positions = self.within(columns)
-        return max(self.first_stage(positions) - len(positions), 1.0)
+    def straight(self) -> "ReducedForm":
+        """The regression on the linear terms alone, with the same errors."""
+        kept = np.array([term.linear for term in self.terms], bool)[self.term]
+        mapping = np.eye(len(kept))[kept]
+        mapping[:, ~kept] = -np.linalg.solve(
+            self.classical[np.ix_(~kept, ~kept)], self.classical[np.ix_(~kept, kept)]
+        ).T
+        both = sparse.block_diag([sparse.csr_array(mapping)] * 2, format="csr")
+        return replace(
+            self,
+            term=self.term[kept],
+            treatment=mapping @ self.treatment,
+            outcome=mapping @ self.outcome,
+            classical=self.classical[np.ix_(kept, kept)]
+            + mapping[:, ~kept] @ self.classical[np.ix_(~kept, kept)],
+            robust=both @ (both @ self.robust).T,
+        )
+
+    def predictability(self, groups: Sequence[Indices]) -> Array:
+        """For each group of coefficients, the share of its terms that the other terms predict."""
+        gram, squares = np.linalg.inv(self.classical), (np.ix_(own, own) for own in groups)
+        inflation = (np.linalg.eigvals(gram[own] @ self.classical[own]).real for own in squares)
+        return np.array([1 - np.mean(1 / own) for own in inflation]).clip(0, 1)
 
     def covariance(self, positions: Indices) -> Array:
         """The covariance of these (outcome, treatment) coefficients, stacked.

@@ -15,7 +15,7 @@ class TestUnidentified:
     def truth(cls):
         return datasets.one_vs_proxies(3000, seed=210)
 
-    def test_rivals_are_listed_and_spanned(self, quick):
+    def test_rivals_are_listed_if_no_two_candidates_agree(self, quick):
         rng = np.random.default_rng(0)
         d, u = rng.normal(size=(3000, 3)), rng.normal(size=3000)
         x = 0.6 * d.sum(axis=1) + u + rng.normal(size=3000)
@@ -25,12 +25,9 @@ class TestUnidentified:
         readings = {effect.instruments: effect.estimate}
         readings |= {rival.columns: rival.estimate for rival in effect.rivals}
         implied = {(name,): value for name, value in fit.roles["implied_effect"].items()}
-        # Which of the two it is depends on how far the leading column is ahead by chance.
-        assert effect.verdict in ("ambiguous", "unconfirmed")
+        assert (effect.verdict, effect.interval) == ("ambiguous", (-np.inf, np.inf))
+        assert "There may be no valid candidate" in effect.reason
         assert readings == pytest.approx(implied, abs=0.05)
-        assert effect.interval == pytest.approx(
-            (min(implied.values()), max(implied.values())), abs=0.2
-        )
         assert "Rival instruments" in fit.summary()
         assert "declare" in fit.summary()
         band = fit.response([2.0]).iloc[0]
@@ -46,12 +43,16 @@ class TestUnidentified:
         assert (declared["instrument_probability"] == (role == "instruments")).all()
 
 
-# About half of the tables of confounders, and nearly all whose columns move nothing, get
-# no_instrument. The others offer a candidate, and must still bound nothing.
-@pytest.mark.parametrize(("relevant", "at_least"), [(True, 2), (False, 10)])
-def test_no_instrument_gives_no_number(quick, relevant, at_least):
+# Columns with large direct effects, and columns that move nothing, nearly always get
+# no_instrument. The other tables offer a candidate, and must still bound nothing.
+@pytest.mark.parametrize("relevant", [True, False])
+def test_no_instrument_gives_no_number(quick, relevant):
     frames = [datasets.none(3000, seed=seed).frame for seed in range(200, 212)]
-    if not relevant:
+    if relevant:
+        frames = [
+            frame.assign(y=frame["y"] + 30 * frame.iloc[:, 2:].sum(axis=1)) for frame in frames
+        ]
+    else:
         rng = np.random.default_rng(0)
         frames = [frame.assign(x=rng.normal(size=len(frame))) for frame in frames]
     effects = [screen(frame, "x", "y").effect() for frame in frames]
@@ -63,7 +64,7 @@ def test_no_instrument_gives_no_number(quick, relevant, at_least):
         if effect.verdict == "no_instrument"
         and ("by more than chance" in effect.reason) != relevant
     ]
-    assert len(refused) >= at_least
+    assert len(refused) >= 10
 
     fit = quick().fit(refused[0], "x", "y")
     assert (fit.effect().verdict, fit.effect().estimate) == ("no_instrument", None)

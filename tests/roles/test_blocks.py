@@ -48,13 +48,6 @@ def test_one_link_cannot_bridge_two_wide_blocks(rng):
     assert blocks(table(rng, d)) == [list(range(50)), list(range(50, 100))]
 
 
-def test_information_of_a_gaussian_pair(rng):
-    a = rng.normal(size=ROWS)
-    frame = table(rng, {"a": np.exp(a), "b": 0.6 * a + 0.8 * rng.normal(size=ROWS)})
-    information = find_dependence(prepare(frame, "x", "y")).information([0], [1])
-    assert information == pytest.approx(-0.5 * np.log(1 - 0.36), abs=0.03)
-
-
 @pytest.mark.parametrize("direct", [0.0, 1.0])
 def test_a_wide_block_is_an_instrument_unless_one_column_spoils_it(rng, direct):
     d, u = factor_block(rng, 120), rng.normal(size=ROWS)
@@ -90,7 +83,8 @@ def test_hundreds_of_weak_candidates(quick):
     truth = datasets.weak_snps(seed=208)
     fit = quick().fit(truth.frame, "x", "y")
     effect = fit.effect()
-    assert len(set(effect.instruments) & set(truth.instruments)) > 120
+    assert len(set(effect.instruments) & set(truth.instruments)) > 0.75 * len(truth.instruments)
+    assert len(set(effect.instruments) - set(truth.instruments)) < 0.1 * len(truth.controls)
     assert (
         effect.interval[0] < 3 < effect.interval[1] < fit.comparisons["estimate"]["OLS, adjusted"]
     )

@@ -2,7 +2,11 @@
 
 from pyro_cocoiv.storage.legacy.study import Content
 
-_RETIRED: tuple[str, ...] = ()
+_RETIRED = (
+    *("strength", "independence", "plurality", "irrelevant_columns", "direct_effect"),
+    *("sparse_effects", "shared_sign", "proxies", "curved_proxies", "candidate_violation"),
+    *("varying_effect", "no_confounding", "mild_confounding"),
+)
 
 
 def retire_priors(content: Content) -> None:
