@@ -9,11 +9,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pyro_cocoiv.api.writeup import WriteUp, require_modifiers
-from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
+from pyro_cocoiv.data.rarity import Rarity
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.estimators.registry import require_known
-from pyro_cocoiv.findings.assembly import findings_of, illustrated
+from pyro_cocoiv.findings.assembly import findings_of, illustrated, retabled
 from pyro_cocoiv.findings.curves import response_by, response_table
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Estimation
@@ -152,7 +152,7 @@ class Answer(WriteUp, ABC):
             missing = self.findings.effect.estimate is None
             raise self.findings.effect.missing() if missing else InputError(NO_SURFACE)
         require_modifiers(estimation, [by])
-        groups = groups_of(estimation.study, by, bins, None)
+        groups = groups_of(estimation.study, by, bins, None)[:2]
         return response_by(estimation, effect_of(estimation, "2sls", level=level), grid, *groups)
 
     def sensitivity(
@@ -196,8 +196,14 @@ class Answer(WriteUp, ABC):
         return Account(self._shown(level, by)).to_dict()
 
     def report(self, path: FilePath, *, level: float = LEVEL, by: By = None) -> None:
-        """Write one self-contained HTML page with the findings, plots and how to repeat the run."""
-        findings = self._illustrated(self._shown(level, by)).anonymized(MIN_POOLED_ROWS)
+        """Write one self-contained HTML page with the findings, plots and how to repeat the run.
+
+        Nothing on it rests on fewer than five rows: rare levels are pooled, smaller groups are left
+        out, and a bin is labelled by its mean.
+        """
+        # A fit that was saved without its rows has had its rare columns blanked already.
+        rare = () if self._estimation is None else Rarity.of(self._estimation.study).columns
+        findings = self._illustrated(self._shown(level, by)).anonymized(rare)
         content = self._page(findings).encode()
         with write_atomically(path) as file:
             file.write(content)
@@ -232,9 +238,14 @@ class Answer(WriteUp, ABC):
     @reported("Estimating")
     def _illustrated(self, findings: Findings) -> Findings:
         # Every saved fit with an estimate has its curve, and keeps what its release drew.
-        if findings.effect.estimate is None or findings.response is not None:
+        if findings.effect.estimate is None:
             return findings
-        return illustrated(self.estimation, findings)
+        if findings.response is None:
+            return illustrated(self.estimation, findings)
+        # An earlier release's tables have a row for every level.
+        estimation = self._estimation
+        rare = estimation is not None and Rarity.of(estimation.study)
+        return retabled(estimation, findings) if estimation and rare else findings
 
     def __repr__(self) -> str:
         schema = self.findings.question.schema

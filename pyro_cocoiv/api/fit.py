@@ -170,13 +170,17 @@ class Fit(Answer):
 
     @reported("Saving")
     def save(self, path: FilePath, *, rows: bool = False) -> None:
-        """Write the fit to one file for :func:`load`. It holds no rows unless ``rows`` is set."""
+        """Write the fit to one file for :func:`load`.
+
+        Unless ``rows`` is set, it holds no rows, and whatever rests on fewer than five of them can
+        be read only with the fitted table in hand.
+        """
         if rows and self._record.rows is None:
             raise InputError(NO_ROWS)
         if self._record.rows is not None and not self.study.schema.images:
             _ = self.table_model  # It is trained now, since the file may have no rows for that.
         record = replace(self._record, findings=self._illustrated(self.findings))
-        fits.save(path, record if rows else record.without_rows())
+        fits.save(path, record, rows)
 
     @reported("Drawing")
     def to_arviz(

@@ -80,7 +80,7 @@ def _named(findings: Findings, estimation: Estimation) -> Findings:
     today = hinge(estimation.study, default)
     if today is None or not np.isclose(today.estimate, saved.estimate, rtol=1e-3, equal_nan=True):
         return findings
-    return replace(findings, hangs_on=replace(saved, name=today.name))
+    return replace(findings, hangs_on=replace(saved, name=today.name, rows=today.rows))
 
 
 def _differ(reported: Effect, today: Effect) -> bool:

@@ -16,7 +16,7 @@ from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.gaussian import totals
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.storage import legacy
-from pyro_cocoiv.storage.digests import covariates_digest
+from pyro_cocoiv.storage.digests import sorted_digest
 from pyro_cocoiv.storage.record import FittedRows, Record
 from pyro_cocoiv.training import sampling
 from pyro_cocoiv.training.representation import Representation
@@ -36,6 +36,12 @@ def instruments_of(
         )
     if record.rows is None and (whole := _recognised(record, frame)).rows is not None:
         record, estimation = whole, reopened(replace(whole, outcome=None), whole.rows)
+        mapping = record.instrument_map or mapping
+    if record.rows is None and _all_withheld(record):
+        raise InputError(
+            "The instruments vary in so few rows that the file withholds them. Open it with "
+            "load(path, frame=the_same_table)."
+        )
     # A row with a frequency gets the mean of its copies, which may lie in different folds.
     copies = repeats(frame, question.grouping, least=1)
     values = _of_rows(record, estimation, mapping, frame.iloc[copies])
@@ -61,6 +67,15 @@ def _of_rows(
     return values
 
 
+def _all_withheld(record: Record) -> bool:
+    """Whether no instrument has two values left to tell apart."""
+    names, columns = record.findings.effect.instruments, record.findings.question.schema.covariates
+    used = [column for column in columns if column.name in names]
+    return bool(used) and all(
+        own.withheld and len(own.levels) < len(own.withheld) + 2 for own in used
+    )
+
+
 def _recognised(record: Record, frame: pd.DataFrame) -> Record:
     """The record with its rows, if it lacks them and ``frame`` holds them.
 
@@ -74,7 +89,7 @@ def _recognised(record: Record, frame: pd.DataFrame) -> Record:
     except InputError:
         schema, rows = question.schema, frame[rows_with(frame, question.complete)]
         identities = schema.identities(schema.encode(rows), schema.fingerprints(rows))
-    if covariates_digest(identities) != record.digests["covariates"]:
+    if sorted_digest(identities) != record.digests["covariates"]:
         return record
     try:
         return record.with_rows(frame)

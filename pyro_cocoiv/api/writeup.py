@@ -13,7 +13,7 @@ from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Estimation
-from pyro_cocoiv.findings.findings import Findings
+from pyro_cocoiv.findings.findings import POOLED_LABELS, Findings
 from pyro_cocoiv.findings.tables import compliance
 from pyro_cocoiv.findings.tables.balance import balance
 from pyro_cocoiv.findings.tables.coefficients import LinearModel
@@ -107,11 +107,12 @@ class WriteUp:
         estimation, study = answer.estimation, answer.estimation.study
         require_single("grouping column", column, pd.DataFrame(columns=study.labels))
         require_modifiers(estimation, [column])
-        groups, labels = groups_of(study, column, bins, frame)
+        groups, labels, pooled = groups_of(study, column, bins, frame)
         specification = estimation.specifications[require_using(using)]
         groups = groups[study.complete_positions()] if using == "linear" else groups
         table = answer._judged(effects_by(specification, groups, labels, level))
         table.attrs["treatment"] = study.schema.treatment.name
+        table.attrs[POOLED_LABELS] = dict(zip(labels, pooled, strict=True))
         return table
 
     @reported("Estimating")

@@ -1,6 +1,6 @@
 """How each column is encoded. The encoding is recorded once and reapplied to new rows."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
@@ -10,7 +10,7 @@ from pandas.api import types
 
 from pyro_cocoiv.data.fills import refuse_fills
 from pyro_cocoiv.data.images import Pictures
-from pyro_cocoiv.data.limits import MAX_CODED_LEVELS, MAX_LEVELS
+from pyro_cocoiv.data.limits import MAX_CODED_LEVELS, MAX_LEVELS, MIN_POOLED_ROWS
 from pyro_cocoiv.data.spellings import as_text, in_alphabet, is_exact, positions
 from pyro_cocoiv.data.text import text_values
 from pyro_cocoiv.errors import InputError
@@ -61,6 +61,10 @@ class Column:
     words. A ``counted`` column is encoded like any continuous one, and its likelihood is of the
     count itself. Levels that are text are in the table's own spelling. An image column has the few
     standardised features that its ``coder`` has learned, the most important first.
+
+    In a fit that was opened without its rows, the levels at the positions in ``withheld`` are
+    stand-ins, and any value that is no other level is encoded as the first of them. A continuous
+    column withholds its one value, and is then encoded as zero.
     """
 
     name: Hashable
@@ -71,6 +75,7 @@ class Column:
     has_gaps: bool = False
     counted: bool = field(default=False, repr=False)
     arms: tuple[str, ...] = field(default=(), repr=False)
+    withheld: tuple[int, ...] = field(default=(), repr=False)
     coder: Coder | None = field(default=None, repr=False, compare=False)
 
     @classmethod
@@ -132,6 +137,31 @@ class Column:
         """The same encoding without standardising."""
         return replace(self, center=0.0, scale=1.0)
 
+    def withholding(self, places: Sequence[int]) -> "Column":
+        """This column with stand-ins, which no table would hold, for the levels at ``places``.
+
+        A number's stand-in lies next to a level that is kept, so that the levels keep their order.
+        """
+        text = self.has_labels
+        levels, kept = list(self.levels), np.setdiff1d(range(len(self.levels)), places)
+        for count, place in enumerate(places, 1):
+            if text:
+                levels[place] = f"(withheld {count})"
+                continue
+            near = int(kept[max(np.sum(kept < place).item() - 1, 0)]) if len(kept) else -1
+            number = float(self.levels[near]) if len(kept) else 0.0
+            levels[place] = number + (place - near) * float(np.spacing(max(abs(number), 1.0)))
+        return replace(self, levels=tuple(levels), withheld=tuple(places))
+
+    def withholding_value(self, values: Array) -> "Column":
+        """This continuous column, whose mean and scale would give away its few odd ``values``."""
+        known = values[~np.isnan(values)]
+        usual = float(np.median(known)) if len(known) else 0.0
+        shared = np.count_nonzero(known == usual) >= MIN_POOLED_ROWS
+        # Decoding leaves a rounding error, whose size follows the scale.
+        center = float(f"{usual:.6g}") if shared else 0.0
+        return replace(self, center=center, scale=1.0, withheld=(0,))
+
     @property
     def width(self) -> int:
         """The number of features."""
@@ -180,7 +210,7 @@ class Column:
         """The features (rows, width) of values as :meth:`decode` gives them."""
         gaps = np.isnan(values)
         if self.is_quantity:
-            scaled = np.where(gaps, 0.0, (values - self.center) / self.scale)
+            scaled = np.where(gaps | bool(self.withheld), 0.0, (values - self.center) / self.scale)
             return np.column_stack([scaled, gaps] if self.has_gaps else [scaled])
         position = pd.Index([*self.codes.values(), np.nan]).get_indexer(pd.Index(values))
         return self._of_levels(position)
@@ -196,16 +226,19 @@ class Column:
         else:
             tidy = tidy_values(self.name, values)
             gaps = pd.isna(tidy.to_numpy())
-        if gaps.any() and not self.has_gaps:
+        # An exact label such as "NA" reads as a gap once it is withheld.
+        if gaps.any() and not self.has_gaps and not (self.withheld and self.has_labels):
             raise InputError(f"Column {self.name!r} has missing values, but had none in the fit.")
         if self.kind == "continuous":
             if not types.is_float_dtype(tidy):
                 raise InputError(f"Column {self.name!r} holds text, but held numbers in the fit.")
-            if (abs(tidy - self.center) / _FAR > self.scale).any():
+            if not self.withheld and (abs(tidy - self.center) / _FAR > self.scale).any():
                 refuse_fills(self.name, np.append(tidy, abs(self.center) + self.scale))
             return self.recode(tidy.to_numpy())
         if not self.has_labels:
             codes = np.where(gaps, len(self.levels), pd.Index(self.levels).get_indexer(tidy))
+        if self.withheld:
+            codes = np.where((codes < 0) | (gaps & (not self.has_gaps)), self.withheld[0], codes)
         if (codes < 0).any():
             raise InputError(
                 f"Column {self.name!r} has the value {tidy[codes < 0].tolist()[0]!r}, "

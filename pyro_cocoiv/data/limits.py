@@ -7,7 +7,7 @@ MIN_ROWS = 30
 SPARE_ROWS = 3
 MIN_CLUSTERS = 2
 MIN_UNUSUAL_ROWS = 10
-# A fit that is saved without its rows holds no mean of fewer rows than this.
+# Nothing in a report, or in a fit that is saved without its rows, rests on fewer rows than this.
 MIN_POOLED_ROWS = 5
 MAX_ROWS = 5_000_000
 MAX_FEATURES = 5_000

@@ -74,6 +74,16 @@ class Question:
         return {j: named[name] for j, name in enumerate(self.schema.names) if name in named}
 
     @property
+    def unquoted_codes(self) -> tuple[str, ...]:
+        """``missing_codes`` with the columns' names alone, since a code may be one person's."""
+        names = (*self.schema.targets, *self.grouping.names, *self.covariates)
+        starts = {f"{name} = ": f"codes in {name}" for name in names}
+        return tuple(
+            next((starts[start] for start in starts if text.startswith(start)), text)
+            for text in self.missing_codes
+        )
+
+    @property
     def labels(self) -> pd.Index:
         """``covariates`` as the index of a result table."""
         return pd.Index(self.covariates, name="column", tupleize_cols=False)

@@ -13,10 +13,9 @@ from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.findings.findings import BOUNDED, Findings
 from pyro_cocoiv.findings.headline import effect_of
-from pyro_cocoiv.findings.tables.groups import MISSING, groups_of
+from pyro_cocoiv.findings.tables.groups import groups_of
 from pyro_cocoiv.regression.intervals import central
 from pyro_cocoiv.regression.linalg import Array, Indices
-from pyro_cocoiv.support.numerals import number, telling_digits
 
 _POSTERIOR_DRAWS, _CURVES = 400, 4
 
@@ -58,31 +57,16 @@ def response_by(
 
 
 def response_by_modifier(estimation: Estimation, findings: Findings) -> pd.DataFrame | None:
-    """A report's curves: for the largest groups of the control that the slope varies most with.
-
-    A quantile bin is labelled by its mean, since its ends are somebody's values.
-    """
+    """A report's curves: for the largest groups of the control that the slope varies most with."""
     study, shape = estimation.study, findings.shape
     if shape is None or shape.modifier is None or estimation.surface is None:
         return None
-    column = study.schema.covariates[position := study.schema.names.index(shape.modifier)]
     try:
-        groups, labels = groups_of(study, column.name, None, None)
+        groups, _, labels = groups_of(study, shape.modifier, None, None)
     except InputError:
         # It has too many levels, or so many ties that its quantiles leave a single group.
         return None
     counts = np.bincount(groups)
-    if column.kind == "continuous":
-        values = column.decode(study.d[:, study.schema.features([position])])
-        means = np.bincount(groups, values) / counts
-        digits = telling_digits(means[~np.isnan(means)], 3)
-        named = [
-            f"about {number(mean, digits)}"
-            if isinstance(label, str) and label != MISSING
-            else label
-            for label, mean in zip(labels, means, strict=True)
-        ]
-        labels = pd.Index(named, name=column.name)
     shown = np.sort(np.argsort(-counts, kind="stable")[:_CURVES])
     if len(shown := shown[counts[shown] >= MIN_POOLED_ROWS]) < 2:
         return None
@@ -92,12 +76,18 @@ def response_by_modifier(estimation: Estimation, findings: Findings) -> pd.DataF
 
 
 def central_grid(study: Study) -> list[Level]:
-    """Both arms of a binary treatment, or the central 98% of a continuous one."""
+    """Both arms of a binary treatment, or the central 98% of a continuous one.
+
+    At least five rows lie at or beyond each end.
+    """
     treatment = study.schema.treatment
     if treatment.kind == "binary":
         return list(treatment.levels)
     x = treatment.decode(study.x[:, None])
-    low, high = np.quantile(x, [0.01, 0.99])
+    share = np.clip((MIN_POOLED_ROWS - 1) / (len(x) - 1), 0.01, 0.5)
+    low, high = np.quantile(x, [share, 1 - share])
+    if len(x) < 2 * MIN_POOLED_ROWS:
+        low, high = x.mean() - x.std(), x.mean() + x.std()
     # Round ends, since saved fits keep the grid and a quantile can be somebody's value.
     step = 10 ** np.floor(np.log10((high - low or x.std()) / 20))
     return np.linspace(np.ceil(low / step) * step, np.floor(high / step) * step, 100).tolist()

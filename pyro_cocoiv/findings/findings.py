@@ -1,12 +1,13 @@
 """Everything that a summary or a report shows. It holds no rows."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from math import inf
 
 import numpy as np
 import pandas as pd
 
+from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.effect import Effect
@@ -18,6 +19,9 @@ from pyro_cocoiv.release import RELEASE
 BOUNDED = ["estimate", "lower", "upper"]
 # The stated model's row among the comparisons.
 TEXTBOOK = "2SLS, linear terms"
+# Keys in the ``attrs`` of a table by groups: for each label's form in a report, and for whether
+# a report has left groups out.
+POOLED_LABELS, INCOMPLETE = "pooled_labels", "incomplete"
 # In standard deviations of a latent. The outer bins also hold what lies beyond them.
 BIN_EDGES = np.linspace(-4, 4, 41)
 
@@ -169,15 +173,45 @@ class Findings:
         """The findings about each treatment, in the user's order."""
         return self, *self.others
 
-    def anonymized(self, fewest: float = inf) -> "Findings":
-        """The same, without naming what they hang on if that has under ``fewest`` rows."""
-        hinge, others = self.hangs_on, tuple(other.anonymized(fewest) for other in self.others)
+    def unnamed(self, fewest: float = inf) -> "Findings":
+        """The same, without the name and size of what they hang on, if under ``fewest`` rows."""
+        hinge, others = self.hangs_on, tuple(other.unnamed(fewest) for other in self.others)
         if hinge is not None and hinge.rows < fewest:
-            hinge = replace(hinge, name=None)
+            hinge = replace(hinge, name=None, rows=0 if self.question.grouping.clustered_by else 1)
         return replace(self, hangs_on=hinge, others=others)
+
+    def anonymized(self, rare: Collection[Hashable]) -> "Findings":
+        """The same, with nothing that rests on fewer than five rows.
+
+        ``rare`` names the covariates that vary in no more rows than that.
+        """
+        roles, question = self.roles.copy(), self.question
+        blank = [name in rare for name in roles.index]
+        roles.loc[blank, ["first_stage_f", "implied_effect", "predictability"]] = np.nan
+        rivals = (own for own in self.effect.rivals if not set(own.columns) <= set(rare))
+        groups = (_shareable(table) for table in self.groups)
+        return replace(
+            self.unnamed(MIN_POOLED_ROWS),
+            question=replace(question, missing_codes=question.unquoted_codes),
+            roles=roles,
+            effect=replace(self.effect, rivals=tuple(rivals)),
+            groups=tuple(table for table in groups if len(table)),
+            others=tuple(other.anonymized(rare) for other in self.others),
+        )
 
     def require_latents(self) -> Latents:
         """The latents, or an error if the columns were split."""
         if self.latents is None:
             raise InputError('Only a fit with split="latent" has latents and loadings.')
         return self.latents
+
+
+def _shareable(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of ``effect_by`` without its small groups, and with labels that are nobody's."""
+    large = table["rows"] >= MIN_POOLED_ROWS
+    table = table[large]
+    table.attrs[INCOMPLETE] = not large.all()
+    # A table that has lost its attributes may have bins, whose ends are somebody's values.
+    known = table.attrs.get(POOLED_LABELS, {})
+    labels = [known.get(own, f"group {k}") for k, own in enumerate(table.index, 1)]
+    return table.set_axis(pd.Index(labels, name=table.index.name))

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
+from pyro_cocoiv.data.rarity import Rarity
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.findings.findings import BIN_EDGES, BOUNDED, Latents
@@ -28,18 +30,33 @@ def latents_of(estimation: Estimation, unmixing: Unmixing, level: float) -> Late
     }
     implied = [_implied(estimation, latent, level) for latent in range(unmixing.candidates)]
     effects = pd.DataFrame(implied, names[: len(implied)], BOUNDED, float)
-    clipped = values.clip(BIN_EDGES[0], BIN_EDGES[-1])
-    histograms = [np.histogram(latent, BIN_EDGES, weights=weights)[0] for latent in clipped.T]
+    histograms = [_histogram(latent, weights) for latent in values.T]
     loadings = _loadings(estimation.study, values).set_axis(names, axis=1)
     return Latents(pd.DataFrame(shapes, names).join(effects), loadings, np.array(histograms))
 
 
+def _histogram(latent: Array, weights: Array) -> Array:
+    """Each bin's share. Runs of bins are joined until they have five rows, and share alike."""
+    clipped = latent.clip(BIN_EDGES[0], BIN_EDGES[-1])
+    counts, shares = (np.histogram(clipped, BIN_EDGES, weights=own)[0] for own in (None, weights))
+    runs, held = np.zeros(len(counts), np.intp), 0
+    for place, count in enumerate(counts):
+        held += count
+        if held >= MIN_POOLED_ROWS and counts[place + 1 :].sum() >= MIN_POOLED_ROWS:
+            runs[place + 1 :], held = runs[place] + 1, 0
+    return (np.bincount(runs, shares) / np.bincount(runs))[runs]
+
+
 def _loadings(study: Study, latents: Array) -> pd.DataFrame:
-    """Each mixed column's correlation with each latent. A category's is its strongest level's."""
+    """Each mixed column's correlation with each latent. A category's is its strongest level's.
+
+    A rare feature counts as uncorrelated, since its correlation would be its few rows' latents.
+    """
     schema, design = study.schema, study.design
     columns, mixed = design.within(study.d), study.names(schema.positions - study.controls)
     correlations = columns.T @ design.within(latents) / design.rows
     correlations /= np.sqrt(np.mean(columns**2, axis=0)).clip(min=1e-12)[:, None]
+    correlations[Rarity.of(study).features] = 0.0
     position = {name: j for j, name in enumerate(schema.names)}
     blocks = (correlations[schema.features([position[name]])] for name in mixed)
     strongest = [block[np.abs(block).argmax(axis=0), range(block.shape[1])] for block in blocks]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
+from pyro_cocoiv.data.rarity import Rarity, merged
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.moments.compliers import Compliers
 from pyro_cocoiv.moments.flexible import Flexible
@@ -17,7 +18,7 @@ from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.gaussian import totals
 from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side
 from pyro_cocoiv.regression.span import Span
-from pyro_cocoiv.roles.terms import Transform, anonymized
+from pyro_cocoiv.roles.terms import Transform, anonymized, without_rare
 
 Demeaner = Callable[[Array], Array]
 
@@ -71,6 +72,8 @@ class InstrumentMap:
         and then the weights of any ``compliers``.
     level_features, level_effects
         Where in ``d`` a sparse instrument lies, and what each of its levels (levels, p) adds.
+    merges
+        Pairs (any, 2) of the features of a withheld level and of the level that it is taken for.
     """
 
     names: tuple[str, ...]
@@ -81,6 +84,7 @@ class InstrumentMap:
     level_features: Indices | None = None
     level_effects: Array | None = None
     leaves_out: bool = False
+    merges: Indices | None = None
 
     @classmethod
     def of(cls, study: Study, columns: Columns, model: Flexible, learned: pd.DataFrame) -> Self:
@@ -125,18 +129,51 @@ class InstrumentMap:
             self, index=pooled(self.index), centering=self.centering and pooled(self.centering)
         )
 
+    def pooled(self, study: Study, learned: pd.DataFrame, rarity: Rarity) -> Self:
+        """Nearly the same function, which takes a rare value for its column's commonest.
+
+        It is fitted afresh to what this map gives such rows, so that not even its redundant slopes
+        hold anything of the rare values.
+        """
+        d, design, none = study.d, replace(study.design, absorbed=None), study.d[:, :0]
+        ordinary, merges = rarity.ordinary(d), rarity.merges(d)
+        # The mean of a level without its few rare rows would give those away beside the total.
+        joined = np.sum(ordinary != d, axis=0)
+        few = (joined > 0) & (joined < MIN_POOLED_ROWS)
+        few[np.intersect1d(rarity.features, np.concatenate([[-1], *rarity.categories]))] = False
+        hosts = Span.of(design, ordinary[:, few])
+
+        def refitted(old: Regression, before: Sequence[Array], now: Sequence[Array]) -> Regression:
+            values = old(ordinary, *now)
+            if few.any():
+                slopes, intercept = hosts.regression(old(d, *before) - values)
+                values += ordinary[:, few] @ slopes + intercept
+            transforms = tuple(without_rare(transform, rarity) for transform in old.transforms)
+            return _fitted(transforms, (ordinary, now[0], now[1]), values, design)
+
+        demeaned = np.asarray if study.design.absorbed is None else study.design.demeaned
+        centering = self.centering and refitted(self.centering, (none, none), (none, none))
+        pooled = replace(self, centering=centering, merges=merges)
+        further = self._further(d, learned, demeaned), pooled._further(ordinary, learned, demeaned)
+        return replace(pooled, index=refitted(self.index, *further))
+
     def __call__(self, d: Array, learned: pd.DataFrame, demeaned: Demeaner) -> Array:
         """The instruments (rows, names). ``demeaned`` removes the rows' fixed effects, if any."""
-        none, given = d[:, :0], learned[list(self.learned)].to_numpy(float)
-        centered = none if self.centering is None else demeaned(self.centering(d, none, none))
-        if self.compliers is not None:
-            given = np.hstack([given, self.compliers(d, centered)])
-        values = self.index(d, centered, given)
+        rows = d if self.merges is None else merged(d, self.merges)
+        values = self.index(rows, *self._further(rows, learned, demeaned))
         if self.level_effects is not None:
             levels = d[:, self.level_features]
             codes = levels[:, 0].astype(np.intp) if levels.shape[1] == 1 else levels.argmax(axis=1)
             values += self.level_effects[codes]
         return demeaned(values)
+
+    def _further(self, d: Array, learned: pd.DataFrame, demeaned: Demeaner) -> tuple[Array, Array]:
+        """What the index reads beside ``d``: the centred instruments, and its given columns."""
+        none, given = d[:, :0], learned[list(self.learned)].to_numpy(float)
+        centered = none if self.centering is None else demeaned(self.centering(d, none, none))
+        if self.compliers is not None:
+            given = np.hstack([given, self.compliers(d, centered)])
+        return centered, given
 
 
 def _inputs(transforms: Sequence[Transform], d: Array, further: Array, given: Array) -> Array:

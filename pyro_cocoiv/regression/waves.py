@@ -8,8 +8,10 @@ from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, Indices, Mask
 
 # Cosines are flat at their ends, so those lie this share of the range beyond the rows.
 _MARGIN = 0.2
-# The ends are rounded, since a saved fit keeps them and must hold no row's value.
+# The ends are rounded, since a saved fit keeps them.
 _ROUND_TO = 0.25
+# In typical deviations. Rounding would not hide a row that lies this far beyond its neighbours.
+_APART = 1.0
 # The usual focus is this many typical deviations wide, so only long tails are drawn in.
 _TAIL = 4.0
 _GRID = 400
@@ -44,11 +46,17 @@ class Axis:
 
     @classmethod
     def of(
-        cls, inputs: Array, columns: Indices, waves: int, direction: Array | None = None
+        cls,
+        inputs: Array,
+        columns: Indices,
+        waves: int,
+        direction: Array | None = None,
+        outermost: int = 1,
     ) -> "Axis":
         """The axis of these ``columns`` of ``inputs`` (n, any), or of their sum in a ``direction``.
 
-        It has at most so many ``waves``, and none if it is categorical or binary.
+        It has at most so many ``waves``, and none if it is categorical or binary. Its domain does
+        not follow a row that lies apart from the mean of the ``outermost`` ones at its end.
         """
         values, none = inputs[:, columns], np.zeros((2, 0))
         loadings = np.eye(len(columns)) if direction is None else direction[:, None]
@@ -60,13 +68,18 @@ class Axis:
         if line.shape[1] > 1 or (distinct := len(np.unique(line.round(12)))) < 3:
             return axis
         width = _TAIL * _typical(line := line[:, 0] / scale)
-        return replace(axis, variances=np.ones(min(waves, distinct))).focused(line, 0.0, width)
+        axis = replace(axis, variances=np.ones(min(waves, distinct)))
+        return axis.focused(line, 0.0, width, outermost)
 
-    def focused(self, line: Array, place: float, width: float) -> "Axis":
+    def focused(self, line: Array, place: float, width: float, outermost: int = 1) -> "Axis":
         """The same axis with another focus, for rows with these values (n,) of the line."""
         warped = np.arcsinh((line - place) / width)
         spread = _typical(warped)
-        low, high = warped.min() / spread, warped.max() / spread
+        count = max(1, min(outermost, len(line) // 2))
+        ranked = np.partition(warped, [count - 1, -count])
+        lowest, highest = ranked[:count] / spread, ranked[-count:] / spread
+        low = max(lowest.min(), lowest.mean() - _APART)
+        high = min(highest.max(), highest.mean() + _APART)
         reach = np.ceil((np.array([-low, high]) + _MARGIN * (high - low)) / _ROUND_TO - 1e-6)
         ends = reach * _ROUND_TO * [-1, 1]
         axis = replace(self, focus=np.array([place, width]), spread=spread, ends=ends)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.data.schema import listed
-from pyro_cocoiv.findings.findings import Findings, Latents
+from pyro_cocoiv.findings.findings import INCOMPLETE, Findings, Latents
 from pyro_cocoiv.findings.tables.sensitivity import sensitivity_table
 from pyro_cocoiv.reporting.layout import Cells
 from pyro_cocoiv.support.numerals import chance, number, p_is, percent, span
@@ -68,6 +68,7 @@ def _groups(findings: Findings, table: pd.DataFrame) -> Exhibit:
     if isfinite(p_equal):
         finding = "The effects differ" if p_equal < 0.05 else "The effects may well be equal"
         key = f"{finding} ({p_is(p_equal)}). F is the instruments' strength within the group."
+    key += " Groups of under five rows are left out." * table.attrs.get(INCOMPLETE, False)
     header = str(table.index.name), "Effect", *_headers(findings), "F", "Rows"
     return Exhibit(f"Effect by {table.index.name}", [header, *rows], key + _proviso(findings))
 

@@ -12,6 +12,7 @@ from numpy.polynomial.legendre import legvander
 from numpy.polynomial.polynomial import polyvander
 
 from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
+from pyro_cocoiv.data.rarity import Rarity, is_common, pooled_mean
 from pyro_cocoiv.regression.linalg import Array, Indices, combined, principal_axes, products
 
 # The positions of the covariates that are instruments.
@@ -67,11 +68,12 @@ class Polynomial:
 
     def pooled(self, d: Array) -> "Polynomial":
         """Nearly the same function, with knots that are means of rows and so nobody's value."""
-        pools = np.array_split(
-            np.sort(d[:, self.feature]), min(len(d) // MIN_POOLED_ROWS, _RANK_POINTS)
-        )
-        values = np.unique([pool.mean() for pool in pools])
-        return replace(self, values=values, ranks=np.interp(values, self.values, self.ranks))
+        column = np.sort(d[:, self.feature])
+        pools = np.array_split(np.arange(len(d)), min(len(d) // MIN_POOLED_ROWS, _RANK_POINTS))
+        common, ranks = is_common(column), np.interp(column, self.values, self.ranks)
+        means = [[pooled_mean(own[at], common[at]) for at in pools] for own in (column, ranks)]
+        values, first = np.unique(means[0], return_index=True)
+        return replace(self, values=values, ranks=np.take(means[1], first))
 
     @property
     def width(self) -> int:
@@ -133,10 +135,13 @@ class Step:
     width = 1
 
     def pooled(self, d: Array) -> "Step":
-        """Nearly the same step, at the mean of the rows on either side of it."""
+        """Nearly the same step, at the mean of the rows on either side, or none if one has few."""
         values = np.sort(d[:, self.feature])
-        start = max(0, np.searchsorted(values, self.threshold) - MIN_POOLED_ROWS)
-        return replace(self, threshold=float(values[start:][: 2 * MIN_POOLED_ROWS].mean()))
+        below = int(np.searchsorted(values, self.threshold))
+        if min(below, len(values) - below) < MIN_POOLED_ROWS:
+            return replace(self, threshold=-np.inf if 2 * below < len(values) else np.inf)
+        window = slice(below - MIN_POOLED_ROWS, below + MIN_POOLED_ROWS)
+        return replace(self, threshold=pooled_mean(values[window], is_common(values)[window]))
 
     def __call__(self, d: Array) -> Array:
         return (d[:, [self.feature]] > self.threshold).astype(float)
@@ -167,6 +172,25 @@ def anonymized(transform: Transform, d: Array) -> Transform:
     if isinstance(transform, Product):
         return Product(anonymized(transform.first, d), anonymized(transform.second, d))
     return transform.pooled(d) if isinstance(transform, Polynomial | Step) else transform
+
+
+def without_rare(transform: Transform, rarity: Rarity) -> Transform:
+    """The transform as it is on most rows, with nothing of the rare features."""
+    if isinstance(transform, Product):
+        return Product(*(without_rare(own, rarity) for own in (transform.first, transform.second)))
+    if isinstance(transform, Linear):
+        return _linear_without_rare(transform, rarity)
+    if isinstance(transform, Powers | Squashed):
+        return replace(transform, base=_linear_without_rare(transform.base, rarity))
+    if transform.feature not in rarity.features:
+        return transform
+    if isinstance(transform, Step):
+        return replace(transform, threshold=np.inf)
+    return replace(transform, values=np.zeros(1), ranks=np.zeros(1))
+
+
+def _linear_without_rare(line: Linear, rarity: Rarity) -> Linear:
+    return Linear(line.features, *rarity.linear(line.features, line.center, line.weights))
 
 
 @dataclass(frozen=True)

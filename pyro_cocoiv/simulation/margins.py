@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
+from pyro_cocoiv.data.rarity import is_common, pooled_mean
 from pyro_cocoiv.regression.linalg import Array, Indices, Mask
 
 _POOLS = 200
@@ -56,19 +57,23 @@ class Margin:
         heap = MIN_POOLED_ROWS if labels else max(MIN_POOLED_ROWS, len(known) // (5 * _POOLS))
         distinct, counts = np.unique(known, return_counts=True)
         ends, points = np.append(0, counts.cumsum()), []
-        cuts = _cuts(ends, counts >= heap, _POOLS)
+        cuts, shared = _cuts(ends, counts >= heap, _POOLS), is_common(known)
         for start, end in pairwise(cuts):
             commonest = start + counts[start:end].argmax()
             if counts[commonest] >= heap or end - start == 1:
                 points += [(ends[start], distinct[commonest]), (ends[end], distinct[commonest])]
             else:
-                mean = known[ends[start] : ends[end]].mean()
+                mean = pooled_mean(known[ends[start] : ends[end]], shared[ends[start] : ends[end]])
                 points.append(((ends[start] + ends[end]) / 2, mean))
         edges = ends[cuts]
         if ordered and len(edges) > cells:
             edges = edges[_cuts(edges, np.diff(edges) > 2 * len(known) / cells, cells)]
         ranks, knots = np.transpose(points)
-        return cls(ranks / len(known), knots, edges / len(known), _lattice(distinct), gaps, ordered)
+        # Beside heaps, the step between a few other values would be those values.
+        common = distinct[counts >= MIN_POOLED_ROWS]
+        few = counts[counts < MIN_POOLED_ROWS].sum() < MIN_POOLED_ROWS
+        lattice = _lattice(common if few else distinct)
+        return cls(ranks / len(known), knots, edges / len(known), lattice, gaps, ordered)
 
     @cached_property
     def heaps(self) -> Array:
@@ -154,12 +159,6 @@ class Margin:
     def _quantiles(self, cells: Indices, uniform: Array) -> Array:
         ranks = self.edges[cells] + np.append(np.diff(self.edges), np.nan)[cells] * uniform
         return np.interp(ranks, self.ranks, self.knots)
-
-
-def is_common(values: Array) -> Mask:
-    """Whether enough rows share each value for it to be kept."""
-    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return counts[inverse] >= MIN_POOLED_ROWS
 
 
 def _cuts(ends: Indices, alone: Mask, count: int) -> Indices:

@@ -10,6 +10,8 @@ import pandas as pd
 
 from pyro_cocoiv.data.columns import Column, tidy_values
 from pyro_cocoiv.data.covariates import IDENTIFIER
+from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
+from pyro_cocoiv.data.rarity import hardly_varies, is_common
 from pyro_cocoiv.data.spellings import as_category
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
@@ -18,7 +20,7 @@ from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.simulation.formulas import MAX_COLUMNS, find_formulas
 from pyro_cocoiv.simulation.groups import GroupColumn, hidden_effects
 from pyro_cocoiv.simulation.layout import Field, Role, TableLayout
-from pyro_cocoiv.simulation.margins import CELLS, Margin, is_common
+from pyro_cocoiv.simulation.margins import CELLS, Margin
 from pyro_cocoiv.simulation.program import MAX_PARENTS
 from pyro_cocoiv.simulation.spelling import Spelling
 
@@ -149,8 +151,14 @@ def _in_order(filled: list[Filled]) -> tuple[tuple[Field, ...], Array]:
         j for j, f in enumerate(fields) if f.spelling and f.margin.ordered and f.margin.gaps < 1
     ]
     usable = usable[-MAX_COLUMNS:]
+    # A formula that a few rows alone bear out would have their values as its weights.
+    rare = [j for j in usable if hardly_varies(values[:, j])]
+    usable = [j for j in usable if j not in rare]
+    odd = values[:, rare] != [np.nanmedian(values[:, j]) for j in rare]
+    plain = values[~(odd & ~np.isnan(values[:, rare])).any(axis=1)]
     unused = [k for k, j in enumerate(usable) if fields[j].role == "unused"]
-    found = find_formulas(values[:, usable], np.array([_stage(fields[j]) for j in usable]), unused)
+    stages = np.array([_stage(fields[j]) for j in usable])
+    found = find_formulas(plain[:, usable], stages, unused) if len(plain) >= MIN_POOLED_ROWS else {}
     formulas = {usable[k]: formula.moved(dict(enumerate(usable))) for k, formula in found.items()}
     # A column of many labels is hard to predict and easy to read, so it comes early.
     turn = [0 if field.margin.ordered else -len(field.margin.shares) for field in fields]

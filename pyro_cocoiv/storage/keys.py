@@ -8,10 +8,12 @@ name with ``.at``. Adding, removing or reinterpreting a key needs a new version,
 from types import SimpleNamespace
 from typing import Any, get_args
 
+import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.grouping import Grouping
+from pyro_cocoiv.data.limits import MAX_BYTES
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.findings.effect import Effect, Rival
@@ -65,6 +67,7 @@ _COLUMN = record(
     has_gaps=FLAG,
     counted=FLAG,
     arms=many(TEXT),
+    withheld=many(WHOLE),
 )
 QUESTION = record(
     Question,
@@ -166,6 +169,10 @@ UNMIXING = optional(
 )
 OPTIONS = Codec(dict, lambda saved: {TEXT.load(k): TEXT.load(v) for k, v in dict(saved).items()})
 DIGESTS = OPTIONS
+SEALED = Codec(
+    lambda sealed: np.frombuffer(sealed, np.uint8),
+    lambda saved: array(range(MAX_BYTES)).load(saved).tobytes(),
+)
 _DROPPED = Codec(dict, lambda saved: {TEXT.load(k): WHOLE.load(v) for k, v in dict(saved).items()})
 
 
@@ -268,6 +275,7 @@ INSTRUMENT_MAP = optional(
         level_features=optional(SMALL_ARRAY),
         level_effects=optional(SMALL_ARRAY),
         leaves_out=FLAG,
+        merges=optional(SMALL_ARRAY),
     )
 )
 SETTINGS = record(

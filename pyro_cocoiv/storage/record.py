@@ -1,6 +1,6 @@
 """What a fit keeps, whether it has just been trained or has been read from a file."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,10 +15,17 @@ from pyro_cocoiv.moments.instrument_map import RowInstruments
 from pyro_cocoiv.outcomes.posterior import OutcomeDraws
 from pyro_cocoiv.outcomes.process.surface import Surface
 from pyro_cocoiv.outcomes.table import OutcomeTable
-from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.regression.linalg import Array, Indices
 from pyro_cocoiv.simulation.program import TableModel
 from pyro_cocoiv.storage import legacy
-from pyro_cocoiv.storage.digests import digests_of, require_same
+from pyro_cocoiv.storage.digests import (
+    digests_of,
+    not_the_rows,
+    open_digests,
+    require_same,
+    secret_of,
+)
+from pyro_cocoiv.storage.sealing import unseal
 from pyro_cocoiv.training.crossfit import Networks
 from pyro_cocoiv.training.representation import Representation
 from pyro_cocoiv.training.sampling import pooled_references, represent
@@ -31,6 +38,17 @@ class FittedRows:
     study: Study
     representation: Representation
     outcome_table: OutcomeTable | None = None
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """The whole fit but its rows, which only its table opens, and what can ``read`` it then.
+
+    The ``content`` opens to no bytes if the open part of the file is already the whole fit.
+    """
+
+    content: bytes
+    read: Callable[[bytes], "Record"]
 
 
 @dataclass(frozen=True)
@@ -48,6 +66,8 @@ class Record:
         The rows or, in their place, what recognises them.
     table_model
         What simulates tables, once something has needed it.
+    sealed
+        In a record that was read without rows, what was withheld from it.
     """
 
     findings: Findings
@@ -59,6 +79,7 @@ class Record:
     rows: FittedRows | None
     digests: Mapping[str, str] | None = None
     table_model: TableModel | None = None
+    sealed: Sealed | None = None
 
     def encode(self, table: Table, columns: Collection[int] | None = None) -> Array:
         """``d`` (rows, features) for any table. See :meth:`Schema.encode`."""
@@ -93,38 +114,60 @@ class Record:
             self, instrument_map=self.instrument_map.anonymized(d), references=references
         )
 
+    def fold_of(self, study: Study) -> Indices:
+        """The fold that each row of the fit's own ``study`` had."""
+        return study.design.folds(len(self.networks.pairs) or 1, self.networks.seed)
+
     def without_rows(self) -> "Record":
-        """The same record, with nothing that gives a row away."""
+        """The same record, with digests in place of its rows and no label of a row or cluster."""
         if self.rows is None:
             return self
-        study = self.rows.study
-        digests = digests_of(study, self.networks.fold)
+        digests = digests_of(self.rows.study, self.networks.fold)
         # Newer maps were pooled when they were fitted, and a second pooling would move their steps.
         pooled = self.anonymized() if isinstance(self.instrument_map, legacy.Instruments) else self
-        return replace(pooled, findings=self.findings.anonymized(), rows=None, digests=digests)
+        return replace(pooled, findings=self.findings.unnamed(), rows=None, digests=digests)
 
     def with_rows(self, frame: Table) -> "Record":
-        """The record with the rows of ``frame``.
+        """The record with the rows of ``frame``, and with all that was withheld from it.
 
         Raises
         ------
         InputError
             If those are not the fit's own rows, in their order.
         """
-        networks, study = self.networks, prepare_again(self.findings.question, frame)
-        if study.rows != self.findings.rows:
-            raise InputError(
-                f"The frame does not hold the fit's rows: it has {study.rows:,} usable ones, and "
-                f"the fit had {self.findings.rows:,}."
-            )
-        fold = study.design.folds(len(networks.pairs) or 1, networks.seed)
+        if self.sealed is not None:
+            return self._unsealed(self.sealed, frame).with_rows(frame)
+        study = self._study_of(frame)
+        fold = self.fold_of(study)
         known = self.digests if self.rows is None else digests_of(self.rows.study, fold)
         require_same(known or {}, digests_of(study, fold))
         if self.rows is not None:
             known_rows = replace(self.rows.study, source=study.source)
             return replace(self, rows=replace(self.rows, study=known_rows))
-        networks = replace(networks, fold=fold)
+        networks = replace(self.networks, fold=fold)
         mapping = self.instrument_map
         mapping = mapping.refitted(study.d) if isinstance(mapping, legacy.Instruments) else mapping
         rows = FittedRows(study, represent(networks, study.d))
         return replace(self, networks=networks, instrument_map=mapping, rows=rows, digests=None)
+
+    def _unsealed(self, sealed: Sealed, frame: Table) -> "Record":
+        """The record that was sealed, still without rows."""
+        cells = self.findings.question.schema.cleaned(frame).reset_index(drop=True)
+        study = self._study_of(cells)
+        require_same(self.digests or {}, open_digests(study))
+        fold = self.fold_of(study)
+        content = unseal(sealed.content, secret_of(study, fold, cells.iloc[study.index]))
+        if content is None:
+            raise not_the_rows("order, their design or a rare value")
+        if not content:
+            return replace(self, digests=digests_of(study, fold), sealed=None)
+        return replace(sealed.read(content), table_model=self.table_model)
+
+    def _study_of(self, frame: Table) -> Study:
+        study = prepare_again(self.findings.question, frame)
+        if study.rows != self.findings.rows:
+            raise InputError(
+                f"The frame does not hold the fit's rows: it has {study.rows:,} usable ones, and "
+                f"the fit had {self.findings.rows:,}."
+            )
+        return study

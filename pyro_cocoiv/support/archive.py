@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from operator import contains
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -52,16 +52,19 @@ class Stored:
 
 def write(path: FilePath, kind: str, version: int, content: Any) -> None:
     """Save numbers, text, timestamps, containers, arrays and tensors as a file of this ``kind``."""
+    with write_atomically(path) as file:
+        pack(file, kind, version, content)
+
+
+def pack(file: IO[bytes], kind: str, version: int, content: Any) -> None:
+    """:func:`write` to a file that is open."""
     arrays: list[np.ndarray] = []
     manifest = {"format": f"pyro_cocoiv {kind}", "version": version}
     manifest["content"] = _encode(content, arrays)
     text = json.dumps({**manifest, "shapes": [array.shape for array in arrays]})
     if len(text) > _MAX_MANIFEST_BYTES:
-        raise InputError(f"Cannot write {path}: the row labels are too long. Reset the index.")
-    with (
-        write_atomically(path) as file,
-        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, True, 1) as archive,
-    ):
+        raise InputError("The row labels are too long to be saved. Reset the index.")
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, True, 1) as archive:
         archive.writestr(_MANIFEST, text)
         for number, array in enumerate(arrays):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
@@ -69,13 +72,16 @@ def write(path: FilePath, kind: str, version: int, content: Any) -> None:
 
 
 @contextmanager
-def opened(path: FilePath, kind: str, newest: int) -> Iterator[tuple[int, Any]]:
+def opened(
+    path: FilePath, kind: str, newest: int, inner: IO[bytes] | None = None
+) -> Iterator[tuple[int, Any]]:
     """A file's version and content, with a :class:`Stored` for each array.
 
-    Whatever goes wrong while the content is being used is put down to the file.
+    Given an ``inner`` archive that came from the file, they are that one's. Whatever goes wrong
+    while the content is being used is put down to the file.
     """
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(inner or path) as archive:
             if archive.getinfo(_MANIFEST).file_size > _MAX_MANIFEST_BYTES:
                 raise ValueError("its manifest is too large")
             manifest = json.loads(archive.read(_MANIFEST))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pyro_cocoiv.data.images import Pictures, Size, place, read_pictures
+from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.images.guide import ImageGuide
 from pyro_cocoiv.images.model import ImageModel
@@ -24,7 +25,10 @@ _OTHER_UNITS = 100
 
 @dataclass(frozen=True)
 class PixelScale:
-    """Each channel's ``center`` and ``spread`` in the fit's pictures, and their largest value."""
+    """Each channel's ``center`` and ``spread`` in the fit's pictures, and their ``peak``.
+
+    That is the mean of the five largest among the pictures' own largest values.
+    """
 
     center: Array
     spread: Array
@@ -36,7 +40,8 @@ class PixelScale:
         channels = pixels.swapaxes(0, 1)
         center = np.array([channel.mean(dtype=float) for channel in channels])
         spread = np.array([channel.std(dtype=float) for channel in channels])
-        peak = float(max(pixels.max(), -pixels.min()))
+        peaks = np.maximum(pixels.max(axis=(1, 2, 3)), -pixels.min(axis=(1, 2, 3)).astype(float))
+        peak = float(np.sort(peaks)[-MIN_POOLED_ROWS:].mean())
         return cls(center, np.where(spread > 0, spread, 1.0), peak)
 
     def standardized(self, pixels: np.ndarray, device: torch.device) -> Tensor:

@@ -73,7 +73,7 @@ def test_a_loaded_fit_is_the_same_fit(quick, mixed_table, tmp_path, monkeypatch,
 
 def test_a_file_with_no_table_model_learns_one_from_the_frame(quick, mixed_table, tmp_path):
     fit = quick().fit(mixed_table.assign(constant="same"), "x", "y", instruments="offer")
-    fits.save(tmp_path / "fit", fit._record.without_rows())
+    fits.save(tmp_path / "fit", fit._record, rows=False)
     loaded = load(tmp_path / "fit", frame=mixed_table.assign(constant="same"))
     pd.testing.assert_frame_equal(loaded.simulate(50), fit.simulate(50))
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from pyro_cocoiv.data.rarity import hardly_varies
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.findings.tables.coefficients import wald_table
 from pyro_cocoiv.findings.tables.features import regressors
@@ -11,14 +12,33 @@ from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.roles.terms import Split
 
 
-def balance(study: Study, split: Split, level: float, strongest: int | None = None) -> pd.DataFrame:
+def balance(study: Study, split: Split, level: float) -> pd.DataFrame:
     """Each control on each instrument alone, given any fixed effects and on its recorded rows."""
-    instruments = regressors(study, split)
-    if strongest is not None:
-        strength = instruments.corrwith(pd.Series(study.x)).abs().to_numpy()
-        instruments = instruments.iloc[:, np.sort(np.argsort(-strength)[:strongest])]
     controls = regressors(study, study.schema.positions - split, every_level=True)
-    tables = [_balance(z.to_numpy(), controls, study.design, level) for _, z in instruments.items()]
+    return _table(regressors(study, split), controls, study.design, level)
+
+
+def pooled_balance(study: Study, split: Split, level: float, strongest: int) -> pd.DataFrame | None:
+    """The :func:`balance` of the ``strongest`` instruments, with nothing that rests on few rows."""
+    instruments = regressors(study, split, pooled=True)
+    if not instruments.shape[1]:
+        return None
+    strength = instruments.corrwith(pd.Series(study.x)).abs().to_numpy()
+    instruments = instruments.iloc[:, np.sort(np.argsort(-strength)[:strongest])]
+    controls = regressors(study, study.schema.positions - split, every_level=True, pooled=True)
+    # Gaps in one of the two can leave the other with few rows that differ.
+    few = [
+        np.isnan(z + w).any() and (hardly_varies(w + 0 * z) or hardly_varies(z + 0 * w))
+        for z in instruments.to_numpy().T
+        for w in controls.to_numpy().T
+    ]
+    return _table(instruments, controls, study.design, level)[~np.array(few, bool)]
+
+
+def _table(
+    instruments: pd.DataFrame, controls: pd.DataFrame, design: SamplingDesign, level: float
+) -> pd.DataFrame:
+    tables = [_balance(z.to_numpy(), controls, design, level) for _, z in instruments.items()]
     table = pd.concat(tables).reset_index(names="covariate")
     table.insert(0, "instrument", instruments.columns.repeat(controls.shape[1]))
     return table.set_index(["instrument", "covariate"])

@@ -26,17 +26,19 @@ def wald_table(
 
 
 class LinearModel:
-    """The instrument columns and linear controls, on the rows that have them all."""
+    """The instrument columns and linear controls, on the rows that have them all.
 
-    def __init__(self, specification: Specification, level: float) -> None:
+    With ``pooled``, the instruments are as :func:`regressors` pools them.
+    """
+
+    def __init__(self, specification: Specification, level: float, pooled: bool = False) -> None:
         self.specification, self.level, study = specification, level, specification.study
         self.schema, self.design, split = study.schema, study.design, specification.split
         schema, self.y = self.schema, in_units(study.schema.outcome, study.y)
         each = map(in_units, schema.treatments, study.treatments.T)
         self.x = np.column_stack(list(each))
-        controls, instruments = (
-            regressors(study, side) for side in (schema.positions - split, split)
-        )
+        controls = regressors(study, schema.positions - split)
+        instruments = regressors(study, split, pooled=pooled)
         # Of indicators that overlap, or that the fixed effects span, the later ones are left out.
         within = self.design.within(standardized(np.hstack([controls, instruments])))
         kept = np.isin(np.arange(within.shape[1]), independent_columns(within))

@@ -1,6 +1,7 @@
 """Sort a study's rows into groups, by a covariate or by another column of its table."""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from pyro_cocoiv.data.columns import Column, tidy_values
 from pyro_cocoiv.data.frames import Table
 from pyro_cocoiv.data.image_columns import check_images
 from pyro_cocoiv.data.preparation import prepare_again
+from pyro_cocoiv.data.rarity import is_common, pooled_mean
 from pyro_cocoiv.data.schema import require_columns
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
@@ -28,31 +30,43 @@ def require_bins(bins: int | None) -> None:
         raise InputError(f"bins must be a whole number from 2 to {MAX_GROUPS}, not {bins!r}.")
 
 
-def groups_of(
-    study: Study, name: Hashable, bins: int | None, table: Table | None
-) -> tuple[Indices, pd.Index]:
-    """Each row's group, and the groups' labels in sorted order. Gaps are a last group."""
+class Groups(NamedTuple):
+    """Each row's group, and the groups' labels in sorted order. Gaps are a last group.
+
+    A bin's ends are somebody's values, so its label among the ``pooled`` ones gives its mean.
+    """
+
+    members: Indices
+    labels: pd.Index
+    pooled: pd.Index
+
+
+def groups_of(study: Study, name: Hashable, bins: int | None, table: Table | None) -> Groups:
+    """The groups of a covariate or, given the fitted ``table``, of any of its columns."""
     require_bins(bins)
     column, values = _column(study, name, table)
     recorded = ~np.isnan(values)
     distinct, codes = np.unique(values[recorded], return_inverse=True)
     labels: list[Hashable]
+    pooled = None
     if column.kind == "continuous" and (bins or len(distinct) > _FEW_VALUES):
         codes, labels = _quantiles(
             values[recorded], study.design.root[recorded] ** 2, bins or _BINS
         )
+        pooled = _means(values[recorded], codes)
     elif column.has_labels:
         labels = [column.levels[int(code)] for code in distinct]
     else:
         labels = [int(value) if value.is_integer() else value for value in distinct.tolist()]
     groups = np.full(study.rows, len(labels))
     groups[recorded] = codes
-    labels += [MISSING] * (not recorded.all())
+    gaps: list[Hashable] = [MISSING] * (not recorded.all())
+    labels, pooled = labels + gaps, (pooled or labels) + gaps
     if not 2 <= len(labels) <= MAX_GROUPS:
         raise InputError(
             f"Effects are compared in 2 to {MAX_GROUPS} groups, and {name!r} has {len(labels)}."
         )
-    return groups, pd.Index(labels, name=name)
+    return Groups(groups, pd.Index(labels, name=name), pd.Index(pooled, name=name))
 
 
 def _column(study: Study, name: Hashable, table: Table | None) -> tuple[Column, Array]:
@@ -80,6 +94,15 @@ def _column(study: Study, name: Hashable, table: Table | None) -> tuple[Column, 
     if column.kind == "continuous":
         return column, tidy_values(name, cells).to_numpy()
     return column, column.decode(column.encode(cells))
+
+
+def _means(values: Array, codes: Indices) -> list[Hashable]:
+    common = is_common(values)
+    means = np.array(
+        [pooled_mean(values[codes == k], common[codes == k]) for k in np.unique(codes)]
+    )
+    digits = telling_digits(means, 3)
+    return [f"about {number(mean, digits)}" for mean in means]
 
 
 def _quantiles(values: Array, weights: Array, bins: int) -> tuple[Indices, list[Hashable]]:

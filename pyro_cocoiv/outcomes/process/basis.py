@@ -5,9 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
+from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
 from pyro_cocoiv.regression.gaussian import totals
 from pyro_cocoiv.regression.linalg import Array, Indices
 from pyro_cocoiv.regression.waves import Axis
+
+
+def saved_axis(inputs: Array, columns: Indices, waves: int, direction: Array | None = None) -> Axis:
+    """:meth:`Axis.of` for an axis that a saved fit keeps, whose ends must not show an outlier."""
+    return Axis.of(inputs, columns, waves, direction, MIN_POOLED_ROWS)
 
 
 @dataclass(frozen=True)

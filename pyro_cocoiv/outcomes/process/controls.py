@@ -7,6 +7,7 @@ import pandas as pd
 
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
+from pyro_cocoiv.data.rarity import Rarity
 from pyro_cocoiv.data.schema import Schema
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.outcomes.observations import decoded, in_own_units, on_host
@@ -52,7 +53,7 @@ class ControlMap:
         Of over ``MAX_CONTROLS`` features, only those that clearly go with x or y are read.
         """
         schema, columns = study.schema, study.schema.positions - split
-        features = np.setdiff1d(schema.features(columns), _rare(study.d))
+        features = np.setdiff1d(schema.features(columns), _rare(study))
         if len(features) > MAX_CONTROLS:
             features = _related(study, features)
         values = side_by_side([study.d[:, features], learned.to_numpy()], study.rows)
@@ -94,7 +95,7 @@ class ControlMap:
 def absorbing_rare(study: Study, split: Split) -> SamplingDesign:
     """The design, with the flags that are no controls of h as one more fixed effect."""
     controls = np.setdiff1d(np.arange(study.schema.width), study.schema.values(split))
-    flags = np.intersect1d(controls, _rare(study.d))
+    flags = np.intersect1d(controls, _rare(study))
     flags = np.union1d(flags, np.intersect1d(controls, study.schema.gaps(split)))
     if not len(flags):
         return study.design
@@ -133,7 +134,8 @@ def _levels(column: Column) -> tuple[float, ...]:
     return *column.codes.values(), *[np.nan] * column.has_gaps
 
 
-def _rare(d: Array) -> Indices:
+def _rare(study: Study) -> Indices:
     """The features in which all but a few rows are the same, so that a weight would be theirs."""
+    d = study.d
     same = np.maximum(np.sum(d == d.min(axis=0), axis=0), np.sum(d == d.max(axis=0), axis=0))
-    return np.flatnonzero(len(d) - same < MIN_POOLED_ROWS)
+    return np.union1d(np.flatnonzero(len(d) - same < MIN_POOLED_ROWS), Rarity.of(study).features)

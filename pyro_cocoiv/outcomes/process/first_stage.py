@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from pyro_cocoiv.outcomes.distributions import Interpolated
 from pyro_cocoiv.outcomes.observations import on_host
-from pyro_cocoiv.outcomes.process.basis import Basis, Expansion
+from pyro_cocoiv.outcomes.process.basis import Basis, Expansion, saved_axis
 from pyro_cocoiv.outcomes.process.context import Context
 from pyro_cocoiv.outcomes.process.kernel import Kernel
 from pyro_cocoiv.outcomes.process.lines import Lines
@@ -150,7 +150,7 @@ def _fitted(
     inputs = side_by_side([z[:, :1], w, z[:, 1:]], len(rows))
     others = 1 + w.shape[1] + np.arange(z.shape[1] - 1)[:, None]
     columns = [np.zeros(1, np.intp), *(group + 1 for group in groups), *others]
-    axes = tuple(Axis.of(inputs, own, min(_WAVES, ALL_WAVES // len(columns))) for own in columns)
+    axes = tuple(saved_axis(inputs, own, min(_WAVES, ALL_WAVES // len(columns))) for own in columns)
     target: Array = np.asarray(
         rows.treatment if rows.scores is None else rows.scores(rows.treatment)
     )

@@ -1,12 +1,14 @@
 """The response beside the rows that it was fitted to: its means, and its check on the slope."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
+from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Estimation
@@ -14,7 +16,7 @@ from pyro_cocoiv.findings.findings import Slopes
 from pyro_cocoiv.moments.jackknife import score_of
 from pyro_cocoiv.moments.score import Score
 from pyro_cocoiv.outcomes.observations import in_own_units
-from pyro_cocoiv.outcomes.process.program import ProcessRows
+from pyro_cocoiv.outcomes.process.program import GaussianProcess, ProcessRows
 from pyro_cocoiv.outcomes.process.surface import Margins, Surface
 from pyro_cocoiv.regression.intervals import hull
 from pyro_cocoiv.regression.linalg import Array, Indices
@@ -126,6 +128,29 @@ class FittedSurface:
         """The rows that means are taken over."""
         study = self.estimation.study
         return np.arange(study.rows) if study.rows <= _SAMPLE else study.sampled(_SAMPLE)
+
+
+def without_rare_sites(surface: Surface, study: Study, learned: pd.DataFrame) -> Surface:
+    """The surface without those weights of a subclass's sites that only a few rows read.
+
+    The stock model has none, since its controls leave the rare features out.
+    """
+    if type(surface.model) is GaussianProcess:
+        return surface
+    rows = surface.inputs.rows(study.schema, study.d, learned)
+    lines = surface.line_features(rows, in_own_units(study.schema.treatment, study.x))[1]
+    kept, usual = np.ones(len(surface.mean), bool), np.zeros(len(surface.mean))
+    usual[: lines.shape[1]] = middle = np.median(lines, axis=0)
+    odd = np.sum(lines != middle, axis=0)
+    kept[: len(odd)] = (odd == 0) | (odd >= MIN_POOLED_ROWS)
+    return replace(
+        surface,
+        level=surface.level + float((usual - surface.center)[~kept] @ surface.mean[~kept]),
+        center=surface.center * kept,
+        mean=surface.mean * kept,
+        root=surface.root * kept[:, None],
+        tilt=surface.tilt * kept,
+    )
 
 
 def _chunks(

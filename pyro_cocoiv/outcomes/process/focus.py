@@ -50,7 +50,9 @@ def with_focus(fit: Round) -> Summand | None:
     gains = [_evidence(places, means, precision, fit.noise.scale, *focus) for focus in options]
     if max(gains) < gains[0] + _PROMISING:
         return None
-    axes = (*basis.axes[:j], axis.focused(line, *options[np.argmax(gains)]), *basis.axes[j + 1 :])
+    place, width = options[np.argmax(gains)]
+    focused = axis.focused(line, place, width, MIN_POOLED_ROWS)
+    axes = (*basis.axes[:j], focused, *basis.axes[j + 1 :])
     kernel = replace(process.kernel, basis=replace(basis, axes=axes))
     return replace(response, process=process.but(kernel=kernel))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from pyro_cocoiv.outcomes.process.basis import Basis
+from pyro_cocoiv.outcomes.process.basis import Basis, saved_axis
 from pyro_cocoiv.outcomes.process.first_stage import TreatmentFit, with_terms
 from pyro_cocoiv.outcomes.process.focus import with_focus
 from pyro_cocoiv.outcomes.process.kernel import Kernel
@@ -18,7 +18,6 @@ from pyro_cocoiv.outcomes.process.summand import Summand
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.gaussian import totals
 from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side
-from pyro_cocoiv.regression.waves import Axis
 
 _TREATMENT_WAVES, _PROPENSITY_WAVES = 160, 8
 _BUDGET, _HIDDEN_BUDGET = 350, 120
@@ -146,10 +145,10 @@ def _response(first: TreatmentFit, groups: list[Indices]) -> Process:
     rows = first.rows
     inputs = side_by_side([np.asarray(rows.treatment), rows.controls.numpy()], len(rows))
     controls = first.regression.parts[0].process.kernel.basis.axes[1 : 1 + len(groups)]
-    basis = Basis((Axis.of(inputs, np.zeros(1, np.intp), _TREATMENT_WAVES), *controls))
+    basis = Basis((saved_axis(inputs, np.zeros(1, np.intp), _TREATMENT_WAVES), *controls))
     if groups:
         basis = replace(basis, propensity=first.propensity(len(groups)))
-        axis = Axis.of(basis.extended(inputs), np.array([inputs.shape[1]]), _PROPENSITY_WAVES)
+        axis = saved_axis(basis.extended(inputs), np.array([inputs.shape[1]]), _PROPENSITY_WAVES)
         basis = replace(basis, axes=(*basis.axes, axis))
     start = {"relevance": torch.full((2,), 0.5)}
     return Process(Kernel(basis, len(rows), values=start), inputs)

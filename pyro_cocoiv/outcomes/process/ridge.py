@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyro_cocoiv.outcomes.process.basis import Basis
+from pyro_cocoiv.outcomes.process.basis import Basis, saved_axis
 from pyro_cocoiv.outcomes.process.summand import Summand
 from pyro_cocoiv.regression.linalg import Array
-from pyro_cocoiv.regression.waves import Axis
 
 _WAVES, _ROWS = 96, 500
 # In standard deviations. A first look smooths over the rough fit, and later ones must not.
@@ -44,7 +43,7 @@ def with_ridge(response: Summand, weights: Array, again: bool) -> Summand | None
     if sizes[-1] <= _DOMINANT * sizes.sum() or direction.max() > _ALIGNED:
         return None
     used = np.abs(direction) > _IDLE
-    ridge = Axis.of(inputs, columns[used], _WAVES, (direction / scales)[used])
+    ridge = saved_axis(inputs, columns[used], _WAVES, (direction / scales)[used])
     basis = Basis((*axes, ridge), propensity=basis.propensity)
     kernel = replace(kernel, basis=basis, dilution=None)
     if not again:

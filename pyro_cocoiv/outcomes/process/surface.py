@@ -64,10 +64,14 @@ class Surface:
 
     def features(self, rows: ProcessRows, x: Array) -> tuple[Array, Array]:
         """The offset (n,) and the centred features (n, weights) of rows at treatments ``x``."""
-        with in_double(0):
-            offset, columns = self._lines.at(rows, x)
+        offset, columns = self.line_features(rows, x)
         curves = self.basis(side_by_side([x, rows.controls.numpy()], len(x)))
         return offset + self.level, side_by_side([columns, curves], len(x)) - self.center
+
+    def line_features(self, rows: ProcessRows, x: Array) -> tuple[Array, Array]:
+        """The raw offset (n,) and features (n, any) of the ordinary sites alone."""
+        with in_double(0):
+            return self._lines.at(rows, x)
 
     def sums(self, rows: ProcessRows, grid: Array, shares: Array) -> tuple[Array, Array]:
         """The raw offset and features (groups, grid, ...) on a grid, summed by ``shares``."""

@@ -181,14 +181,21 @@ def _from_7(content: Content) -> None:
 
 
 def _from_8(content: Content) -> None:
-    """Format 9 has a p-value for each of the two intervals, fewer priors and exact labels."""
+    """Format 9 has a p-value for each of the two intervals, fewer priors and exact labels.
+
+    It also withholds rare values, and seals what only the holder of the table may read.
+    """
     retire_priors(content)
+    content["sealed"] = None
+    if content["instrument_map"] is not None:
+        content["instrument_map"]["merges"] = None
     columns = content["question"]["columns"]
     content["question"]["design"]["exact"] = []
     for column in (*columns["covariates"], *columns["treatments"], columns["outcome"]):
         if any(isinstance(level, str) for level in column["levels"]):
             column["levels"] = column["spellings"] or column["arms"] or column["levels"]
         del column["spellings"]
+        column["withheld"] = []
     for findings in (content["findings"], *content["findings"]["others"]):
         effect = findings["effect"]
         interval, given = list(effect["interval"]), effect["conditional_interval"]
