@@ -62,8 +62,9 @@ def test_a_fit_saved_without_its_rows_gives_the_whole_report(quick, mixed_table,
 
 @pytest.mark.parametrize("verdict", ["ambiguous", "no instrument", "unchecked"])
 def test_every_verdict_has_a_report(quick, tmp_path, verdict):
-    simulate, seed = (datasets.none, 203) if verdict == "no instrument" else (datasets.rivals, 200)
-    frame = simulate(2000, seed=seed).frame
+    frame = datasets.rivals(2000, seed=200).frame
+    if verdict == "no instrument":
+        frame["x"] = frame["x"].sample(frac=1, random_state=0).to_numpy()
     paper = CoCoIV.paper(pretrain_epochs=0, epochs=1, progress=False)
     (paper if verdict == "unchecked" else quick()).fit(frame, "x", "y").report(
         tmp_path / "out.html"
