@@ -79,29 +79,36 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _deliver(answer: "Answer", frame: Any, arguments: argparse.Namespace) -> None:
     """Write the files and then print. A failure of one output loses none of the others."""
-    level, groups = arguments.level, list[Any]()
+    shown, groups = {"using": arguments.using, "level": arguments.level}, list[Any]()
 
     def show() -> None:
         if arguments.json:
-            _say(json.dumps(answer.to_dict(level=level, by=groups), allow_nan=False))
+            _say(json.dumps(answer.to_dict(**shown, by=groups), allow_nan=False))
         else:
-            _say(answer.summary(level=level, by=groups))
+            _say(answer.summary(**shown, by=groups))
 
     # Last in, first out.
     with ExitStack() as outputs:
         outputs.callback(show)
         if arguments.table:
-            outputs.callback(
-                lambda: pyro_cocoiv.side_by_side(answer, level=level).save(arguments.table)
-            )
+            outputs.callback(_write_table, answer, arguments)
         if arguments.report:
-            outputs.callback(answer.report, arguments.report, level=level, by=groups)
+            outputs.callback(answer.report, arguments.report, **shown, by=groups)
         if arguments.save:
             outputs.callback(answer.save, arguments.save, rows=arguments.save_rows)  # type: ignore[attr-defined]
         for name in arguments.by if answer.effect().estimate is not None else ():
-            options = {"bins": arguments.bins, "level": level, "frame": frame}
+            options = {"bins": arguments.bins, "frame": frame, **shown}
             for treatment in answer.study.schema.targets[:-1]:
                 groups.append(answer.effect_by(name, treatment=treatment, **options))
+
+
+def _write_table(answer: "Answer", arguments: argparse.Namespace) -> None:
+    estimators = ["ols", "linear"] if arguments.using == "linear" else None
+    controls = arguments.coefficients is not None and (arguments.coefficients or True)
+    table = pyro_cocoiv.side_by_side(
+        answer, estimators, coefficients=controls, level=arguments.level
+    )
+    table.save(arguments.table)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -110,6 +117,18 @@ def _parser() -> argparse.ArgumentParser:
     output.add_argument("--json", action="store_true", help="print one JSON object")
     output.add_argument("--report", metavar="PATH", help="write a self-contained HTML page")
     output.add_argument("--table", metavar="PATH", help="write the results as .tex, .md or .csv")
+    output.add_argument(
+        "--coefficients",
+        nargs="*",
+        metavar="A",
+        help="add these controls' coefficients to --table, or all of them",
+    )
+    output.add_argument(
+        "--using",
+        choices=("both", "linear"),
+        default="both",
+        help="linear: show textbook 2SLS, with nothing added",
+    )
     output.add_argument("--level", type=float, default=0.95, metavar="L", help="default: 0.95")
     output.add_argument(
         "--by",
@@ -255,6 +274,8 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
         raise InputError("--bins needs --by COLUMN.")
     if arguments.table:
         require_format(arguments.table)
+    elif arguments.coefficients is not None:
+        raise InputError("--coefficients needs --table PATH.")
     if arguments.save_rows and not arguments.save:
         raise InputError("--save-rows needs --save PATH.")
     outputs = list(

@@ -22,6 +22,7 @@ from pyro_cocoiv.findings.headline import effect_of
 from pyro_cocoiv.findings.reconsidering import neighbouring_priors, prior_table, under
 from pyro_cocoiv.findings.tables.groups import groups_of
 from pyro_cocoiv.findings.tables.sensitivity import sensitivity_table
+from pyro_cocoiv.findings.textbook import as_textbook, textbook_findings
 from pyro_cocoiv.moments.diagnostics import ChiSquaredTest
 from pyro_cocoiv.moments.specification import Using, require_using
 from pyro_cocoiv.priors import Priors
@@ -159,6 +160,7 @@ class Answer(WriteUp, ABC):
         self,
         direct_effects: ArrayLike | None = None,
         *,
+        using: Using = "both",
         level: float = LEVEL,
         treatment: Hashable | None = None,
     ) -> pd.DataFrame:
@@ -168,7 +170,7 @@ class Answer(WriteUp, ABC):
         instrument, signed so that the instrument raises the treatment. The default grid reaches
         past the value that would cancel the estimate.
         """
-        return sensitivity_table(self._about(treatment)._shown(level), direct_effects)
+        return sensitivity_table(self._about(treatment)._shown(level, using=using), direct_effects)
 
     @reported("Trying other priors")
     def prior_sensitivity(
@@ -184,18 +186,23 @@ class Answer(WriteUp, ABC):
         priors = neighbouring_priors(self.study, self.effect()) if priors is None else priors
         return prior_table(priors, lambda other: effect_of(self._under(other), level=level))
 
-    def summary(self, *, level: float = LEVEL, by: By = None) -> Summary:
+    def summary(self, *, using: Using = "both", level: float = LEVEL, by: By = None) -> Summary:
         """The verdict in plain words, the numbers behind it and the assumptions that it needs.
 
-        ``by`` adds the effect by one or more columns, as it does in ``to_dict`` and ``report``.
+        ``by`` adds the effect by one or more columns, and ``using="linear"`` shows textbook 2SLS in
+        the default's place. ``to_dict`` and ``report`` take both.
         """
-        return Account(self._shown(level, by)).text()
+        return Account(self._shown(level, by, using)).text()
 
-    def to_dict(self, *, level: float = LEVEL, by: By = None) -> dict[str, Any]:
+    def to_dict(
+        self, *, using: Using = "both", level: float = LEVEL, by: By = None
+    ) -> dict[str, Any]:
         """The summary as data that ``json`` can write. Infinite ends become None."""
-        return Account(self._shown(level, by)).to_dict()
+        return Account(self._shown(level, by, using)).to_dict()
 
-    def report(self, path: FilePath, *, level: float = LEVEL, by: By = None) -> None:
+    def report(
+        self, path: FilePath, *, using: Using = "both", level: float = LEVEL, by: By = None
+    ) -> None:
         """Write one self-contained HTML page with the findings, plots and how to repeat the run.
 
         Nothing on it rests on fewer than five rows: rare levels are pooled, smaller groups are left
@@ -203,7 +210,7 @@ class Answer(WriteUp, ABC):
         """
         # A fit that was saved without its rows has had its rare columns blanked already.
         rare = () if self._estimation is None else Rarity.of(self._estimation.study).columns
-        findings = self._illustrated(self._shown(level, by)).anonymized(rare)
+        findings = self._illustrated(self._shown(level, by, using)).anonymized(rare)
         content = self._page(findings).encode()
         with write_atomically(path) as file:
             file.write(content)
@@ -215,9 +222,13 @@ class Answer(WriteUp, ABC):
         return under(self.estimation, priors)
 
     @reported("Estimating")
-    def _shown(self, level: float, by: By = None) -> Findings:
-        findings = self.findings
-        if require_level(level) != LEVEL:
+    def _shown(self, level: float, by: By = None, using: Using = "both") -> Findings:
+        findings, level = self.findings, require_level(level)
+        if require_using(using) not in ("both", "linear"):
+            raise InputError(f'using must be "both" or "linear" here, not {using!r}.')
+        if using == "linear" and findings.effect.estimate is not None:
+            findings = textbook_findings(as_textbook(self.estimation), findings, level)
+        elif level != LEVEL:
             findings = replace(findings_of(self.estimation, level), notes=findings.notes)
         if by is None or findings.effect.estimate is None:
             return findings
@@ -226,7 +237,7 @@ class Answer(WriteUp, ABC):
             treatment, tables = part.question.schema.treatment.name, []
             for column in by if isinstance(by, list) else [by]:
                 if not isinstance(column, pd.DataFrame):
-                    column = self.effect_by(column, level=level, treatment=treatment)
+                    column = self.effect_by(column, using=using, level=level, treatment=treatment)
                 # A table is about the treatment that it was made for, or else the first.
                 if column.attrs.get("treatment", first) == treatment:
                     tables.append(column)
@@ -241,7 +252,8 @@ class Answer(WriteUp, ABC):
         if findings.effect.estimate is None:
             return findings
         if findings.response is None:
-            return illustrated(self.estimation, findings)
+            stages = as_textbook(self.estimation) if findings.textbook else self.estimation
+            return illustrated(stages, findings)
         # An earlier release's tables have a row for every level.
         estimation = self._estimation
         rare = estimation is not None and Rarity.of(estimation.study)

@@ -167,7 +167,8 @@ class WriteUp:
 
     def coefficients(self, *, level: float = LEVEL) -> pd.DataFrame:
         """The linear model's 2SLS coefficients. Only a treatment's is a causal effect."""
-        return self._judged(self._linear(level).second_stage())
+        model, specifications = self._linear(level), self.estimation.specifications
+        return self._judged(model.second_stage(specifications[specifications.tabled]))
 
     def balance(self, *, level: float = LEVEL) -> pd.DataFrame:
         """By instrument and control: the control's slope on that instrument alone.
@@ -189,7 +190,8 @@ class WriteUp:
     def _linear(self, level: float) -> LinearModel:
         self._default(level)
         specifications = self.estimation.specifications
-        return LinearModel(specifications[specifications.tabled], level)
+        stated = specifications[specifications.tabled]
+        return LinearModel(stated.study, stated.split, level)
 
     def _about(self, treatment: Hashable | None) -> Self:
         """This answer with the named treatment in place of the first."""

@@ -70,7 +70,7 @@ def _tables(
     study, roles = estimation.specifications.study, estimation.roles
     first_stage = balanced = None
     if roles.split and (stated := estimation.specifications.get(estimation.specifications.tabled)):
-        model = LinearModel(stated, level, pooled=True)
+        model = LinearModel(stated.study, stated.split, level, pooled=True)
         if model.instruments.shape[1]:
             first_stage = model.first_stage().query("role == 'instrument'").drop(columns="role")
     # Latents are uncorrelated by construction.

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.findings import BOUNDED, TEXTBOOK
@@ -11,6 +12,7 @@ from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.specification import Specifications
 from pyro_cocoiv.regression.intervals import hull
 from pyro_cocoiv.regression.linalg import Indices
+from pyro_cocoiv.roles.terms import Split
 
 
 def comparisons_table(specifications: Specifications, effect: Effect) -> pd.DataFrame:
@@ -27,14 +29,18 @@ def comparisons_table(specifications: Specifications, effect: Effect) -> pd.Data
 
 
 def adjusted_ols(study: Study, effect: Effect) -> Estimate:
-    """OLS with the controls, in encoded units.
-
-    Adjusting for an instrument magnifies OLS's bias. Columns that only may be instruments stay
-    in, since leaving out a confounder is worse.
-    """
-    known = study.instruments or effect.verdict == "identified"
-    split = [j for j, name in enumerate(study.schema.names) if known and name in effect.instruments]
+    """OLS with the controls, in encoded units."""
+    split = sorted(known_instruments(study, effect))
     return _ols(study, np.delete(np.arange(study.schema.width), study.schema.values(split)))
+
+
+def known_instruments(question: Question, effect: Effect) -> Split:
+    """The columns that adjusted OLS leaves out, since adjusting for one magnifies its bias.
+
+    Columns that only may be instruments stay in, since leaving out a confounder is worse.
+    """
+    known = effect.instruments if question.instruments or effect.verdict == "identified" else ()
+    return frozenset(j for j, name in enumerate(question.schema.names) if name in known)
 
 
 def _ols(study: Study, controls: Indices) -> Estimate:

@@ -137,6 +137,8 @@ class Findings:
         That curve in groups of the ``shape``'s modifier, with the group as the first index.
     groups
         Any tables of ``effect_by`` that the user wants shown.
+    textbook
+        Whether these are the findings of ``using="linear"``.
     release
         The release that reported these findings.
     today
@@ -165,6 +167,7 @@ class Findings:
     shape: Slopes | None = None
     response_by: pd.DataFrame | None = None
     groups: tuple[pd.DataFrame, ...] = ()
+    textbook: bool = False
     release: str = RELEASE
     today: Effect | None = None
 

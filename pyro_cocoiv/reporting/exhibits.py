@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.data.schema import listed
-from pyro_cocoiv.findings.findings import INCOMPLETE, Findings, Latents
+from pyro_cocoiv.findings.findings import BOUNDED, INCOMPLETE, Findings, Latents
 from pyro_cocoiv.findings.tables.sensitivity import sensitivity_table
 from pyro_cocoiv.reporting.layout import Cells
-from pyro_cocoiv.support.numerals import chance, number, p_is, percent, span
+from pyro_cocoiv.support.numerals import Writer, alike, chance, p_is, percent, span
 
 _MAX_ROWS = 25
 _MAX_LATENTS = 8
@@ -46,7 +46,8 @@ def in_report(findings: Findings) -> Iterator[Exhibit]:
     details, schema = findings.details, findings.question.schema
     if details is not None and details.first_stage is not None:
         table = details.first_stage
-        rows = [(str(name), *_cells(row)) for name, row in table.head(_MAX_ROWS).iterrows()]
+        write = _writer(table.head(_MAX_ROWS))
+        rows = [(str(name), *_cells(row, write)) for name, row in table.head(_MAX_ROWS).iterrows()]
         key = (
             f"How far a unit of each instrument moves {schema.treatment.name}, with the controls "
             f"held fixed.{_more(len(table), 'fit.first_stage()')}"
@@ -59,8 +60,9 @@ def in_report(findings: Findings) -> Iterator[Exhibit]:
 
 
 def _groups(findings: Findings, table: pd.DataFrame) -> Exhibit:
+    write = _writer(table)
     rows = [
-        (str(name), *_cells(row), number(row["first_stage_f"], 3), f"{row['rows']:,}")
+        (str(name), *_cells(row, write), _styled(row["first_stage_f"], ",.1f"), f"{row['rows']:,}")
         for name, row in table.iterrows()
     ]
     p_equal = table["p_equal"].iloc[0]
@@ -74,12 +76,13 @@ def _groups(findings: Findings, table: pd.DataFrame) -> Exhibit:
 
 
 def _rivals(findings: Findings) -> Exhibit:
+    write = alike((rival.estimate, *rival.interval) for rival in findings.effect.rivals)
     rows = [
         (
             listed(rival.columns),
             "" if rival.probability is None else f"{rival.probability:.2f}",
-            number(rival.estimate),
-            span(rival.interval),
+            write(rival.estimate),
+            span(rival.interval, write=write),
         )
         for rival in findings.effect.rivals
     ]
@@ -89,16 +92,18 @@ def _rivals(findings: Findings) -> Exhibit:
 
 
 def _candidates(findings: Findings) -> Exhibit:
+    shown = findings.roles.sort_values("rank").head(_MAX_ROWS)
+    write = alike(shown[["implied_effect"]].to_numpy(float))
     rows = [
         (
             str(name),
             _styled(row["instrument_probability"], ".2f"),
             _styled(row["first_stage_f"], ",.1f"),
-            number(row["implied_effect"]),
+            write(row["implied_effect"]),
             _styled(row["predictability"], ".0%"),
             row["role"] + (" (declared)" if row["declared"] else ""),
         )
-        for name, row in findings.roles.sort_values("rank").head(_MAX_ROWS).iterrows()
+        for name, row in shown.iterrows()
     ]
     header = "Column", "P(instrument)", "F", "Implied effect", "Predictable", "Used as"
     cells: Cells = [header, *rows]
@@ -117,7 +122,7 @@ def _candidates(findings: Findings) -> Exhibit:
 
 
 def _latents(findings: Findings, latents: Latents) -> Exhibit:
-    rows = []
+    rows, write = [], _writer(latents.table.head(_MAX_LATENTS))
     for name, row in latents.table.head(_MAX_LATENTS).iterrows():
         loadings, role = latents.loadings[name], findings.roles.loc[name]
         largest = loadings.iloc[np.argsort(-loadings.abs().to_numpy())[:_LOADINGS]]
@@ -126,7 +131,7 @@ def _latents(findings: Findings, latents: Latents) -> Exhibit:
             (
                 str(name),
                 f"{role['instrument_probability']:.2f}" if row["candidate"] else fault,
-                number(row["estimate"]),
+                write(row["estimate"]),
                 _shape(row),
                 ", ".join(f"{column} {value:+.2f}" for column, value in largest.items()),
             )
@@ -153,8 +158,14 @@ def _shape(latent: pd.Series) -> str:
 
 def _balance(findings: Findings, table: pd.DataFrame) -> Exhibit:
     worst = table.iloc[np.sort(np.argsort(-table["correlation"].abs().to_numpy())[:_MAX_ROWS])]
+    write = _writer(worst)
     rows = [
-        (*map(str, names), number(row["mean"]), _styled(row["correlation"], ".2f"), *_cells(row))  # type: ignore[call-overload]
+        (
+            *map(str, names),
+            write(row["mean"]),
+            _styled(row["correlation"], ".2f"),
+            *_cells(row, write),
+        )  # type: ignore[call-overload]
         for names, row in worst.iterrows()
     ]
     header = "Instrument", "Control", "Mean", "Correlation", "Difference", *_headers(findings)
@@ -168,8 +179,9 @@ def _balance(findings: Findings, table: pd.DataFrame) -> Exhibit:
 
 def _sensitivity(findings: Findings) -> Exhibit:
     table = sensitivity_table(findings, None).iloc[::5]
+    write = alike([table.index, *table.to_numpy(float)])
     rows = [
-        (number(direct, 3), number(value), span((low, high)))
+        (write(direct), write(value), span((low, high), write=write))
         for direct, value, low, high in table.itertuples()
     ]
     key = (
@@ -194,11 +206,15 @@ def _headers(findings: Findings) -> tuple[str, str]:
     return f"{percent(findings.effect.level)} interval", "p-value"
 
 
-def _cells(row: pd.Series) -> tuple[str, str, str]:
+def _writer(table: pd.DataFrame) -> Writer:
+    return alike(table[BOUNDED].to_numpy(float))
+
+
+def _cells(row: pd.Series, write: Writer) -> tuple[str, str, str]:
     ends = row["lower"], row["upper"]
     return (
-        number(row["estimate"]),
-        "" if np.isnan(ends).any() else span(ends),
+        write(row["estimate"]),
+        "" if np.isnan(ends).any() else span(ends, write=write),
         chance(row["p_value"]),
     )
 

@@ -3,17 +3,18 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from math import isinf, isnan
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.reporting.layout import aligned, html_table
-from pyro_cocoiv.support.numerals import chance, number, span
+from pyro_cocoiv.support.numerals import Writer, alike, chance, number, span
 from pyro_cocoiv.support.writing import FilePath, write_atomically
 
 _LATEX = str.maketrans(
@@ -32,26 +33,55 @@ _LATEX = str.maketrans(
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&$~#!@]|:(?=\S)|(?<=www)\.")
 # What a spreadsheet would take for a formula, a number, a date or a truth value.
 _NOT_TEXT = re.compile(r"\s*([=+\-@]|[\d.$(][\d\s.,:/%$()e+\-]*$|(true|false)\s*$)", re.IGNORECASE)
-_P_VALUE = re.compile(r"p[-_](value|equal)")
+_P_VALUE = re.compile(r"(^|_)p[-_](value|equal)")
 
 SUFFIXES = {".tex": "to_latex", ".md": "to_markdown", ".csv": "to_csv"}
 
 
-class Printable:
-    """A DataFrame of results, such as that of ``effect_by``, ready to go in a paper."""
+@dataclass(frozen=True)
+class Line:
+    """How one row of a table is printed.
 
-    def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame = frame
+    Attributes
+    ----------
+    kind
+        A standard ``"error"`` is in brackets, a ``"chance"`` has three decimals, and a test
+        ``"statistic"`` has one.
+    group
+        The rows that have the same one share their number of decimals.
+    panel
+        The heading that it stands under.
+    """
+
+    title: str
+    kind: Literal["plain", "error", "chance", "statistic"] = "plain"
+    group: str = ""
+    panel: str = ""
+
+
+class Printable:
+    """A DataFrame of results, such as that of ``effect_by``, ready to go in a paper.
+
+    ``lines`` say how to print each row. Without them a row has its label, and the numbers in a
+    column share their decimals.
+    """
+
+    def __init__(self, frame: pd.DataFrame, lines: Sequence[Line] = ()) -> None:
+        self.frame, self._lines = frame, dict(zip(frame.index, lines, strict=False))
 
     def to_latex(self) -> str:
         """A ``tabular`` for the booktabs package."""
-        header, *rows = (
-            " & ".join(row) + r" \\"
-            for row in self.cells(lambda text: _one_line(text).translate(_LATEX), _latex_number)
-        )
-        columns = "l" * self.frame.index.nlevels + "r" * self.frame.shape[1]
-        lines = [r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}", ""])
+        header, *rows = self.cells(lambda text: _one_line(text).translate(_LATEX), _latex_number)
+        headings = {line.panel for line in self._lines.values()} - {""}
+        lines = [r"\toprule", " & ".join(header) + r" \\", r"\midrule"]
+        for row in rows:
+            if row[0] in headings and not any(row[1:]):
+                lines += [r"\midrule", rf"\multicolumn{{{len(row)}}}{{l}}{{\emph{{{row[0]}}}}} \\"]
+            else:
+                lines.append(" & ".join(row) + r" \\")
+        columns = "l" * self.frame.index.nlevels + "cr"[not self._lines] * self.frame.shape[1]
+        lines = [rf"\begin{{tabular}}{{{columns}}}", *lines, r"\bottomrule", r"\end{tabular}"]
+        return "\n".join([*lines, ""])
 
     def to_markdown(self) -> str:
         """A pipe table."""
@@ -82,27 +112,43 @@ class Printable:
         numeral: Callable[[str], str] = str,
         exact: bool = False,
     ) -> Iterator[list[str]]:
-        """The header and then each row, with ``text`` and ``numeral`` applied to their kinds."""
+        """The header and then each row, with ``text`` and ``numeral`` applied to their kinds.
 
-        def cell(value: Any, is_chance: bool = False) -> str:
-            if isinstance(value, tuple) and value and isinstance(value[0], tuple):
-                return _brackets(value) if exact else numeral(span(*value))
+        ``exact`` gives the frame as it is: every row under its label, and numbers in full.
+        """
+
+        def cell(value: Any, write: Writer = number) -> str:
+            if _is_set(value):
+                return _brackets(value) if exact else numeral(span(*value, write=write))
             if isinstance(value, Real) and not isinstance(value, bool):
                 if exact:
                     return "unbounded" if isinf(value) else "" if isnan(value) else str(value)
-                plain = f"{value:,}" if isinstance(value, Integral) else number(float(value))
-                return numeral(chance(float(value)) if is_chance else plain)
+                return numeral(f"{value:,}" if isinstance(value, Integral) else write(float(value)))
             return "" if value is None else text(str(value))
 
-        frame = self.frame
+        frame, panel = self.frame, ""
         yield [*map(cell, frame.index.names), *map(cell, frame.columns)]
-        by_column = [bool(_P_VALUE.match(str(name))) for name in frame.columns]
+        by_column = [
+            chance if _P_VALUE.search(str(name)) else _writer(values.to_frame())
+            for name, values in frame.items()
+        ]
         for label, *values in frame.itertuples(name=None):
-            labels = label if frame.index.nlevels > 1 else [label]
-            # Only the rows of a side-by-side table are named by us, and not by the user.
-            by_row = frame.index.names == [None] and bool(_P_VALUE.match(str(label)))
-            names = (cell(part) if exact else text(str(part)) for part in labels)
-            yield [*names, *map(cell, values, (chances or by_row for chances in by_column))]
+            if exact or (line := self._lines.get(label)) is None:
+                labels = label if frame.index.nlevels > 1 else [label]
+                names = (cell(part) if exact else text(str(part)) for part in labels)
+                yield [*names, *map(cell, values, by_column)]
+                continue
+            if line.panel != panel:
+                yield [text(panel := line.panel), *[""] * len(values)]
+            write = self._writer_of(line)
+            yield [text(line.title), *(cell(value, write) for value in values)]
+
+    def _writer_of(self, line: Line) -> Writer:
+        if line.kind in ("chance", "statistic"):
+            return chance if line.kind == "chance" else "{:,.1f}".format
+        group = [label for label, other in self._lines.items() if other.group == line.group]
+        write = _writer(self.frame[self.frame.index.isin(group)].T)
+        return (lambda value: f"({write(value)})") if line.kind == "error" else write
 
     def __repr__(self) -> str:
         return "\n".join(aligned(list(self.cells(_one_line))))
@@ -116,6 +162,15 @@ def require_format(path: FilePath) -> str:
     if (suffix := Path(path).suffix.lower()) not in SUFFIXES:
         raise InputError(f"A table's path must end in {', '.join(SUFFIXES)}, and {path} does not.")
     return suffix
+
+
+def _writer(table: pd.DataFrame) -> Writer:
+    """One number of decimals that suits the single numbers in each row."""
+    return alike([v for v in row if isinstance(v, float)] for row in table.to_numpy(object))
+
+
+def _is_set(value: Any) -> bool:
+    return isinstance(value, tuple) and bool(value) and isinstance(value[0], tuple)
 
 
 def _one_line(text: str) -> str:

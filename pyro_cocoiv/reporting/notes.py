@@ -63,7 +63,8 @@ def about_the_data(findings: Findings) -> Iterator[str]:
     yield from findings.notes
     if question.priors.changes:
         yield f"The answer rests on your {question.priors!r}."
-    if gappy := [column.name for column in schema.covariates if column.has_gaps]:
+    gappy = [column.name for column in schema.covariates if column.has_gaps]
+    if gappy and not findings.textbook:
         yield (
             f"Missing values in {listed(gappy)} were kept, and flagged by an indicator among "
             "the controls. Textbook 2SLS drops those rows."

@@ -79,6 +79,7 @@ def whole(findings: Findings, code: str, history: pd.DataFrame | None = None) ->
     """A page that loads nothing and runs no script. ``code`` repeats the run."""
     versions = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
     pictures = [_pictures(findings, history), *(_pictures(part, None) for part in findings.others)]
+    code += '.report(path, using="linear")' * findings.textbook
     title = "; ".join(Account(part).title for part in findings.by_treatment)
     return f"""<!DOCTYPE html>
 <html lang="en">

@@ -13,7 +13,7 @@ from pyro_cocoiv.release import RELEASE
 from pyro_cocoiv.reporting.exhibits import Exhibit, about_the_columns, about_the_effect
 from pyro_cocoiv.reporting.layout import aligned, wrapped
 from pyro_cocoiv.reporting.notes import about_the_data, assumptions
-from pyro_cocoiv.support.numerals import chance, number, p_is, percent, span
+from pyro_cocoiv.support.numerals import Writer, alike, chance, number, p_is, percent, span
 
 _PROFILE = ["rank", "first_stage_f", "implied_effect", "predictability"]
 _METHODS = {
@@ -102,6 +102,8 @@ class Account:
             f"{opening} {cause} {'lowers' if effect.estimate < 0 else 'raises'} {subject} by "
             f"{number(abs(effect.estimate))}{', as the average derivative of a curve' * curved}."
         )
+        if self.findings.textbook:
+            text += " It is textbook 2SLS, with linear controls and nothing added."
         if effect.estimand:
             text += f" That is {effect.estimand}."
         if effect.varies_with:
@@ -230,18 +232,22 @@ class Account:
     def numbers(self) -> Iterator[tuple[str, str]]:
         """The estimate, the comparisons and the tests, as labelled lines."""
         effect = self.effect
+        headline = [effect.estimate or 0.0, effect.std_error or 0.0]
+        write = alike([headline if any(headline) else self.findings.comparisons["estimate"]], 4)
         if effect.estimate is not None:
-            yield from self._estimate(effect.estimate)
+            yield from self._estimate(effect.estimate, write)
         if (shape := self.findings.shape) is not None and not self.findings.outcome_model:
             yield (
                 "Mean slope of the response",
-                f"{number(shape.mean_slope)}  ({span(shape.interval)})",
+                f"{write(shape.mean_slope)}  ({span(shape.interval, write=write)})",
             )
         for name, row in self.findings.comparisons.iloc[::-1].iterrows():
             title = "Textbook 2SLS" if name == TEXTBOOK else str(name)
-            yield title, f"{number(row['estimate'])}  ({span((row['lower'], row['upper']))})"
+            ends = span((row["lower"], row["upper"]), write=write)
+            yield title, f"{write(row['estimate'])}  ({ends})"
         if test := self.findings.endogeneity:
-            pair = "OLS and the textbook" if self.findings.latents is None else "OLS and 2SLS"
+            alone = self.findings.latents is not None or self.findings.textbook
+            pair = "OLS and 2SLS" if alone else "OLS and the textbook"
             yield f"Do {pair} agree?", f"{p_is(test.p_value)}  (Durbin-Wu-Hausman)"
         if effect.probability is not None and effect.verdict != "unconfirmed":
             yield "Posterior support", f"{effect.probability:.2f}"
@@ -258,22 +264,22 @@ class Account:
                 f"{number(effect.breakdown, 3)} per SD of the instrument",
             )
 
-    def _estimate(self, estimate: float) -> Iterator[tuple[str, str]]:
+    def _estimate(self, estimate: float, write: Writer) -> Iterator[tuple[str, str]]:
         effect, method = self.effect, _METHODS[self.effect.method]
-        error = f"standard error {number(effect.std_error or 0.0, 2)}"
-        yield "Estimate", number(estimate) + f"  ({error})" * (not effect.doubted)
+        error = f"standard error {write(effect.std_error or 0.0)}"
+        yield "Estimate", write(estimate) + f"  ({error})" * (not effect.doubted)
         title, given = f"{percent(effect.level)} interval", effect.conditional_interval
         if effect.verdict == "unconfirmed" and not any(map(isfinite, effect.interval)):
             yield title, "unbounded, since there may be no instrument"
         else:
-            yield title, span(*effect.confidence_set) + method * (not effect.doubted)
+            yield title, span(*effect.confidence_set, write=write) + method * (not effect.doubted)
         tested = effect.conditional_p_value
         if effect.p_value is not None:
             gap = not effect.doubted and len(effect.confidence_set) > 1
             aside = f"  (by the test alone, {p_is(tested)})" if gap and tested is not None else ""
             yield "p-value for no effect", chance(effect.p_value) + aside
         if given is not None and effect.doubted:
-            yield "Given these instruments", span(given) + method
+            yield "Given these instruments", span(given, write=write) + method
             yield "", error + ("" if tested is None else f", {p_is(tested)}")
 
     @property

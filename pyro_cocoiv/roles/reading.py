@@ -32,8 +32,8 @@ _MOVES = 0.9
 _AGREEMENT = 3.0
 # Leaving out an instrument costs precision, while taking in a control costs truth.
 _INCLUDED = 0.7
-# So many columns that all depend on each other suggest a common cause in the rows.
-_MANY_TIED = 5
+# These choose only the words. A few columns suggest a common cause if each is this predictable.
+_FEW_TIED, _MANY_TIED, _TIED = 4, 10, 0.05
 _MAX_EXPLANATIONS = 8
 _NEGLIGIBLE = 0.005
 
@@ -198,9 +198,14 @@ def _credible(draws: Draws, level: float) -> Interval:
 
 def _tied(model: RoleModel) -> str:
     """Advice for a table whose open columns nearly all depend on each other."""
-    question, sizes = model.question, [len(block) for block in model.dependence.blocks]
-    if question.grouping.absorb or max(sizes, default=0) < max(_MANY_TIED, 0.9 * sum(sizes)):
+    sizes = [len(block) for block in model.dependence.blocks]
+    if model.question.grouping.absorb or max(sizes, default=0) < max(_FEW_TIED, 0.9 * sum(sizes)):
         return ""
+    if max(sizes) < _MANY_TIED:
+        lines = model.form.straight()
+        each = [lines.within(own.columns) for own in model.directions]
+        if lines.predictability(each).min() < _TIED:
+            return ""
     return (
         f" {max(sizes)} columns all depend on each other. If related rows or a group such as a "
         "family, a site or a year ties them, name that column in absorb=."

@@ -1,9 +1,11 @@
 """Numbers as a reader writes them."""
 
-from collections.abc import Iterable
-from math import isfinite, isinf
+from collections.abc import Callable, Iterable
+from math import floor, isfinite, isinf, log10
 
 import numpy as np
+
+Writer = Callable[[float], str]
 
 # Outside these sizes, plain digits are harder to read than an exponent.
 _PLAIN = 1e-9, 1e15
@@ -20,6 +22,21 @@ def number(value: float, digits: int = 4) -> str:
     return np.format_float_positional(rounded + 0.0, trim="-")
 
 
+def alike(rows: Iterable[Iterable[float]], digits: int = 3) -> Writer:
+    """A writer that gives all the numbers of a table the same number of decimals.
+
+    The largest number in each of the ``rows`` gets at least ``digits`` significant ones, unless it
+    is under a millionth of the table's largest.
+    """
+    largest = (max((abs(v) for v in row if isfinite(v)), default=0.0) for row in rows)
+    sizes = [size for size in largest if size] or [1.0]
+    least = max(min(sizes), 1e-6 * max(sizes))
+    if not _PLAIN[0] <= least <= max(sizes) < _PLAIN[1]:
+        return number
+    decimals = max(0, digits - 1 - floor(log10(least)))
+    return lambda value: f"{value:z,.{decimals}f}" if isfinite(value) else number(value)
+
+
 def telling_digits(values: Iterable[float], fewest: int) -> int:
     """The fewest significant digits at which different values are written differently."""
     distinct = set(values)
@@ -27,13 +44,13 @@ def telling_digits(values: Iterable[float], fewest: int) -> int:
     return next(apart, 17)
 
 
-def span(*pieces: Iterable[float]) -> str:
+def span(*pieces: Iterable[float], write: Writer = number) -> str:
     """One or more intervals in words."""
 
     def one(low: float, high: float) -> str:
         if isinf(low):
-            return "unbounded" if isinf(high) else f"{number(high)} or less"
-        return f"{number(low)} or more" if isinf(high) else f"{number(low)} to {number(high)}"
+            return "unbounded" if isinf(high) else f"{write(high)} or less"
+        return f"{write(low)} or more" if isinf(high) else f"{write(low)} to {write(high)}"
 
     return ", or ".join(one(*piece) for piece in pieces)
 

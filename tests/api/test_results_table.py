@@ -4,9 +4,11 @@ import re
 
 import pandas as pd
 import pytest
+from linearmodels.iv import IV2SLS
 
-from pyro_cocoiv import InputError, Printable, screen, side_by_side
+from pyro_cocoiv import InputError, Printable, datasets, screen, side_by_side
 from pyro_cocoiv.cli import main
+from pyro_cocoiv.findings.tables.coefficients import LinearModel
 from pyro_cocoiv.support.numerals import number, span
 
 AWKWARD = r"=SUM(A1) | *b* [c](d) <i> 50% & $x_1^2$ \input{e} ~#"
@@ -30,9 +32,61 @@ def test_its_columns_are_the_estimators_answers(answer, mixed_table):
 def test_a_doubtful_fit_shows_its_verdict_and_no_bare_conditional_figure(answer, mixed_table):
     table = side_by_side({"declared": answer, "found": screen(mixed_table, "x", "y")})
     cells = {row[0]: row[2] for row in table.cells()}
-    shown = [cells[row] for row in ("Verdict", "95% interval", "p-value", "Standard error")]
-    assert shown == ["unconfirmed", "unbounded", "1.000", ""]
+    shown = [cells[row] for row in ("Verdict", "95% interval", "p-value")]
+    assert shown == ["unconfirmed", "unbounded", "1.000"]
+    assert table.frame.loc["Standard error", "found"] is None
     assert cells["p-value, given the instruments"] == "< 0.001"
+
+
+def test_coefficients_and_the_first_stage_are_those_of_linearmodels():
+    frame, controls = datasets.load_card(), ["exper", "expersq", "black", "south"]
+    fit = screen(frame, "educ", "lwage", instruments="nearc4", controls=controls)
+    table = side_by_side(fit, ["ols", "linear"], coefficients=["south", "exper"]).frame
+    exog = frame[controls].assign(one=1)
+    ols = IV2SLS(frame["lwage"], exog.join(frame["educ"]), None, None).fit(debiased=True)
+    iv = IV2SLS(frame["lwage"], exog, frame["educ"], frame["nearc4"]).fit(debiased=True)
+    first = IV2SLS(frame["educ"], exog.join(frame["nearc4"]), None, None).fit(debiased=True)
+    for column, label, name, result in [
+        ("OLS", "Control: south", "south", ols),
+        ("Textbook 2SLS", "Control: exper", "exper", iv),
+        ("Textbook 2SLS", "Instrument: nearc4", "nearc4", first),
+    ]:
+        found = table.loc[[label, f"{label}, standard error"], column].tolist()
+        assert found == pytest.approx([result.params[name], result.std_errors[name]], rel=1e-6)
+    assert "Control: black" not in table.index
+    assert table.loc["Instrument: nearc4", "OLS"] is None
+    assert table.loc["Mean of the outcome"].tolist() == pytest.approx([frame["lwage"].mean()] * 2)
+
+
+def test_the_coefficients_of_ols_come_from_the_regression_that_gave_its_estimate(answer):
+    study = answer.study
+    table = LinearModel(study, study.instruments, 0.95).least_squares()
+    expected = answer.comparisons["estimate"]["OLS, adjusted"]
+    assert any(column.has_gaps for column in study.schema.covariates)
+    assert table["estimate"]["x"] == pytest.approx(expected)
+
+
+def test_it_shows_what_each_column_holds_and_puts_errors_beneath(mixed_table):
+    frame = mixed_table.dropna()
+    fits = [
+        screen(frame, "x", "y", instruments="offer", controls=["age"]),
+        screen(frame, "x", "y", instruments="offer", controls=["age", "income"], absorb="region"),
+    ]
+    table = side_by_side(fits, coefficients=True)
+    marks = table.frame.loc[["Controls: age", "Controls: income", "Fixed effects: region"]]
+    assert marks.to_numpy().tolist() == [["Yes", "Yes"], ["No", "Yes"], ["No", "Yes"]]
+    rows = list(table.cells())
+    for title in ("Estimate", "age", "offer"):
+        place = [row[0] for row in rows].index(title)
+        (_, *values), (blank, *errors) = rows[place : place + 2]
+        assert blank == ""
+        assert all(re.fullmatch(r"\(\d+\.\d+\)", error) for error in errors)
+        assert len({len(own.strip("()").split(".")[1]) for own in values + errors}) == 1
+    assert r"\multicolumn{3}{l}{\emph{First stage}}" in table.to_latex()
+    with pytest.raises(InputError, match="No fit has the control agee"):
+        side_by_side(fits, coefficients=["agee"])
+    with pytest.raises(InputError, match='Only the estimators "ols" and "linear"'):
+        side_by_side(fits, ["default"], coefficients=True)
 
 
 def test_names_stay_text_in_each_format(answer):

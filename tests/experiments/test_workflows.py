@@ -14,14 +14,30 @@ pytestmark = pytest.mark.slow
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "experiments").glob("*.ipynb"))
 
 
+def write_stand_ins(folder, rows=600):
+    """Random tables with the columns of the two that one notebook takes by path."""
+    rng, studies = np.random.default_rng(0), folder / "studies"
+    studies.mkdir()
+    size, judge = rng.integers(20, 160, rows), rng.integers(20, size=rows)
+    rule, (u, w, e) = size / ((size - 1) // 40 + 1), rng.normal(size=(3, rows))
+    classes = {"c_size": size, "rule": rule, "classize": rule + 3 * u, "avgverb": u + e}
+    classes |= {"tipuach": w, "schlcode": np.arange(rows) // 2}
+    firms = {"examiner": judge, "dallowed": 1 * (u < judge / 10 - 1), "ln_appl": u + e}
+    firms |= {"ln_vc_rounds": w, "cell": np.arange(rows) % 5}
+    for name, columns in {"maimonides": classes, "patent_examiners": firms}.items():
+        pd.DataFrame(columns).to_csv(studies / f"{name}.csv.gz", index=False)
+    return folder
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_the_notebooks_run(path, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(path, as_version=4)
-    (sizes,) = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
-    sizes.source = "ROWS, EPOCHS, DRAWS = 1500, 1, 25"
-    sizes.source += "; from pyro_cocoiv.outcomes.inference import guided; guided._STEPS = 20"
+    monkeypatch.setenv("COCOIV_DATA", str(write_stand_ins(tmp_path)))
+    for sizes in (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())):
+        sizes.source = "ROWS, EPOCHS, DRAWS = 1500, 1, 25"
+        sizes.source += "; from pyro_cocoiv.outcomes.inference import guided; guided._STEPS = 20"
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     assert notebook.cells[-1].outputs[-1].output_type == "execute_result"
 

@@ -83,6 +83,23 @@ def test_an_old_verdict_is_kept_and_todays_is_given_beside_it():
     assert (fit.effect().verdict, fit.to_dict()["today"]["verdict"]) == ("ambiguous", "unconfirmed")
 
 
+def test_a_prior_that_is_gone_is_named_and_the_old_p_value_becomes_the_conditional_one():
+    path = RELEASED[0].with_name("version_5_priors_bare.cocoiv")
+    fit, expected = load(path), json.loads(path.with_suffix(".json").read_text())
+    text = " ".join(fit.summary().split())
+    assert "this release lacks: plurality=3.0" in text
+    assert "Priors(violation=0.3)" in text
+    assert (fit.effect().p_value, fit.effect().conditional_p_value) == (None, expected["p_value"])
+
+
+def test_its_table_opens_what_a_released_file_withholds():
+    path = RELEASED[0].with_name("version_9_bare.cocoiv")
+    table = pd.DataFrame(json.loads(path.with_suffix(".json").read_text())["table"])
+    for frame in (None, table):
+        columns = load(path, frame=frame).findings.question.schema.covariates
+        assert any("Opera" in column.levels for column in columns) == (frame is not None)
+
+
 def test_a_version_1_fit_of_the_papers_method_keeps_its_deeper_head():
     fit = load(RELEASED[0].with_name("version_1_paper.cocoiv"))
     assert len(fit.models[0].zc_head.network.layers) == 2

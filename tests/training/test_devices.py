@@ -9,34 +9,31 @@ from pyro_cocoiv.support import archive
 from pyro_cocoiv.training.devices import resolve_device
 
 
-def describe_cards(monkeypatch, built, *capabilities):
+def describe_cards(monkeypatch, *works):
+    ones = torch.ones
+
+    def on_a_card(*shape, device=None, **options):
+        card = torch.device(device or "cpu")
+        if card.type == "cuda" and not works[card.index]:
+            raise RuntimeError("CUDA error: no kernel image is available for execution")
+        return ones(*shape, **options)
+
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
-    monkeypatch.setattr(torch.cuda, "get_arch_list", built.split)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.__getitem__)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(works))
+    monkeypatch.setattr(torch, "ones", on_a_card)
 
 
 @pytest.mark.parametrize(
-    ("built", "capabilities", "expected"),
-    [
-        ("sm_75 sm_80 sm_120 compute_120", [(7, 0)], "cpu"),
-        ("sm_75 sm_80", [(8, 9)], "cuda"),
-        ("sm_75 sm_80", [(9, 0)], "cpu"),
-        ("sm_80 compute_80", [(12, 0)], "cuda"),
-        ("sm_100a", [(10, 3)], "cpu"),
-        ("sm_75 sm_80", [(6, 0), (8, 0)], "cuda:1"),
-    ],
+    ("works", "expected"), [([False], "cpu"), ([True], "cuda"), ([False, True], "cuda:1")]
 )
-def test_auto_takes_only_a_card_that_torch_has_kernels_for(
-    monkeypatch, built, capabilities, expected
-):
-    describe_cards(monkeypatch, built, *capabilities)
+def test_auto_takes_only_a_card_that_runs_a_kernel(monkeypatch, works, expected):
+    describe_cards(monkeypatch, *works)
     assert resolve_device("auto") == torch.device(expected)
 
 
-def test_a_card_that_is_asked_for_and_has_no_kernels_is_refused(monkeypatch):
-    describe_cards(monkeypatch, "sm_80", (7, 0))
-    with pytest.raises(InputError, match="no kernels"):
+def test_a_card_that_is_asked_for_and_runs_no_kernel_is_refused(monkeypatch):
+    describe_cards(monkeypatch, False)
+    with pytest.raises(InputError, match="cannot run on the card"):
         resolve_device("cuda")
 
 
@@ -44,7 +41,7 @@ def test_compare_opens_no_process_for_each_core_on_a_card(monkeypatch, mixed_tab
     def run_jobs(jobs, processes, scheduler):
         raise RuntimeError(f"{processes} process")
 
-    describe_cards(monkeypatch, "sm_80", (8, 0))
+    describe_cards(monkeypatch, True)
     monkeypatch.setattr(comparison, "run_jobs", run_jobs)
     with pytest.raises(RuntimeError, match=r"^1 process"):
         compare(mixed_table, "x", "y")

@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.findings.tables.features import in_units, regressors
 from pyro_cocoiv.moments.specification import Specification
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.intervals import hull, scaled
 from pyro_cocoiv.regression.linalg import Array, independent_columns, standardized
+from pyro_cocoiv.roles.terms import Split
 
 INTERCEPT = "(intercept)"
 
@@ -26,18 +28,18 @@ def wald_table(
 
 
 class LinearModel:
-    """The instrument columns and linear controls, on the rows that have them all.
+    """Regressions on the instrument columns in ``split``, with the others as linear controls.
 
-    With ``pooled``, the instruments are as :func:`regressors` pools them.
+    A gap in a control is at the column's mean, beside an indicator. With ``pooled``, the
+    instruments are as :func:`regressors` pools them.
     """
 
-    def __init__(self, specification: Specification, level: float, pooled: bool = False) -> None:
-        self.specification, self.level, study = specification, level, specification.study
-        self.schema, self.design, split = study.schema, study.design, specification.split
+    def __init__(self, study: Study, split: Split, level: float, pooled: bool = False) -> None:
+        self.schema, self.design, self.level = study.schema, study.design, level
         schema, self.y = self.schema, in_units(study.schema.outcome, study.y)
         each = map(in_units, schema.treatments, study.treatments.T)
         self.x = np.column_stack(list(each))
-        controls = regressors(study, schema.positions - split)
+        controls = _without_gaps(regressors(study, schema.positions - split))
         instruments = regressors(study, split, pooled=pooled)
         # Of indicators that overlap, or that the fixed effects span, the later ones are left out.
         within = self.design.within(standardized(np.hstack([controls, instruments])))
@@ -53,19 +55,27 @@ class LinearModel:
         """The outcome on the instruments and the controls."""
         return self._regression(self.y, self.instruments, "instrument")
 
-    def second_stage(self) -> pd.DataFrame:
+    def least_squares(self) -> pd.DataFrame:
+        """The outcome on the treatments and the controls."""
+        return self._regression(self.y, self._treatments, "treatment")
+
+    def second_stage(self, specification: Specification) -> pd.DataFrame:
         """2SLS. The treatments' rows have the intervals that hold however weak the instruments."""
-        treatments, moments = self.schema.treatments, self.specification.moments
-        names = pd.Index([column.name for column in treatments], tupleize_cols=False)
+        treatments, moments = self.schema.treatments, specification.moments
         noise = (moments.x - moments.fitted) / self.design.root[:, None]
         fitted = self.x - noise * [column.scale for column in treatments]
-        table = self._regression(self.y, pd.DataFrame(self.x, columns=names), "treatment", fitted)
-        score = self.specification.score
+        table = self._regression(self.y, self._treatments, "treatment", fitted)
+        score = specification.score
         for j, column in enumerate(treatments):
             unit = self.schema.outcome.scale / column.scale
             table.iloc[j, 1:3] = scaled(hull(score.confidence_set(self.level, j)), unit)
             table.iloc[j, 4] = score.p_value(treatment=j)
         return table
+
+    @property
+    def _treatments(self) -> pd.DataFrame:
+        names = pd.Index([column.name for column in self.schema.treatments], tupleize_cols=False)
+        return pd.DataFrame(self.x, columns=names)
 
     def _regression(
         self, target: Array, leading: pd.DataFrame, role: str, fitted: Array | None = None
@@ -92,3 +102,9 @@ class LinearModel:
         variances += np.diag(design.drifted(weights, left[:, None]))
         index = pd.Index(labels, name="regressor", tupleize_cols=False)
         return wald_table(values, variances, design, index, self.level).assign(role=roles)
+
+
+def _without_gaps(values: pd.DataFrame) -> pd.DataFrame:
+    gaps = values.isna()
+    flags = gaps.loc[:, gaps.any()].rename(columns="{} is missing".format)
+    return pd.concat([values.fillna(values.mean()), flags.astype(float)], axis=1)
