@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint docs notebooks cuda
+.PHONY: demo test lint docs notebooks cuda lowest
 
 demo: $(INSTALLED)
 	$(BIN)/cocoiv demo
@@ -26,6 +26,13 @@ cuda: $(INSTALLED)
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'no CUDA device'"
 	$(BIN)/python -m pytest -m gpu --junitxml=experiments/runs/cuda_tests.xml
 	$(BIN)/python -m experiments.speed --device cuda
+
+# uv installs the oldest version of each dependency that pyproject.toml allows.
+lowest:
+	$(PYTHON) -m venv --clear build/lowest
+	build/lowest/bin/python -m pip install uv
+	build/lowest/bin/uv pip install --python build/lowest --resolution lowest-direct --editable ".[dev]"
+	OMP_NUM_THREADS=1 build/lowest/bin/python -m pytest --numprocesses auto -m "not slow"
 
 $(INSTALLED): pyproject.toml pyro_cocoiv/release.py
 	$(PYTHON) -m venv .venv

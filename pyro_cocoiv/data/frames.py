@@ -45,8 +45,15 @@ def from_arrow(table: Any) -> pd.DataFrame:
     columns = {}
     for position, name in enumerate(names):
         stated = from_r or kinds.get(name) == "categorical"
+        # Before its second version, Polars says only here that an Enum has an order.
+        field = table.field(position)
+        is_enum = pyarrow.types.is_dictionary(field.type) and any(
+            key.startswith(b"_PL_ENUM") or value == b"ENUM"
+            for key, value in (field.metadata or {}).items()
+        )
         try:
-            columns[position] = _from_arrow_column(table.column(position), stated)
+            values = _from_arrow_column(table.column(position), stated or is_enum)
+            columns[position] = values.cat.as_ordered() if is_enum else values
         except (pyarrow.ArrowException, ValueError, OverflowError) as error:
             columns[position] = unreadable_column(name, error, table.num_rows)
     frame = pd.DataFrame(columns, copy=False).set_axis(names, axis="columns")
