@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from experiments.designs import DESIGNS, FIRST_SEED, simulate
+from experiments.designs import DESIGNS, FIRST_SEED, SLOW_DESIGNS, simulate
 from experiments.runner import Record, argument_parser, run_grid, write_table
 from experiments.scoring import accuracy_table, errors, score
 from pyro_cocoiv import CoCoIV, Fit
@@ -16,7 +16,6 @@ from pyro_cocoiv.datasets import Simulation
 from pyro_cocoiv.findings.curves import response_table
 
 _USUAL_DESIGNS = ("paper", "paper/binary", "paper/nonlinear", "strong")
-_SLOW_DESIGNS = ("mnist", "weak_snps")
 
 
 def score_default(design: str, seed: int, mnist: Path | None = None) -> Record:
@@ -92,7 +91,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--designs", nargs="+", choices=[*DESIGNS, "mnist"])
     parser.add_argument("--mnist", type=Path, help="a folder of MNIST files; adds that design")
     parser.add_argument("--draws", type=int, default=20)
-    parser.add_argument("--slow-draws", type=int, default=10, help=f"for {_SLOW_DESIGNS}")
+    parser.add_argument("--slow-draws", type=int, default=10, help=f"for {SLOW_DESIGNS}")
     parser.add_argument("--paper-draws", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     options = parser.parse_args(argv)
@@ -102,7 +101,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         return [
             {"design": design, "seed": options.first_seed + draw}
             for design in designs
-            for draw in range(slow_draws if design in _SLOW_DESIGNS else draws)
+            for draw in range(slow_draws if design in SLOW_DESIGNS else draws)
         ]
 
     default, paper = (

@@ -70,6 +70,7 @@ DESIGNS: dict[str, Callable[..., Simulation]] = {
     "weak_snps": datasets.weak_snps,
     **VARIANTS,
 }
+SLOW_DESIGNS = ("mnist", "weak_snps")
 WITH_CANDIDATES = ("ciiv/500", "ciiv/half", *_GUO, *VARIANTS)
 
 

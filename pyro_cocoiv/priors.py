@@ -26,7 +26,7 @@ class Odds(NamedTuple):
 
 
 # From ``python -m experiments.discovery.fit_odds``. A test holds them to its result.
-FITTED = Odds(2.85, 1.74, -0.33, -1.16, -1.88, -0.5, 0.7)
+FITTED = Odds(3.12, 1.81, -0.35, -1.13, -3.45, -0.55, 0.7)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +61,7 @@ class Priors:
     effect: tuple[float, float] | None = None
     exclusion: Mapping[Hashable, tuple[float, float]] = field(default_factory=dict)
     no_instrument: float | None = None
-    one_source: float = 0.6
+    one_source: float = 0.7
     violation: float = 0.5
     odds: Odds = FITTED
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from experiments.designs import DESIGNS, FIRST_SEED, VARIANTS, WITH_CANDIDATES
+from experiments.designs import DESIGNS, FIRST_SEED, SLOW_DESIGNS, VARIANTS, WITH_CANDIDATES
 from experiments.discovery import real, simulated
 from experiments.discovery.fit_odds import odds_table
 from experiments.runner import argument_parser, run_grid, write_table
@@ -17,8 +17,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, help="the real tables; see experiments/studies.py")
     parser.add_argument("--mnist", type=Path, help="a folder of MNIST files; adds that design")
     parser.add_argument("--designs", nargs="+", choices=[*DESIGNS, "mnist"])
-    parser.add_argument("--draws", type=int, default=100)
-    parser.add_argument("--subsamples", type=int, default=200)
+    parser.add_argument("--draws", type=int, default=60)
+    parser.add_argument("--slow-draws", type=int, default=20, help=f"for {SLOW_DESIGNS}")
+    parser.add_argument("--subsamples", type=int, default=300)
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     options = parser.parse_args(argv)
     runs, results, data = options.runs / "discovery", options.results / "discovery", options.data
@@ -43,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     jobs = [
         {"design": design, "declared": declared, "seed": options.first_seed + draw}
         for design, declared in cells
-        for draw in range(options.draws)
+        for draw in range(options.slow_draws if design in SLOW_DESIGNS else options.draws)
     ]
     draws = grid(partial(simulated.screen_draw, mnist=options.mnist), jobs, runs / "simulated")
     write_table(accuracy_table(draws, by=["declared", "design"]), results, "simulated")

@@ -26,8 +26,10 @@ from pyro_cocoiv.roles.reduced_form import reduced_form
 from pyro_cocoiv.roles.selection import SCREENING_ROWS
 
 EVERY_STUDY = "none"
-# Of the normal prior on each weight, and on the logit of the ceiling.
-_PRIOR_SD = 5.0
+# The normal prior on each weight, and on the logit of the ceiling. It is vague but for discord,
+# which is decisive in simulations, and so rare in the studies that one of them would set it.
+_PRIOR_MEAN = np.array(Odds(0, 0, 0, 0, -4, 0, 0))
+_PRIOR_SD = np.array(Odds(5, 5, 5, 5, 1, 5, 5))
 
 
 def describe(name: str, instruments: str, data: Path | None) -> Record:
@@ -58,7 +60,7 @@ def fit(tables: pd.DataFrame) -> Odds:
         return Odds._make([*values[:-1], special.expit(values[-1])])
 
     def loss(values: Array) -> float:
-        total, own = np.sum(values**2) / (2 * _PRIOR_SD**2), weights(values)
+        total, own = np.sum(((values - _PRIOR_MEAN) / _PRIOR_SD) ** 2) / 2, weights(values)
         for described, relevant, accepted in observed:
             each = relevant * odds(described, own) + 1e-300
             some = any_instrument(each.sum(), own)

@@ -15,7 +15,7 @@ from pyro_cocoiv.roles.reduced_form import ReducedForm
 from pyro_cocoiv.roles.terms import Split
 
 # Terms that disagree are taken to scatter with this many times their sampling variance.
-_DISCORDANT, _LOG_ODDS_OF_DISCORD = 10.0, -2.0
+_DISCORDANT, _LOG_ODDS_OF_DISCORD = 10.0, -6.0
 
 
 @dataclass(frozen=True)

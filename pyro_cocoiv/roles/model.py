@@ -28,8 +28,9 @@ _JOINT_LEVEL = 0.001
 _ONE_COLUMN = 0.85
 # The same for candidates, halved for each of them. It matters only if no two agree.
 _ONE_CANDIDATE = 0.005
-# Terms agree this many times as often in an instrument as in a control, however many there are.
-_CONCORD = 2.0
+# Curves agree with the line at most this many times as often in an instrument as in a control, and
+# those with this first-stage statistic tell half as much.
+_CONCORD, _TELLING_CURVE = 3.0, 200.0
 
 
 class RoleModel:
@@ -61,8 +62,8 @@ class RoleModel:
         spoilt = discord * [len(own.columns) > 1 for own in directions]
         self.relevant = relevance(directions) * (1 - spoilt)
         self.odds = self.eligible = self.relevant * np.exp(min(weights.discord, 0) * discord)
-        curved = np.array([len(own.positions) > 1 for own in directions])
-        self.concord = 1 + (_CONCORD - 1) * curved * (1 - discord)
+        curves = np.array([_curve_strength(form, own) for own in directions])
+        self.concord = 1 + (_CONCORD - 1) * curves / (curves + _TELLING_CURVE) * (1 - discord)
         if directions and not self.listed:
             self.odds = self.relevant * odds(traits(form, directions), weights)
 
@@ -118,6 +119,11 @@ class RoleModel:
         block_of = {j: number for number, own in enumerate(self.dependence.blocks) for j in own}
         blocks = np.array([block_of[min(own.columns)] for own in each])
         return np.asarray(np.linalg.cholesky(correlation * np.equal.outer(blocks, blocks)), float)
+
+
+def _curve_strength(form: ReducedForm, direction: Direction) -> float:
+    curves = [j for j in direction.positions if not form.terms[form.term[j]].linear]
+    return max(form.first_stage(np.array(curves)) - len(curves), 0.0) if curves else 0.0
 
 
 def _directions(form: ReducedForm, dependence: Dependence) -> list[Direction]:

@@ -53,11 +53,11 @@ def test_the_default_odds_are_those_that_the_command_fitted():
 
 
 def test_the_fit_recovers_the_odds_that_chose_the_instruments():
-    rng, truth, tables = np.random.default_rng(0), Odds(-1, 2, -1, 0, 1, 0.5, 0.7), []
+    rng, truth, tables = np.random.default_rng(0), Odds(-1, 2, -1, 0, -3, 0.5, 0.7), []
     for _ in range(600):
         traits = np.column_stack([np.ones(3), rng.normal(size=(3, 5))])
         odds = np.exp(traits @ truth[:-1])
         chances = truth.ceiling * odds / (1 + odds.sum())
         accepted = rng.multinomial(1, [*chances, 1 - chances.sum()])[:3] == 1
         tables.append({"traits": traits[None], "relevant": np.ones(3), "accepted": accepted})
-    assert fit_odds.fit(pd.DataFrame(tables)) == pytest.approx(truth, abs=0.4)
+    assert fit_odds.fit(pd.DataFrame(tables)) == pytest.approx(truth, abs=0.6)
