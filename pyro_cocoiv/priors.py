@@ -26,7 +26,7 @@ class Odds(NamedTuple):
 
 
 # From ``python -m experiments.discovery.fit_odds``. A test holds them to its result.
-FITTED = Odds(3.12, 1.81, -0.35, -1.13, -3.45, -0.55, 0.7)
+FITTED = Odds(3.06, 1.78, -0.37, -1.09, -3.43, -0.55, 0.71)
 
 
 @dataclass(frozen=True, kw_only=True)

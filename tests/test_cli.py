@@ -47,7 +47,8 @@ def test_json_is_one_object(run, mixed_table):
 
 
 def test_no_instrument_is_an_answer_with_null_ends(run):
-    status, out, _ = run(datasets.none(2000, seed=203).frame, "--json")
+    frame = datasets.none(2000, seed=203).frame
+    status, out, _ = run(frame.assign(x=frame["x"].to_numpy()[::-1]), "--json")
     result = json.loads(out)
     assert status == 0
     assert (result["verdict"], result["estimate"]) == ("no_instrument", None)

@@ -13,7 +13,7 @@ from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.findings import TEXTBOOK
 from pyro_cocoiv.regression.intervals import LEVEL, require_level
-from pyro_cocoiv.reporting.formats import Line, Printable
+from pyro_cocoiv.reporting.formats import Printable, RowStyle
 from pyro_cocoiv.support.numerals import percent
 
 _TITLES = {
@@ -32,7 +32,7 @@ _TITLES = {
 _GIVEN = ", given the instruments"
 
 # Its label in the frame, how it is printed, and its value in each column.
-_Row = tuple[str, Line, list[Any]]
+_Row = tuple[str, RowStyle, list[Any]]
 
 
 def side_by_side(
@@ -94,7 +94,7 @@ def _effects(columns: Sequence[ResultsColumn], level: float) -> Iterator[_Row]:
 
     def row(label: str, field: str, doubted: bool | None = None, **style: Any) -> _Row:
         values = [getattr(e, field) if doubted in (None, e.doubted) else None for e in effects]
-        return label, Line(style.pop("title", label), **style), values
+        return label, RowStyle(style.pop("title", label), **style), values
 
     yield _plain("Outcome", [str(own.question.schema.outcome.name) for own in columns])
     yield _plain("Treatment", [str(own.question.schema.treatment.name) for own in columns])
@@ -105,7 +105,7 @@ def _effects(columns: Sequence[ResultsColumn], level: float) -> Iterator[_Row]:
     yield row("p-value", "p_value", kind="chance")
     yield row(f"Standard error{_GIVEN}", "std_error", True, kind="error", group="effect")
     given = [(own.conditional_interval,) if own.doubted else None for own in effects]
-    yield f"Interval{_GIVEN}", Line(f"Interval{_GIVEN}", group="effect"), given
+    yield f"Interval{_GIVEN}", RowStyle(f"Interval{_GIVEN}", group="effect"), given
     yield row(f"p-value{_GIVEN}", "conditional_p_value", True, kind="chance")
 
 
@@ -116,26 +116,34 @@ def _coefficients(panel: str, role: str, tables: Sequence[pd.DataFrame]) -> Iter
         values, errors = (
             [table[field].get(name) for table in tables] for field in ("estimate", "std_error")
         )
-        yield label, Line(str(name), group=label, panel=panel), values
-        yield f"{label}, standard error", Line("", "error", label, panel), errors
+        yield label, RowStyle(str(name), group=label, panel=panel), values
+        yield f"{label}, standard error", RowStyle("", "error", label, panel), errors
 
 
 def _first_stage(columns: Sequence[ResultsColumn]) -> Iterator[_Row]:
     panel, effects = "First stage", [column.effect for column in columns]
     names = [listed(effect.instruments) or None for effect in effects]
-    yield "Instruments", Line("Instruments", panel=panel), names
+    yield "Instruments", RowStyle("Instruments", panel=panel), names
     yield from _coefficients(panel, "Instrument", [column.first_stage() for column in columns])
     several = [len(column.question.schema.treatments) > 1 for column in columns]
     for label, wanted in (("First-stage F", False), ("Conditional F", True)):
         each = zip(effects, several, strict=True)
         values = [effect.first_stage_f if own == wanted else None for effect, own in each]
-        yield label, Line(label, "statistic", panel=panel), values
-    yield "Combined F", Line("Combined F", "statistic", panel=panel), [e.pooled_f for e in effects]
+        yield label, RowStyle(label, "statistic", panel=panel), values
+    yield (
+        "Combined F",
+        RowStyle("Combined F", "statistic", panel=panel),
+        [e.pooled_f for e in effects],
+    )
     for label, tests in {
         "p-value, instruments agree": [effect.overidentification for effect in effects],
         "p-value, OLS and 2SLS agree": [column.endogeneity for column in columns],
     }.items():
-        yield label, Line(label, "chance", panel=panel), [test and test.p_value for test in tests]
+        yield (
+            label,
+            RowStyle(label, "chance", panel=panel),
+            [test and test.p_value for test in tests],
+        )
 
 
 def _specification(columns: Sequence[ResultsColumn]) -> Iterator[_Row]:
@@ -157,11 +165,11 @@ def _specification(columns: Sequence[ResultsColumn]) -> Iterator[_Row]:
         "Rows": [column.rows for column in columns],
     }
     for label, values in rows.items():
-        yield label, Line(label, group=label, panel="Specification"), values
+        yield label, RowStyle(label, group=label, panel="Specification"), values
 
 
 def _plain(label: str, values: list[Any]) -> _Row:
-    return label, Line(label), values
+    return label, RowStyle(label), values
 
 
 def _filled(rows: Iterable[_Row]) -> list[_Row]:

@@ -39,7 +39,7 @@ SUFFIXES = {".tex": "to_latex", ".md": "to_markdown", ".csv": "to_csv"}
 
 
 @dataclass(frozen=True)
-class Line:
+class RowStyle:
     """How one row of a table is printed.
 
     Attributes
@@ -66,7 +66,7 @@ class Printable:
     column share their decimals.
     """
 
-    def __init__(self, frame: pd.DataFrame, lines: Sequence[Line] = ()) -> None:
+    def __init__(self, frame: pd.DataFrame, lines: Sequence[RowStyle] = ()) -> None:
         self.frame, self._lines = frame, dict(zip(frame.index, lines, strict=False))
 
     def to_latex(self) -> str:
@@ -143,7 +143,7 @@ class Printable:
             write = self._writer_of(line)
             yield [text(line.title), *(cell(value, write) for value in values)]
 
-    def _writer_of(self, line: Line) -> Writer:
+    def _writer_of(self, line: RowStyle) -> Writer:
         if line.kind in ("chance", "statistic"):
             return chance if line.kind == "chance" else "{:,.1f}".format
         group = [label for label, other in self._lines.items() if other.group == line.group]

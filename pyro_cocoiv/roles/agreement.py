@@ -52,7 +52,7 @@ class Members:
 
 
 @dataclass(frozen=True)
-class Noise:
+class SamplingErrors:
     """How the members' sampling errors go together.
 
     Attributes
@@ -97,7 +97,7 @@ class Agreement:
         alone: float,
         finest: float,
         confirms: bool,
-        noise: Noise | None = None,
+        noise: SamplingErrors | None = None,
     ) -> None:
         self.members, self._noise, ratios = members, noise, members.ratios
         finest = min(finest, _WIDEST_SPREAD / 2)

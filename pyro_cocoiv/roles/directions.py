@@ -5,7 +5,7 @@ instrument then g = −k·π, where k is the bias of OLS.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -32,6 +32,8 @@ class Direction:
         The Wald statistics of all those terms, for the treatment and for the outcome given it.
     misfit
         The part of the statistics that no one effect explains, which is Hansen's J.
+    discord
+        The probability that its own curves or levels give different effects, as a control's do.
     """
 
     columns: Split
@@ -42,6 +44,7 @@ class Direction:
     first_stage: float
     direct: float
     misfit: float
+    discord: float
 
     @classmethod
     def of(cls, form: ReducedForm, columns: Split, positions: Indices) -> "Direction":
@@ -54,6 +57,8 @@ class Direction:
         weights = whitened @ axis / np.sqrt(fit)
         robust = form.covariance(positions).reshape(2, count, 2, count)
         covariance = np.einsum("i,aibj,j->ab", weights, robust, weights)
+        scatter = float(misfit / (axes[:, 0] @ covariance @ axes[:, 0]))
+        gain = scatter * (1 - 1 / _DISCORDANT) - (count - 1) * np.log(_DISCORDANT)
         return cls(
             columns,
             np.sqrt(fit - misfit) * axis,
@@ -63,21 +68,14 @@ class Direction:
             weights,
             form.first_stage(positions),
             float(both[:, 0] @ np.linalg.solve(robust[0, :, 0], both[:, 0])),
-            float(misfit / (axes[:, 0] @ covariance @ axes[:, 0])),
+            scatter,
+            float(special.expit(gain / 2 + _LOG_ODDS_OF_DISCORD)) * (count > 1),
         )
 
     @property
     def strength(self) -> float:
         """The first-stage statistic, less what further terms would add to it by chance."""
         return max(self.first_stage - len(self.positions), 0.0) + 1
-
-    @property
-    def discord(self) -> float:
-        """The probability that its terms give different effects, as a control's curves do."""
-        if not (dof := len(self.positions) - 1):
-            return 0.0
-        gain = self.misfit * (1 - 1 / _DISCORDANT) - dof * np.log(_DISCORDANT)
-        return float(special.expit(gain / 2 + _LOG_ODDS_OF_DISCORD))
 
     def statistic(self, bias: Array) -> Array:
         """Anderson and Rubin's t for its being an instrument, at each bias of OLS."""
@@ -93,12 +91,14 @@ def find_directions(form: ReducedForm, units: Sequence[Split]) -> list[Direction
     for both, an instrument would seem to agree with every control that modifies it.
     """
     own = {unit: form.within(unit) for unit in units}
-    own = {unit: positions for unit, positions in own.items() if len(positions)}
-    unit_of = {column: unit for unit in own for column in unit}
-    alone = {unit: form.first_stage(own[unit]) - len(own[unit]) for unit in own}
+    alone = {unit: Direction.of(form, unit, places) for unit, places in own.items() if len(places)}
+    unit_of, joined = {column: unit for unit in alone for column in unit}, dict(alone)
     for number, term in enumerate(form.terms):
         sides = {unit_of[column] for column in term.columns & unit_of.keys()}
         if sides and not any(term.columns <= side for side in sides):
-            owner = max(sides, key=alone.__getitem__)
-            own[owner] = np.append(own[owner], form.positions([number]))
-    return [Direction.of(form, unit, positions) for unit, positions in own.items()]
+            owner = max(sides, key=lambda unit: alone[unit].first_stage - len(own[unit]))
+            positions = np.append(joined[owner].positions, form.positions([number]))
+            # Even an instrument's products disagree where the effect varies, so they count half.
+            whole = Direction.of(form, owner, positions)
+            joined[owner] = replace(whole, discord=max(alone[owner].discord, whole.discord / 2))
+    return list(joined.values())

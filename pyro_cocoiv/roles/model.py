@@ -10,7 +10,7 @@ from scipy import sparse, special, stats
 
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.regression.linalg import Array, Indices, Mask
-from pyro_cocoiv.roles.agreement import Agreement, Members, Noise
+from pyro_cocoiv.roles.agreement import Agreement, Members, SamplingErrors
 from pyro_cocoiv.roles.blocks import Dependence
 from pyro_cocoiv.roles.directions import Direction, find_directions
 from pyro_cocoiv.roles.grid import Grid
@@ -74,7 +74,7 @@ class RoleModel:
         members = Members(self.ratios(chosen), *each)
         typical = float(np.exp(np.average(np.log(errors), weights=members.eligible)))
         statistics = np.array([self.directions[j].statistic(self.grid.bias) for j in chosen])
-        noise = Noise(statistics, errors, self._factor(chosen))
+        noise = SamplingErrors(statistics, errors, self._factor(chosen))
         alone = _ONE_CANDIDATE * 0.5 ** len(chosen) if self.listed else _ONE_COLUMN
         return Agreement(self.grid, members, alone, typical, self.listed, noise)
 

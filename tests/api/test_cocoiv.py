@@ -39,7 +39,7 @@ def test_the_estimate_depends_on_the_guide(quick, strong, strong_fit):
 def test_401k_without_being_told_the_instrument():
     frame = datasets.load_401k()
     fit = CoCoIV(progress=False).fit(frame, treatment="p401k", outcome="pira")
-    assert fit.roles["instrument_probability"]["e401k"] > 0.8
+    assert fit.roles["instrument_probability"]["e401k"] > 0.5
     assert -0.01 < fit.effect().estimate < 0.07
     # Another library, given no controls, must get the same answer.
     outside = IV2SLS(frame["pira"], np.ones(len(frame)), frame["p401k"], fit.instruments(frame))

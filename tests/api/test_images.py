@@ -276,8 +276,10 @@ def test_a_picture_of_undeclared_role_gets_one(quick):
     x = place + u + 0.5 * noise[0]
     frame = pd.DataFrame({"x": x, "y": x + 3 * place + u + 0.5 * noise[1], "photo": photo})
     alone = quick(guide=Hasty).fit(frame, "x", "y", images=["photo"])
-    assert alone.effect().estimate is None
-    assert alone.influence().to_dict() == {"photo": 0.0}
+    assert alone.effect().verdict != "identified"
+    assert alone.effect().interval == (-np.inf, np.inf)
+    idle = quick(guide=Hasty).fit(frame, "x", "y", images=["photo"], priors=Priors(no_instrument=1))
+    assert idle.influence().to_dict() == {"photo": 0.0}
 
     valid = pd.DataFrame(rng.normal(size=(600, 3)), columns=["a", "b", "c"])
     frame[["x", "y"]] += valid.sum(axis=1).to_numpy()[:, None]

@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 from pyro_cocoiv.roles import agreement
-from pyro_cocoiv.roles.agreement import Agreement, Members, Noise
+from pyro_cocoiv.roles.agreement import Agreement, Members, SamplingErrors
 from pyro_cocoiv.roles.grid import Grid
 
 GRID = Grid(256)
@@ -22,7 +22,7 @@ def build(correlation, confirms=False):
     statistics = (U - ESTIMATES[:, None]) / ERRORS[:, None]
     fits = stats.norm.pdf(statistics) / ERRORS[:, None]
     members = Members(fits / (fits @ GRID.prior)[:, None], ODDS, ELIGIBLE, CONCORD)
-    noise = Noise(statistics, ERRORS, np.linalg.cholesky(correlation))
+    noise = SamplingErrors(statistics, ERRORS, np.linalg.cholesky(correlation))
     return Agreement(GRID, members, ALONE, FINEST, confirms, noise), fits @ GRID.prior
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyro_cocoiv import datasets
+from pyro_cocoiv import datasets, screen
 from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.roles.blocks import find_dependence
 from pyro_cocoiv.roles.identification import identify
@@ -79,9 +79,9 @@ def test_images_are_told_from_confounded_pixels(quick, rng):
 
 
 @pytest.mark.slow
-def test_hundreds_of_weak_candidates(quick):
+def test_hundreds_of_weak_candidates():
     truth = datasets.weak_snps(seed=208)
-    fit = quick().fit(truth.frame, "x", "y")
+    fit = screen(truth.frame, "x", "y")
     effect = fit.effect()
     assert len(set(effect.instruments) & set(truth.instruments)) > 0.75 * len(truth.instruments)
     assert len(set(effect.instruments) - set(truth.instruments)) < 0.1 * len(truth.controls)

@@ -225,6 +225,7 @@ class TestPriors:
     )
     def test_every_number_acts(self, change):
         frame = datasets.strong(600, seed=300).frame
+        frame["y"] += 2 * np.cos(2 * frame["d0"])
         usual, other = (
             screen(frame, "x", "y", priors=Priors(**own)).estimation.roles.posterior.draws
             for own in ({}, change)
