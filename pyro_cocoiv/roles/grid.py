@@ -15,6 +15,8 @@ from pyro_cocoiv.regression.linalg import Array
 # A bias of sinh 4 is a correlation of 0.9993 between the two equations' errors.
 _REACH = 4.0
 _FEWEST_CELLS, _MOST_CELLS = 256, 8192
+# Cells times columns, which bounds the memory.
+_MOST_VALUES = 2**21
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,10 @@ class Grid:
     cells: int
 
     @classmethod
-    def resolving(cls, strength: float) -> "Grid":
-        """The grid whose cells are at most a standard error of instruments this strong."""
-        cells = 2 ** np.ceil(np.log2(1 + 2 * _REACH * np.sqrt(strength)))
-        return cls(int(np.clip(cells, _FEWEST_CELLS, _MOST_CELLS)))
+    def resolving(cls, strengths: Array) -> "Grid":
+        """The grid whose cells are at most a standard error of all these instruments together."""
+        wanted = min(1 + 2 * _REACH * np.sqrt(strengths.sum()), _MOST_VALUES / (len(strengths) + 1))
+        return cls(int(np.clip(2 ** np.ceil(np.log2(wanted)), _FEWEST_CELLS, _MOST_CELLS)))
 
     @property
     def step(self) -> float:

@@ -52,10 +52,11 @@ class RoleModel:
 
     def __init__(self, form: ReducedForm, dependence: Dependence, question: Question) -> None:
         self.form, self.dependence, self.question = form, dependence, question
-        self.directions = directions = _directions(form, dependence)
+        named = question.instruments.union(question.believed)
+        self.directions = directions = _directions(form, dependence, named)
         self.listed, weights = bool(question.candidates), question.priors.odds
         self.strength = np.array([own.strength for own in directions])
-        self.grid = Grid.resolving(self.strength.sum())
+        self.grid = Grid.resolving(self.strength)
         self.log_ratios = np.array([self._log_ratio(own) for own in directions])
         discord = np.array([own.discord for own in directions])
         # Where a block takes one role, a part that disagrees spoils all of it.
@@ -126,10 +127,13 @@ def _curve_strength(form: ReducedForm, direction: Direction) -> float:
     return max(form.first_stage(np.array(curves)) - len(curves), 0.0) if curves else 0.0
 
 
-def _directions(form: ReducedForm, dependence: Dependence) -> list[Direction]:
-    """A block takes one role if it is wide, or if its columns move the treatment only together."""
+def _directions(form: ReducedForm, dependence: Dependence, named: Split) -> list[Direction]:
+    """A block takes one role if it is wide, or if its columns move the treatment only together.
+
+    In the second case none of them may be ``named``, or its role would pass to the others.
+    """
     directions, units = find_directions(form, dependence.units), dependence.units
-    moving = frozenset().union(
+    moving = named.union(
         *(own.columns for own in compress(directions, relevance(directions) > 0.5))
     )
     for block in (frozenset(own) for own in dependence.blocks if moving.isdisjoint(own)):

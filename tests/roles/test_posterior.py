@@ -74,3 +74,5 @@ def test_columns_that_move_the_treatment_only_together_take_one_role():
     answer = screen(copies.assign(x=z + u, y=z + 2 * u + e), "x", "y")
     assert answer.roles["first_stage_f"].max() < 4
     assert answer.effect().instruments == tuple("abcd")
+    declared = screen(copies.assign(x=z + u, y=z + 2 * u + e), "x", "y", instruments="a")
+    assert declared.roles["instrument_probability"].tolist() == [1, 0, 0, 0]
