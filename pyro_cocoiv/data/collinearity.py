@@ -44,7 +44,7 @@ def ranks_in_order(
     Raises
     ------
     InputError
-        If such a remainder is too faint to regress on.
+        If such a remainder is too faint to regress on, and some roles are declared.
     """
     span, groups = Span.of(design, d), [schema.features([j]) for j in order]
     ranks = [own.shape[1] for own in new_directions(span.gram, groups, _DISTINCT)]
@@ -53,7 +53,13 @@ def ranks_in_order(
     sound = any_whitener(span.gram[np.ix_(first, first)], FAINTEST).shape[1] == len(first)
     if targets is None or (sound and all(ranks[k] == len(groups[k]) for k in amounts)):
         return ranks
-    return _precise_ranks(schema, d, span, order, targets, declared)
+    try:
+        return _precise_ranks(schema, d, span, order, targets, declared)
+    except InputError:
+        # With no role declared, no one column was asked for. The notes name any that is set aside.
+        if declared:
+            raise
+        return ranks
 
 
 def _precise_ranks(

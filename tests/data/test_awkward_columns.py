@@ -143,3 +143,12 @@ def test_the_command_line_takes_a_rounded_fill_value(trial, tmp_path, capsys):
     assert main(command.split()) == 0
     expected = screen(trial[5:], "x", "y", instruments="z").effect().estimate
     assert json.loads(capsys.readouterr().out)["estimate"] == pytest.approx(expected)
+
+
+def test_with_no_role_declared_a_remainder_too_faint_to_use_is_set_aside():
+    a, b, faint, u, e = np.random.default_rng(0).normal(size=(5, 500))
+    frame = pd.DataFrame({"a": a, "b": b, "c": a + b + 1e-5 * faint, "x": a + faint + u})
+    frame["y"] = frame["x"] + u + e
+    assert len(prepare(frame, "x", "y").unused) == 1
+    with pytest.raises(InputError, match="nearly collinear"):
+        prepare(frame, "x", "y", instruments="a")
