@@ -79,7 +79,8 @@ class Printable:
                 lines += [r"\midrule", rf"\multicolumn{{{len(row)}}}{{l}}{{\emph{{{row[0]}}}}} \\"]
             else:
                 lines.append(" & ".join(row) + r" \\")
-        columns = "l" * self.frame.index.nlevels + "cr"[not self._lines] * self.frame.shape[1]
+        alignment = "c" if self._lines else "r"
+        columns = "l" * self.frame.index.nlevels + alignment * self.frame.shape[1]
         lines = [rf"\begin{{tabular}}{{{columns}}}", *lines, r"\bottomrule", r"\end{tabular}"]
         return "\n".join([*lines, ""])
 

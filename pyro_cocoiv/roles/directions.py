@@ -34,6 +34,7 @@ class Direction:
         The part of the statistics that no one effect explains, which is Hansen's J.
     discord
         The probability that its own curves or levels give different effects, as a control's do.
+        Its products with other columns count half.
     """
 
     columns: Split

@@ -38,8 +38,9 @@ class RoleModel:
 
     Attributes
     ----------
-    relevant
-        The probability that each moves the treatment. It is zero for a spoilt block.
+    moves, relevant
+        The probability that each moves the treatment. The second is zero for a block that takes
+        one role and whose parts disagree.
     eligible
         That, lowered for one whose terms disagree.
     concord
@@ -61,7 +62,8 @@ class RoleModel:
         discord = np.array([own.discord for own in directions])
         # Where a block takes one role, a part that disagrees spoils all of it.
         spoilt = discord * [len(own.columns) > 1 for own in directions]
-        self.relevant = relevance(directions) * (1 - spoilt)
+        self.moves = relevance(directions)
+        self.relevant = self.moves * (1 - spoilt)
         self.odds = self.eligible = self.relevant * np.exp(min(weights.discord, 0) * discord)
         curves = np.array([_curve_strength(form, own) for own in directions])
         self.concord = 1 + (_CONCORD - 1) * curves / (curves + _TELLING_CURVE) * (1 - discord)

@@ -18,6 +18,7 @@ from pyro_cocoiv.roles.odds import any_instrument
 from pyro_cocoiv.roles.terms import Split
 
 _DRAWS = 4000
+# A column with lower odds is left out, since sums over it would underflow.
 _NEVER = 1e-100
 # Whoever lists candidates believes that some are valid, and a few of them cannot refute that.
 _NO_CANDIDATE = 3e-4

@@ -14,7 +14,6 @@ from pyro_cocoiv.regression.intervals import LEVEL, Interval, central, normal_po
 from pyro_cocoiv.regression.linalg import Array, Mask
 from pyro_cocoiv.roles.model import RoleModel
 from pyro_cocoiv.roles.posterior import Draws, RolePosterior
-from pyro_cocoiv.roles.relevance import relevance
 from pyro_cocoiv.roles.terms import Split
 
 Verdict = Literal["identified", "unconfirmed", "ambiguous", "no_instrument", "unchecked"]
@@ -213,7 +212,7 @@ def _tied(model: RoleModel) -> str:
 
 
 def _no_instrument(model: RoleModel) -> str:
-    question, moving = model.question, relevance(model.directions) > _MOVES
+    question, moving = model.question, model.moves > _MOVES
     if moving.any() and model.listed:
         return "No group of the candidates agrees on one effect by more than chance would give."
     if moving.any():
