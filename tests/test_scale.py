@@ -119,7 +119,7 @@ def test_absorbing_a_chain_equals_a_regression_on_dummies(effects, weighted):
 
 
 def test_rows_of_no_weight_do_not_upset_absorbing():
-    for rng in map(np.random.default_rng, range(40)):
+    for rng in map(np.random.default_rng, range(200)):
         groups, values = rng.integers([133, 133, 7], size=(400, 3)), rng.normal(size=400)
         kept = np.flatnonzero(rng.random(400) > 0.2)
         weights = np.where(np.isin(np.arange(400), kept), 1.0, 1e-100)

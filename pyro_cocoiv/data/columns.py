@@ -232,9 +232,10 @@ class Column:
         if self.kind == "continuous":
             if not types.is_float_dtype(tidy):
                 raise InputError(f"Column {self.name!r} holds text, but held numbers in the fit.")
-            if not self.withheld and (abs(tidy - self.center) / _FAR > self.scale).any():
-                refuse_fills(self.name, np.append(tidy, abs(self.center) + self.scale))
-            return self.recode(tidy.to_numpy())
+            numbers = tidy.to_numpy()
+            if not self.withheld and (abs(numbers - self.center) / _FAR > self.scale).any():
+                refuse_fills(self.name, np.append(numbers, abs(self.center) + self.scale))
+            return self.recode(numbers)
         if not self.has_labels:
             codes = np.where(gaps, len(self.levels), pd.Index(self.levels).get_indexer(tidy))
         if self.withheld:

@@ -99,9 +99,10 @@ def may_be_ids(column: Column, values: pd.Series) -> bool:
     """Whether a quantity is many whole numbers that each repeat, as judges' ids would be."""
     if column.kind != "continuous" or column.counted or values.dtype.kind in "mM":
         return False
-    numbers = tidy_values(column.name, values).dropna()
-    whole = bool((numbers % 1 == 0).all())
-    return whole and _FEWEST_IDS <= numbers.nunique() <= len(numbers) / _ROWS_PER_ID
+    numbers = tidy_values(column.name, values).to_numpy()
+    numbers = numbers[~np.isnan(numbers)]
+    whole = bool((numbers == numbers.round()).all())
+    return whole and _FEWEST_IDS <= len(np.unique(numbers)) <= len(numbers) / _ROWS_PER_ID
 
 
 def informative(

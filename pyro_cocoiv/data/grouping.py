@@ -121,7 +121,7 @@ class Grouping:
         groups = [self._groups("absorbed", frame[name]) for name in self.absorb]
         # 52 bits, so that they are exact as floats too.
         hashed = [
-            pd.util.hash_array(names.astype(str).astype(object))[codes] >> 12
+            pd.util.hash_array(names.astype(str).astype(object), categorize=False)[codes] >> 12
             for codes, names in groups
         ]
         return np.column_stack(hashed).astype(np.intp) if groups else None
@@ -144,16 +144,21 @@ class Grouping:
     def _groups(self, part: str, values: pd.Series) -> tuple[Indices, np.ndarray]:
         """Each row's code, and each code's label."""
         given = values
-        if not self.verbatim:
+        if types.is_integer_dtype(values) and not values.hasnans:
+            # Whole numbers have one spelling, and making text of many is slow.
+            codes, names = pd.factorize(values)
+        elif not self.verbatim:
             codes, text = _distinct(values)
             if values.name in self.exact:
                 text = labels(text, exact=True) if is_exact(values) else trimmed(text)
-            elif not types.is_integer_dtype(values):
+            else:
                 text = folded(text)
-            values = pd.Series(np.append(text.to_numpy(object), np.nan)[codes], dtype=object)
-        elif not types.is_numeric_dtype(values):
-            values = values.astype("string").str.strip().replace("", pd.NA)
-        codes, names = pd.factorize(values)
+            merged, names = pd.factorize(pd.Series(text.to_numpy(object), dtype=object))
+            codes = np.append(merged, -1)[codes]
+        else:
+            if not types.is_numeric_dtype(values):
+                values = values.astype("string").str.strip().replace("", pd.NA)
+            codes, names = pd.factorize(values)
         if (codes < 0).any():
             words = [word for word in given[codes < 0].dropna().unique() if str(word).strip()]
             advice = "".join(

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import numpy as np
-from scipy import stats
 
 from pyro_cocoiv.data.collinearity import ranks_in_order
 from pyro_cocoiv.data.columns import Column
@@ -17,6 +16,7 @@ from pyro_cocoiv.regression.linalg import (
     RANK_TOLERANCE,
     Array,
     any_whitener,
+    mid_ranks,
     standardized,
 )
 from pyro_cocoiv.regression.span import Span
@@ -44,13 +44,13 @@ def added_ranks(
     if schema.coded is not None:
         codes = d[:, schema.features([schema.coded])].astype(np.intp)
         joint = codes if design.absorbed is None else np.hstack([design.absorbed, codes])
-        ranks[names[schema.coded]] = max(degrees_of_freedom(joint) - _effects_rank(design), 0)
+        ranks[names[schema.coded]] = max(degrees_of_freedom(joint) - design.absorbed_rank, 0)
     return ranks
 
 
 def spare_rows(ranks: Mapping[Hashable, int], design: SamplingDesign) -> int:
     """The rows less the rank of the covariates and the fixed effects."""
-    return design.rows - _effects_rank(design) - sum(ranks.values())
+    return design.rows - design.absorbed_rank - sum(ranks.values())
 
 
 def refuse_saturated(
@@ -107,7 +107,8 @@ def refuse_determined(
         controls = d[:, schema.features(dense - set(instruments))]
         _refuse_collinear(schema.treatments, targets[:, :-1], Span.of(design, controls))
     gram = targets.T @ targets / len(targets)
-    if 1 - gram[-1, :-1] @ np.linalg.lstsq(gram[:-1, :-1], gram[-1, :-1])[0] < RANK_TOLERANCE:
+    slopes = np.linalg.lstsq(gram[:-1, :-1], gram[-1, :-1], rcond=None)[0]
+    if 1 - gram[-1, :-1] @ slopes < RANK_TOLERANCE:
         source = f"the treatment {schema.treatment.name!r} in other units"
         if len(schema.treatments) > 1:
             source = f"a linear combination of the treatments {listed(schema.targets[:-1])}"
@@ -168,7 +169,7 @@ def _refuse_transformed(
     """Refuse a covariate that ranks the rows as a target does, such as wage beside log wage."""
     rows = slice(None, None, len(d) // _RANKED_ROWS + 1)
     ranked, targets = (
-        standardized(np.array([stats.rankdata(column) for column in matrix[rows].T]).T)
+        standardized(np.array([mid_ranks(column) for column in matrix[rows].T]).T)
         for matrix in (d, values)
     )
     agreement = (targets.T @ ranked / len(ranked)) ** 2
@@ -191,7 +192,3 @@ def _monotone(first: Array, second: Array) -> bool:
         if not steps[tied].any() and ((steps >= 0).all() or (steps <= 0).all()):
             return True
     return False
-
-
-def _effects_rank(design: SamplingDesign) -> int:
-    return 1 if design.absorbed is None else degrees_of_freedom(design.absorbed)

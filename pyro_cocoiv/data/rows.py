@@ -53,7 +53,8 @@ def usable_rows(
     drop("weight zero", grouping.read_weights(frame) == 0)
     drop(f"no value of {listed(complete)}", ~rows_with(frame, complete))
     alone = np.zeros_like(usable)
-    alone[usable] = grouping.singletons(frame[usable])
+    if grouping.absorb:
+        alone[usable] = grouping.singletons(frame[list(grouping.absorb)][usable])
     drop("an absorbed group to themselves", alone)
     if usable.sum() < least:
         faults = "".join(f" {count:,} had {fault}." for fault, count in dropped.items())
@@ -84,7 +85,7 @@ def rows_with(frame: pd.DataFrame, names: Sequence[Hashable]) -> Mask:
     require_columns(frame, names)
     present = np.ones(len(frame), dtype=bool)
     for name in names:
-        present &= tidy_values(name, frame[name]).notna().to_numpy()
+        present &= pd.notna(tidy_values(name, frame[name]).to_numpy())
     return present
 
 

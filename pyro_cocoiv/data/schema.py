@@ -90,7 +90,8 @@ class Schema:
 
     def values(self, columns: Collection[int]) -> Indices:
         """Those of :meth:`features` that do not."""
-        return np.setdiff1d(self.features(columns), self.gaps(columns))
+        features, gaps = self.features(columns), self.gaps(columns)
+        return np.setdiff1d(features, gaps) if len(gaps) else features
 
     def owner(self, feature: int) -> int:
         """The position of the covariate that a feature belongs to."""
@@ -152,7 +153,7 @@ def _as_fitted(values: pd.Series, labels: Codebook, levels: tuple[Level, ...]) -
 
 def require_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:
     """Refuse a frame in which one of ``names`` is absent or repeated."""
-    repeated = set(frame.columns[frame.columns.duplicated()])
+    repeated = set() if frame.columns.is_unique else set(frame.columns[frame.columns.duplicated()])
     for name in names:
         if name in repeated:
             raise InputError(f"The table has more than one column named {name!r}.")

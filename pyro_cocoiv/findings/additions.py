@@ -37,6 +37,8 @@ def departure(
     """A sentence that names the cause, if the two estimates are over a standard error apart."""
     if isinstance(textbook, str):
         return ""
+    if abs(default.slope.value + default.shift - textbook.slope.value) <= textbook.slope.std_error:
+        return ""
     table = _shifts(study, model, default, textbook, ())
     blamed = table[table["responsible"]].sort_values("shift", key=abs, ascending=False)
     if blamed.empty:

@@ -22,7 +22,6 @@ from pyro_cocoiv.regression.linalg import (
     Indices,
     Mask,
     any_whitener,
-    standardized,
     unit_columns,
 )
 from pyro_cocoiv.roles.terms import Polynomial
@@ -80,7 +79,7 @@ class Curves:
     @classmethod
     def of(cls, study: Study, stage: FirstStage, controls: Indices, sample: Sample) -> "Curves":
         """The blocks of the ``controls``, which are positions in ``d``, given the stated model."""
-        moments, z = stage.moments, study.design.within(standardized(stage.moments.instruments))
+        moments, z = stage.moments, stage.moments.standard_instruments
         blocks = sample.shortlist(_offered(sample.study, sample.moments, controls))
         offered, curved = features(moments.layer, blocks, study.d), _rank_curves(blocks)
         ruled, running = _rules(study, stage, list(curved), offered)
@@ -134,7 +133,7 @@ def in_use(blocks: Sequence[Block], offered: Features, variances: Array) -> tupl
 
 
 def _offered(study: Study, moments: Moments, controls: Indices) -> list[Block]:
-    z = moments.design.within(standardized(moments.instruments))
+    z = moments.standard_instruments
     index = z @ np.linalg.lstsq(moments.layer.residual(z), moments.x, rcond=None)[0]
     targets, root = np.hstack([index, moments.targets]), moments.design.root[:, None]
     slopes = moments.span.slopes(index) / moments.span.scale[:, None]
@@ -151,7 +150,8 @@ def _rank_curves(blocks: Sequence[Block]) -> dict[int, int]:
 
 def _spanned(curves: Features, used: Mask, net: Array) -> Mask:
     """Of which columns of ``net`` (n, any) the ``used`` features leave a share under 1/√n."""
-    weights = any_whitener(curves.gram[np.ix_(used, used)], RANK_TOLERANCE * len(net))
+    ridge = RANK_TOLERANCE * len(net) * np.eye(used.sum())
+    weights = any_whitener(curves.gram[np.ix_(used, used)] + ridge, 0.0)
     explained = np.sum((weights.T @ (curves.values.T @ net)[used]) ** 2, axis=0)
     return explained >= np.sum(net**2, axis=0) * (1 - len(net) ** -0.5)
 

@@ -19,7 +19,7 @@ from pyro_cocoiv.moments.jackknife import Index
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.regression.absorbing import nested, recoded
 from pyro_cocoiv.regression.gaussian import Layer, totals
-from pyro_cocoiv.regression.linalg import Array, Indices, standardized
+from pyro_cocoiv.regression.linalg import Array, Indices
 
 ROUNDING = 1e-6
 
@@ -45,7 +45,7 @@ class FirstStage:
 
     def with_layer(self, controls: Layer) -> "FirstStage":
         """The same instruments, with this layer for the controls."""
-        return replace(self, moments=replace(self.moments, layer=controls))
+        return replace(self, moments=self.moments.with_layer(controls))
 
     def subset(self, rows: Indices) -> "FirstStage":
         """The instruments as they are, on some of the rows."""
@@ -57,9 +57,9 @@ class FirstStage:
         """R₁. Raises ``InputError`` if the instruments are too few for the treatments."""
         moments, controls = self.moments, self.moments.layer
         layer = controls if self.levels is None else controls.absorbing(self.levels)
-        z = layer.design.within(standardized(moments.instruments))
-        z *= np.sqrt(self.variance or 1.0)
-        layer = layer.flat(z) if self.variance is None else layer.shrunk(z)
+        z = moments.standard_instruments
+        z = z if self.levels is None else layer.demeaned(z)
+        layer = layer.flat(z) if self.variance is None else layer.shrunk(z * self.variance**0.5)
         count = layer.design.hat.dof + layer.bases[0].shape[1] + layer.bases[-1].shape[1]
         count -= moments.design.hat.dof + controls.bases[0].shape[1]
         if count < 1:

@@ -3,14 +3,14 @@
 from collections.abc import Hashable, Sequence
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.moments.linear import Estimate, two_stage_least_squares
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.stated import left_out_fit
 from pyro_cocoiv.regression.design import CHUNK_ROWS
-from pyro_cocoiv.regression.linalg import Array, orthonormal, standardized
+from pyro_cocoiv.regression.linalg import Array, mid_ranks, orthonormal, standardized
 from pyro_cocoiv.roles.terms import Split, Term
 
 _STRONG_COLUMN = 10
@@ -70,13 +70,13 @@ def modifiers(study: Study, moments: Moments, split: Split) -> tuple[Hashable, .
     for column in controls:
         values = study.d[:, study.schema.values([column])]
         if study.schema.covariates[column].is_quantity:
-            values = standardized(stats.rankdata(values[:, 0])[:, None])
+            values = standardized(mid_ranks(values[:, 0])[:, None])
         products = moments.partial(values * moments.fitted / design.root[:, None])
         # Without its first stage, a product does not notice the error in β.
         products -= weights @ (moments.x.T @ products)
         products = orthonormal(products / moments.fitted.std(), 1e-6)
         if products.shape[1]:
             statistic, rank = design.score_statistic(products * residuals[:, None])
-            if stats.chi2.sf(statistic, rank) < _VARIES / len(controls):
+            if special.chdtrc(rank, statistic) < _VARIES / len(controls):
                 varying.append(column)
     return study.names(varying)

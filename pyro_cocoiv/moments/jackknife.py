@@ -7,7 +7,7 @@ import numpy as np
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.score import Score
 from pyro_cocoiv.regression.gaussian import Layer, totals
-from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, Indices, any_whitener
+from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, Indices, any_whitener, combined
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def score_of(moments: Moments, index: Index) -> Score:
     count, net, cross = z.shape[1], moments.net, z.T @ moments.targets
     unknown = controls.prior_variance(z)
     inverse = np.asarray(np.linalg.pinv(z.T @ z + unknown), float)
-    errors = net - z @ (inverse @ cross)
+    errors = net - combined(z, inverse @ cross)
     each = [_jackknife(controls, z, errors, inverse, way) for way in design.partitions]
     influences, sums, dofs = zip(*each, strict=True)
     covariance = (sums[0] if len(sums) == 1 else _two_way(*sums)).reshape(cross.shape * 2)
@@ -67,22 +67,22 @@ def _jackknife(
     average is divided out, and what the instruments' own leverage adds is not.
     """
     reach = controls.left_out(z, clusters).T
-    hat = np.stack([totals(z, clusters, column) for column in reach], axis=1) @ inverse
+    hat = np.stack([totals(combined(z, inverse), clusters, column) for column in reach], axis=1)
     scores = np.stack([totals(errors, clusters, column) for column in reach], axis=1)
     rest = (1 + RANK_TOLERANCE) * np.eye(len(inverse)) - hat
     influence = scores / rest if len(inverse) == 1 else np.linalg.solve(rest, scores)
     usual = max(np.trace(inverse @ (z.T @ z)), RANK_TOLERANCE)
     flat = influence.reshape(len(influence), -1) / np.sqrt(max(np.einsum("gii->", hat) / usual, 1))
-    leverage = np.einsum("ij,gji->gi", inverse, hat) / inverse.diagonal().clip(min=1e-200)
+    leverage = np.sum(hat * (inverse.T / inverse.diagonal().clip(min=1e-200)), axis=1)
     return np.asarray(influence, float), flat.T @ flat, _satterthwaite(leverage)
 
 
 def _satterthwaite(leverage: Array) -> Array:
     """Bell and McCaffrey's degrees of freedom: G − 1 for even clusters, and 0 if one has it all."""
     h = leverage.clip(RANK_TOLERANCE**2, 1 - RANK_TOLERANCE)
-    odds = h / (1 - h)
-    between = (np.sum(odds**2, axis=0) ** 2 - np.sum(odds**4, axis=0)).clip(min=0)
-    dof = np.sum(odds, axis=0) ** 2 / (np.sum(odds**2, axis=0) + between)
+    squares = (odds := h / (1 - h)) ** 2
+    between = (squares.sum(axis=0) ** 2 - np.einsum("ij,ij->j", squares, squares)).clip(min=0)
+    dof = odds.sum(axis=0) ** 2 / (squares.sum(axis=0) + between)
     return np.where(h.max(axis=0) > 1 - 1e-6, 0.0, dof.clip(min=1))
 
 

@@ -1,13 +1,15 @@
 """The one value from which every estimate and test derives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.gaussian import Layer
-from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side, whitener
+from pyro_cocoiv.regression.linalg import Array, Indices, side_by_side, standardized, whitener
 from pyro_cocoiv.regression.span import Span
 
 
@@ -62,7 +64,17 @@ class Moments:
 
     def with_instruments(self, instruments: Array) -> "Moments":
         """The same outcome, treatments and controls, with other instruments."""
-        return replace(self, instruments=instruments)
+        return self._keeping(("targets", "net", "y", "x"), instruments=instruments)
+
+    def with_layer(self, layer: Layer) -> "Moments":
+        """The same columns, with other curves among the controls."""
+        return self._keeping(("targets", "standard_instruments"), layer=layer)
+
+    def _keeping(self, cached: Sequence[str], **changes: Any) -> "Moments":
+        """``replace``, with those of the values worked out so far that the changes leave alone."""
+        changed = replace(self, **changes)
+        vars(changed).update({name: vars(self)[name] for name in cached if name in vars(self)})
+        return changed
 
     def with_outcome(self, outcome: Array) -> "Moments":
         """The same treatments, instruments and controls, for another outcome."""
@@ -91,7 +103,12 @@ class Moments:
     @cached_property
     def targets(self) -> Array:
         """[outcome, treatments] less the fixed effects, and weighted, as (n, 1 + p)."""
-        return self.design.within(side_by_side([self.outcome, self.treatments], self.design.rows))
+        return self.design.sweep(side_by_side([self.outcome, self.treatments], self.design.rows))
+
+    @cached_property
+    def standard_instruments(self) -> Array:
+        """``instruments``, standardised and then treated as ``targets`` are."""
+        return self.design.sweep(standardized(self.instruments))
 
     @cached_property
     def net(self) -> Array:

@@ -65,7 +65,7 @@ class Response:
         slopes = design.mean(by_row)
         # The line takes back what it can of an error in the curve.
         self._center = design.mean(features)
-        self._leak = moments.slope_weights[:, 0] @ moments.partial(features)
+        self._leak = (moments.layer.whitened(moments.slope_weights[:, 0]) * design.root) @ features
         self.shift = float(nonlinearity.weight * slopes @ nonlinearity.mean)
         # The slope at the two outermost rows is a guess, which matters if the curve is steep there.
         ends = nonlinearity.weight * by_row[[x.argmin(), x.argmax()]] @ nonlinearity.mean

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from pyro_cocoiv.regression.linalg import (
     RANK_TOLERANCE,
@@ -69,7 +69,7 @@ def paired_off(
         return np.add.reduceat(np.add.reduceat(cells * counted, starts), starts, axis=1)[pairs]
 
     dof, squares = by_pair(counted).clip(min=1), w**2
-    limit, scores = stats.chi2.isf(_CHANCE / dof.size / residuals.shape[1], dof), 0 * dof
+    limit, scores = special.chdtri(dof, _CHANCE / dof.size / residuals.shape[1]), 0 * dof
     for column in unit_columns(residuals).T:
         weighted = w * column[:, None]
         variances = ((weighted**2).T @ squares).clip(min=RANK_TOLERANCE)

@@ -14,7 +14,7 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.moments.blocks import Block, as_many_as_fit, features
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.regression.gaussian import Layer
-from pyro_cocoiv.regression.linalg import Array, Indices, standardized
+from pyro_cocoiv.regression.linalg import Array, Indices
 
 _SAMPLE_ROWS, _LONG = 40_000, 60_000
 _CAUTION = 8.0
@@ -48,7 +48,7 @@ class Sample:
             return blocks
         moments, linear = self.moments, self.moments.layer
         offered = features(linear, blocks, self.study.d, *columns)
-        z = moments.design.within(standardized(moments.instruments))
+        z = moments.standard_instruments
         given = linear.flat(z)
         fits: Sequence[tuple[Layer, Array]] = [
             *((given, target[:, None]) for target in moments.targets.T),

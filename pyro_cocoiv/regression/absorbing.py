@@ -5,6 +5,7 @@ from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
@@ -13,7 +14,9 @@ from pyro_cocoiv.regression.linalg import Array, Indices, Mask
 
 _TOLERANCE = 1e-11
 _MAX_ITERATIONS = 10_000
-_LIGHTEST = 1e-15
+_LIGHTEST = 1e-12
+# The most solved columns that are kept, and the most values in them.
+_KEPT_COLUMNS, _KEPT_VALUES = 128, 10_000_000
 
 
 class Absorber:
@@ -21,7 +24,8 @@ class Absorber:
 
     Rows with the same groups form a cell, and only cells' means matter. A cell that has a group of
     the finest effect to itself, like a worker who never moves, is fitted exactly. So the solver
-    sees only the cells that link groups.
+    sees only the cells that link groups. An analysis meets the same columns many times, in one unit
+    or another, so the solver's answers are kept.
 
     Attributes
     ----------
@@ -32,32 +36,53 @@ class Absorber:
     def __init__(self, absorbed: Indices, weights: Array) -> None:
         codes = sorted(map(recoded, absorbed.T), key=np.max, reverse=True)
         self.cell = reduce(lambda cell, group: recoded(cell * (group.max() + 1) + group), codes)
-        totals, rows = np.bincount(self.cell, weights).astype(float), np.arange(len(weights))
-        self._averaging = sparse.csc_array((weights / totals[self.cell], (self.cell, rows)))
+        totals = np.bincount(self.cell, weights).astype(float)
+        self._shares = weights / totals[self.cell]
         groups = np.empty((len(totals), len(codes)), np.uint32)
         groups[self.cell] = np.column_stack(codes)
         self._linked = np.flatnonzero(np.bincount(groups[:, 0])[groups[:, 0]] > 1)
         self._groups, self._weights = np.asfortranarray(groups[self._linked]), totals[self._linked]
+        self._count, none = len(totals), np.empty((0, len(self._linked)))
+        # Columns of length one, and what the effects leave of them, each as (any, linked cells).
+        self._solved = none, none
 
     def effects(self, chunks: Iterable[tuple[slice, Array]]) -> Array:
-        """What the effects fit in each cell (cells, columns), from chunks of centred columns."""
+        """What the effects fit (columns, cells), from chunks of centred columns."""
         means = reduce(np.add, (self._means(rows, chunk) for rows, chunk in chunks))
         if len(self._linked):
-            means[self._linked] -= self._unexplained(means[self._linked])
+            means[:, self._linked] -= self._unexplained(means.take(self._linked, axis=1))
         return means
 
+    def by_row(self, effects: Array, rows: slice) -> Array:
+        """The result of :meth:`effects` for some rows, as (rows, columns)."""
+        return effects.take(self.cell[rows], axis=1).T
+
     def _means(self, rows: slice, chunk: Array) -> Array:
-        whole = len(chunk) == len(self.cell)
-        return (self._averaging if whole else self._averaging[:, rows]) @ chunk
+        cell, shares = self.cell[rows], self._shares[rows]
+        return np.array([np.bincount(cell, shares * column, self._count) for column in chunk.T])
 
     def _unexplained(self, means: Array) -> Array:
+        lengths = np.linalg.norm(means, axis=1, keepdims=True)
+        units, (known, answers) = means / np.where(lengths > 0, lengths, 1), self._solved
+        result, new = np.empty_like(means), np.ones(len(means), bool)
+        for j, k in np.argwhere(units @ known.T > 1 - _TOLERANCE):
+            if np.linalg.norm(units[j] - known[k]) < _TOLERANCE / 100:
+                result[j], new[j] = answers[k], False
+        if new.any():
+            result[new] = self._solve(units[new])
+            room = min(_KEPT_COLUMNS, _KEPT_VALUES // len(self._linked)) - len(known)
+            if len(kept := np.flatnonzero(new)[:room]):
+                self._solved = np.vstack([known, units[kept]]), np.vstack([answers, result[kept]])
+        return result * lengths
+
+    def _solve(self, means: Array) -> Array:
         from within import LsmrOptions
 
         options = LsmrOptions(_TOLERANCE, _MAX_ITERATIONS)
-        result = self._solver.solve_batch(np.asfortranarray(means), options)
+        result = self._solver.solve_batch(means.T, options)
         if not all(result.converged):
             raise InputError("The absorbed effects cannot be told apart. Absorb fewer of them.")
-        return result.demeaned
+        return result.demeaned.T
 
     @cached_property
     def _solver(self) -> Any:
@@ -75,7 +100,7 @@ def recoded(codes: Indices) -> Indices:
     """The same groups, numbered from 0 with no number left out."""
     if len(codes) and codes.min() >= 0 and codes.max() < 4 * len(codes):
         return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
-    return np.unique(codes, return_inverse=True)[1]
+    return pd.factorize(codes, sort=True)[0]
 
 
 def singletons(absorbed: Indices) -> Mask:
@@ -107,7 +132,9 @@ def degrees_of_freedom(absorbed: Indices, clusters: Sequence[Indices] = ()) -> i
 
 def nested(inner: Indices, outer: Indices) -> bool:
     """Whether each group of ``inner``, numbered from 0, lies in one group of ``outer``."""
-    return len(np.unique(inner * (outer.max() + 1) + outer)) == inner.max() + 1
+    last = np.zeros(inner.max() + 1, outer.dtype)
+    last[inner] = outer
+    return bool((last[inner] == outer).all())
 
 
 def _components(first: Indices, second: Indices) -> int:

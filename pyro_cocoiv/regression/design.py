@@ -81,7 +81,14 @@ class SamplingDesign:
     def absorbed_dof(self) -> int:
         """The degrees of freedom that the intercept or the fixed effects cost a standard error."""
         clusters = [way for way in (self.clusters, self.crossed) if way is not None]
-        return 1 if self.absorbed is None else degrees_of_freedom(self.absorbed, clusters)
+        if self.absorbed is None or not clusters:
+            return self.absorbed_rank
+        return degrees_of_freedom(self.absorbed, clusters)
+
+    @cached_property
+    def absorbed_rank(self) -> int:
+        """The number of parameters in the intercept or the fixed effects."""
+        return 1 if self.absorbed is None else degrees_of_freedom(self.absorbed)
 
     @cached_property
     def absorber(self) -> Absorber | None:
@@ -91,7 +98,7 @@ class SamplingDesign:
     @cached_property
     def hat(self) -> EffectsHat:
         """The hat matrix of the intercept or the fixed effects."""
-        return EffectsHat.of(self.absorbed, self.root)
+        return EffectsHat.of(self.absorbed, self.root, self.absorbed_rank)
 
     @cached_property
     def partitions(self) -> list[Indices | None]:
@@ -121,16 +128,29 @@ class SamplingDesign:
 
     def demeaned(self, values: Array) -> Array:
         """``values`` less their weighted mean, or less the fixed effects."""
-        centered = values - self.mean(values)
-        if self.absorber is not None and values.size:
-            effects = self.absorber.effects([(slice(None), centered.reshape(self.rows, -1))])
-            centered -= effects[self.absorber.cell].reshape(values.shape)
-        return centered
+        return self._absorbed(values - self.mean(values))
 
     def within(self, values: Array) -> Array:
         """√weight · :meth:`demeaned`, so that plain least squares with no intercept is right."""
-        demeaned = self.demeaned(values)
-        return demeaned if self.weights is None else (demeaned.T * self.root).T
+        return self._weighted(self.demeaned(values))
+
+    def sweep(self, values: Array) -> Array:
+        """:meth:`within`, in place."""
+        values -= self.mean(values)
+        return self._weighted(self._absorbed(values))
+
+    def _absorbed(self, centered: Array) -> Array:
+        if self.absorber is not None and centered.size:
+            columns = centered[:, None] if centered.ndim == 1 else centered
+            effects = self.absorber.effects([(slice(None), columns)])
+            for rows in self.chunks():
+                columns[rows] -= self.absorber.by_row(effects, rows)
+        return centered
+
+    def _weighted(self, values: Array) -> Array:
+        if self.weights is not None:
+            np.multiply(values.T, self.root, out=values.T)
+        return values
 
     def basis(self, matrix: Array) -> Array:
         """An orthonormal basis of :meth:`within` for columns in any units."""

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
 
 from pyro_cocoiv.regression.gaussian import Layer, totals
-from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, Indices
+from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, Indices, any_whitener, combined
 
 _STEPS, _REVIVAL = 24, 6
 # A block whose prior explains this share of one row's noise is too small to move any digit shown.
 _NEGLIGIBLE = 0.02
-_CELLS_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -36,10 +34,10 @@ class Features:
     @classmethod
     def of(cls, layer: Layer, raw: Array, widths: Sequence[int]) -> "Features":
         """Take over ``raw`` (n, features) in place. Its columns are of order one."""
-        linear, step = Layer(layer.design, layer.bases[:1]), max(1, _CELLS_AT_ONCE // len(raw))
-        for start in range(0, raw.shape[1], step):
-            part = raw[:, start : start + step]
-            part[:] = linear.residual(layer.design.within(part))
+        design, linear = layer.design, layer.bases[0]
+        loads = linear.T @ design.sweep(raw)
+        for rows in design.chunks():
+            raw[rows] -= combined(linear[rows], loads)
         return cls(raw, raw.T @ raw, np.repeat(np.arange(len(widths)), widths))
 
     def scaled(self, variances: Array) -> Array:
@@ -73,7 +71,8 @@ class Features:
             live = np.flatnonzero(variance[block])
             scale, owner = np.sqrt(variance[block[live]]), block[live]
             links, pull = scale[:, None] * gram[live], scale[:, None] * cross[live]
-            posterior = _inverse(links[:, live] * scale + np.eye(len(live)))
+            root = any_whitener(links[:, live] * scale + np.eye(len(live)))
+            posterior = root @ root.T
             mean, unknown = posterior @ pull, posterior.diagonal()
             noise = np.maximum(1 - np.sum(mean * pull, axis=0) / dof, RANK_TOLERANCE)
             chance = unknown - np.einsum("ij,ij->i", posterior, posterior)
@@ -105,14 +104,3 @@ class Features:
             spread = np.maximum(spread, np.mean(squares, axis=0))
         usual = np.bincount(self.block, self.gram.diagonal()).clip(min=RANK_TOLERANCE)
         return np.maximum(np.bincount(self.block, spread) / usual, 1.0)
-
-
-def _inverse(matrix: Array) -> Array:
-    """The inverse of a positive definite matrix, in a third of the time that NumPy takes."""
-    if not len(matrix):
-        return matrix
-    factor, failed = lapack.dpotrf(matrix)
-    if failed:
-        return np.asarray(np.linalg.pinv(matrix, hermitian=True), float)
-    root = lapack.dtrtri(factor, overwrite_c=True)[0]
-    return root @ root.T

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from pyro_cocoiv.regression.absorbing import degrees_of_freedom, recoded
+from pyro_cocoiv.regression.absorbing import recoded
 from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, Indices, any_whitener
 
 # The most cells, and multiplications, spent on the exact leverage of crossed fixed effects.
@@ -35,14 +35,13 @@ class EffectsHat:
     dof: int
 
     @classmethod
-    def of(cls, absorbed: Indices | None, root: Array) -> "EffectsHat":
-        """The hat matrix for group codes (n, effects), and the roots (n,) of the rows' weights."""
+    def of(cls, absorbed: Indices | None, root: Array, dof: int) -> "EffectsHat":
+        """The hat matrix for group codes (n, effects) of rank ``dof``, and the weights' roots."""
         rows = len(root)
         absorbed = np.zeros((rows, 1), np.intp) if absorbed is None else absorbed
         groups, *others = sorted(map(recoded, absorbed.T), key=np.max, reverse=True)
         loading = root / np.sqrt(np.bincount(groups, root**2))[groups]
         count, width = int(groups.max()) + 1, sum(int(codes.max()) + 1 for codes in others)
-        dof = degrees_of_freedom(absorbed) if others else count
         if dof == count or rows * width > min(_CROSSED_CELLS, _CROSSED_WORK / width):
             spread = (dof - count) / max(rows - count, 1)
             return cls(groups, loading, np.empty((rows, 0)), spread, dof)

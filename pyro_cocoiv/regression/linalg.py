@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import lapack
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -17,6 +16,7 @@ RANK_TOLERANCE = 1e-9
 FAINTEST = 4 * RANK_TOLERANCE
 # Past this many columns, arithmetic costs more than the calls do.
 LARGE = 200
+_SMALL = 40
 
 
 def side_by_side(blocks: Sequence[Array], rows: int) -> Array:
@@ -29,6 +29,9 @@ def side_by_side(blocks: Sequence[Array], rows: int) -> Array:
 
 def combined(matrix: Array, weights: Array) -> Array:
     """``matrix @ weights``, laid out as :func:`side_by_side` lays it."""
+    if matrix.shape[1] == 1 and weights.ndim == 2:
+        # BLAS is several times slower at an outer product.
+        return (weights.T * matrix.T).T
     return (weights.T @ matrix.T).T
 
 
@@ -47,9 +50,22 @@ def whitener(gram: Array, floor: float = RANK_TOLERANCE) -> Array:
 
 def _cholesky_whitener(gram: Array, floor: float) -> Array | None:
     """R⁻¹ for gram = RᵀR, or None unless trace(gram⁻¹) rules out eigenvalues below ``floor``."""
-    factor, failed = lapack.dpotrf(gram)
-    inverse = lapack.dtrtri(factor, overwrite_c=True)[0]
-    return inverse if not failed and floor * np.vdot(inverse.T, inverse.T) < 1 else None
+    try:
+        inverse = _triangular_inverse(np.asarray(np.linalg.cholesky(gram), float).T)
+    except np.linalg.LinAlgError:
+        return None
+    return inverse if floor * np.vdot(inverse, inverse) < 1 else None
+
+
+def _triangular_inverse(upper: Array) -> Array:
+    """By halves. SciPy has this, but its BLAS threads and NumPy's then fight for the cores."""
+    if len(upper) <= _SMALL:
+        return np.asarray(np.linalg.inv(upper), float)
+    inverse, half = np.zeros(upper.shape), len(upper) // 2
+    first = inverse[:half, :half] = _triangular_inverse(upper[:half, :half])
+    second = inverse[half:, half:] = _triangular_inverse(upper[half:, half:])
+    inverse[:half, half:] = -first @ upper[:half, half:] @ second
+    return inverse
 
 
 def any_whitener(gram: Array, floor: float = RANK_TOLERANCE) -> Array:
@@ -83,6 +99,12 @@ def standardized(matrix: Array) -> Array:
     return np.divide(centered, np.where(spread > 0, spread, 1.0), out=centered)
 
 
+def mid_ranks(values: Array) -> Array:
+    """Ranks from 1, with ties at their mean. SciPy's stable sort takes five times as long."""
+    _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[level]
+
+
 def unit_columns(matrix: Array) -> Array:
     """Columns of mean square one. Those of zeros stay so."""
     return matrix / np.sqrt(np.mean(matrix**2, axis=0)).clip(min=RANK_TOLERANCE)
@@ -97,7 +119,9 @@ def quadratic_form(sums: Array, covariance: Array) -> Array:
 
 def unusual_rows(values: Array) -> int:
     """How many rows differ from the median row."""
-    return int((values != np.median(values, axis=0)).any(axis=1).sum())
+    # NumPy sorts faster than it selects.
+    middle = np.sort(values, axis=0)[[(len(values) - 1) // 2, len(values) // 2]].mean(axis=0)
+    return int((values != middle).any(axis=1).sum())
 
 
 def new_directions(gram: Array, groups: Sequence[Indices], floor: float = FAINTEST) -> list[Array]:

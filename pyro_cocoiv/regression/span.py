@@ -98,7 +98,7 @@ class Span:
         """The columns times ``coefficients``, for every row."""
         result = np.empty((self.design.rows, *coefficients.shape[1:]), order="F")
         for rows, chunk in self.chunks():
-            result[rows] = combined(chunk, coefficients)
+            np.matmul(coefficients.T, chunk.T, out=result[rows].T)
         return result
 
     def moments(self, values: Array) -> Array:
@@ -153,7 +153,7 @@ class Span:
     def _within(self, rows: slice) -> Array:
         chunk, design = self._scaled(rows), self.design
         if design.absorber is not None and self._effects is not None:
-            chunk -= self._effects[design.absorber.cell[rows]]
+            chunk -= design.absorber.by_row(self._effects, rows)
         if design.weights is not None:
             chunk *= design.root[rows, None]
         return chunk

@@ -83,7 +83,7 @@ class Axis:
         reach = np.ceil((np.array([-low, high]) + _MARGIN * (high - low)) / _ROUND_TO - 1e-6)
         ends = reach * _ROUND_TO * [-1, 1]
         axis = replace(self, focus=np.array([place, width]), spread=spread, ends=ends)
-        cosines = axis._cosines(line)
+        cosines = axis._cosines(line)[1:]
         projection = np.stack([cosines.mean(axis=1), cosines @ line / len(line)])
         left = np.einsum("ij,ij->i", cosines, cosines) / len(line) - np.sum(projection**2, axis=0)
         return replace(axis, projection=projection, variances=left.clip(min=RANK_TOLERANCE))
@@ -127,7 +127,8 @@ class Axis:
         if shifts is None or not self.pull:
             return self.along(line)
         grid = np.linspace(line.min(), line.max() + RANK_TOLERANCE, _GRID)
-        means = np.mean([self.along(grid[None] + self.pull * shift) for shift in shifts], axis=0)
+        moved = self.along((grid + self.pull * shifts[:, None]).reshape(1, -1))
+        means = moved.reshape(-1, len(shifts), _GRID).mean(axis=1)
         below, share = np.divmod((line[0] - grid[0]) / (grid[1] - grid[0]), 1)
         below = below.astype(int).clip(max=_GRID - 2)
         return means[:, below] + share * np.diff(means)[:, below]
@@ -136,8 +137,10 @@ class Axis:
         """:meth:`factors` at these values (lines, n) of the line."""
         if not self.waves:
             return line
-        level, slope = self.projection[:, :, None]
-        return np.vstack([line, self._cosines(line[0]) - level - slope * line])
+        factors = self._cosines(line[0])
+        factors[1:] -= self.projection.T @ np.vstack([factors[0], line])
+        factors[0] = line[0]
+        return factors
 
     def covers(self, inputs: Array) -> Mask:
         """Whether each row lies in the domain. Beyond it the waves say nothing."""
@@ -148,13 +151,15 @@ class Axis:
         return np.arcsinh((line - self.focus[0]) / self.focus[1]) / self.spread
 
     def _cosines(self, line: Array) -> Array:
+        """A constant and then each wave, as (1 + waves, n)."""
         angle = np.pi * (self._warped(line).clip(*self.ends) - self.ends[0]) / np.ptp(self.ends)
-        cosines = np.ones((self.waves + 1, len(line)))
-        cosines[1:2] = np.cos(angle)
+        cosines = np.empty((self.waves + 1, len(line)))
+        cosines[0], cosines[1:2] = 1, np.cos(angle)
+        twice = 2 * cosines[1:2]
         # Chebyshev's recurrence is several times quicker than a cosine for each.
         for k in range(2, self.waves + 1):
-            cosines[k] = 2 * cosines[1] * cosines[k - 1] - cosines[k - 2]
-        return cosines[1:]
+            np.subtract(twice[0] * cosines[k - 1], cosines[k - 2], out=cosines[k])
+        return cosines
 
 
 def _typical(values: Array) -> float:

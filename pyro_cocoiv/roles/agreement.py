@@ -7,7 +7,7 @@ and the near ones' normal, and the members are then independent given the effect
 """
 
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 from scipy import special
@@ -104,28 +104,27 @@ class Agreement:
         spreads = finest * 2.0 ** np.arange(round(np.log2(_WIDEST_SPREAD / finest)) + 1)
         shifts, self._spreads = np.array(list(product(_SHIFTS, spreads))).T
         self._shifts, self._grouped = shifts * self._spreads, self._spreads <= _GROUP * finest
-        self._cases = [
-            (valid, (1 - valid) * near, normal)
-            for valid, near, normal in product(_VALID_SHARES, _NEAR_SHARES, range(len(shifts)))
-        ]
+        cases = product(_VALID_SHARES, _NEAR_SHARES, range(len(shifts)))
+        valid, near, normals = np.array([(0, 0, 0), *cases]).T
+        # The first entry of each is for one member's being the only instrument.
+        self._shares, self._normals = np.stack([valid, (1 - valid) * near]), normals.astype(int)
         anchors = members.odds * members.eligible
         self._anchors = (anchors / anchors.max()).clip(min=1e-30)[:, None]
         self._valid, odds, together = members.concord[:, None] * ratios, members.odds, []
-        if several := (1 - alone) * min(1.0, _pairs(members.eligible[:, None])[0]):
-            self._near, weight = grid.blurred(ratios, self._shifts, self._spreads), np.log(several)
+        self._near = grid.blurred(ratios, self._shifts, self._spreads)
+        if several := (1 - alone) * min(1.0, _pairs(members.eligible)):
+            weight = np.log(several)
             if confirms:
                 none, typical = self._without_instruments(grid, self._near[shifts == 0])
                 # One that stands apart from a cluster is likelier to be the only instrument.
                 weight, odds = weight - none, odds / typical
-            weight -= np.log(len(self._cases) * _pairs(self._anchors))
-            for case in self._cases:
-                mixture = np.sum(self._parts(case, slice(None)), axis=0)
-                pairs = _pairs(self._anchors * self._valid / mixture)
-                together.append(weight + np.log(mixture).sum(axis=0) + log(pairs))
+            weight -= np.log(len(valid[1:]) * _pairs(self._anchors[:, 0]))
+            together = [weight + self._together(*own) for own in self._shares.T[1 :: len(shifts)]]
         self._alone = (odds / odds.sum() / (ratios @ grid.prior))[:, None] * ratios
-        joint = np.array([log((1 - several) * self._alone.sum(axis=0)), *together])
-        self._chances = special.softmax(joint, axis=0)
-        self.log_mass = special.logsumexp(joint, axis=0) + np.log(grid.prior)
+        joint = np.vstack([log((1 - several) * self._alone.sum(axis=0)), *together])
+        peak = joint.max(axis=0, initial=np.finfo(float).min)
+        self._cumulative = _running(np.exp(joint - peak))
+        self.log_mass = peak + log(self._cumulative[-1] * grid.prior)
 
     def sample(self, cells: Indices, rng: np.random.Generator) -> tuple[Mask, Array]:
         """Which members are instruments (members, draws) at these cells, and each draw's weight.
@@ -133,33 +132,33 @@ class Agreement:
         The log weights add what the sum over the grid leaves out: that the members' errors are
         correlated, and that no group of near members outnumbers the instruments.
         """
-        picked, count = _pick(self._chances[:, cells], rng), len(self.members.odds)
-        parts = np.zeros((3, count, len(cells)))
-        normals = np.array([0, *(normal for *_, normal in self._cases)])[picked]
-        for case in np.unique(picked):
-            own = np.flatnonzero(picked == case)
-            if case:
-                parts[:, :, own] = self._parts(self._cases[case - 1], cells[own])
-                lift = self._anchors * self._valid[:, cells[own]] / parts[:, :, own].sum(0)
-                first = _pick(lift * _others(lift), rng)
-                parts[:, first, own], lift[first, np.arange(len(own))] = [[1], [0], [0]], 0.0
-            else:
-                parts[2, :, own], lift = 1.0, self._alone[:, cells[own]]
-            parts[:, _pick(lift, rng), own] = [[1], [0], [0]]
+        picked = _pick_from(self._cumulative.take(cells, axis=1), rng)
+        normals, (valid, near) = self._normals[picked], self._shares[:, picked]
+        ratios, eligible = self._valid.take(cells, axis=1), self.members.eligible[:, None]
+        nearby, draws = self._near[normals, :, cells].T, np.arange(len(cells))
+        parts = eligible * np.stack([valid * ratios, near * nearby, 0 * ratios - valid - near])
+        parts[2] += 1
+        lift = np.where(picked, self._anchors * ratios / parts.sum(axis=0), self._alone[:, cells])
+        several = np.flatnonzero(picked)
+        first = _pick(lift[:, several] * _others(lift[:, several]), rng)
+        parts[:, first, several], lift[first, several] = [[1], [0], [0]], 0.0
+        parts[:, _pick(lift, rng), draws] = [[1], [0], [0]]
         roles, log_weights = self._roles(parts / parts.sum(axis=0), cells, normals, rng)
         valid, near = ((roles == role).sum(axis=0) for role in (0, 1))
         log_weights[(near >= valid) & self._grouped[normals]] = -np.inf
         return roles == 0, np.where(picked > 0, log_weights, 0.0)
 
-    def _parts(self, case: tuple[float, float, int], cells: Indices | slice) -> list[Array]:
-        """Prior times likelihood (members, cells), as valid, as near and as unrelated."""
-        (valid, near, normal), eligible = case, self.members.eligible[:, None]
-        ratios = self._valid[:, cells]
-        return [
-            valid * eligible * ratios,
-            near * eligible * self._near[normal][:, cells],
-            np.broadcast_to(1 - (valid + near) * eligible, ratios.shape),
-        ]
+    def _together(self, valid: float, near: float) -> Array:
+        """The log likelihood (normals, cells) under these shares, summed over pairs of anchors."""
+        total, singles, pairs = np.zeros((3, *self._near[:, 0].shape))
+        for j, eligible in enumerate(self.members.eligible):
+            mixture = near * eligible * self._near[:, j]
+            mixture += 1 + eligible * (valid * self._valid[j] - valid - near)
+            lift = self._anchors[j] * self._valid[j] / mixture
+            pairs += lift * singles
+            singles += lift
+            total += np.log(mixture, out=mixture)
+        return total + log(pairs)
 
     def _without_instruments(self, grid: Grid, clustered: Array) -> tuple[float, Array]:
         """The log evidence that no member is an instrument, over that for unrelated members.
@@ -198,8 +197,9 @@ class Agreement:
             extra = (near * self._spreads[normals]) ** 2
             weights = log(chances[:, j])
             weights[:2] += _log_normal(t - expected, left**2 + extra) - _log_normal(t, 1 + extra)
-            total = special.logsumexp(weights, axis=0)
-            roles[j], log_weights = _pick(np.exp(weights - total), rng), log_weights + total
+            cumulative = _running(np.exp(weights - (peak := weights.max(axis=0))))
+            roles[j] = _pick_from(cumulative, rng)
+            log_weights += peak + np.log(cumulative[-1])
             own = np.minimum(roles[j], 1), np.arange(len(cells))
             seen = (roles[j] < 2) * left**2 / (left**2 + extra[own])
             white[j] = rng.normal(seen * (t[own] - expected) / left, np.sqrt(1 - seen))
@@ -213,16 +213,28 @@ def _log_normal(values: Array, variances: Array) -> Array:
 def _others(values: Array) -> Array:
     """For each row, the sum of the others. Taking it from the total would lose the small ones."""
     before, after = np.zeros_like(values), np.zeros_like(values)
-    before[1:], after[:-1] = values[:-1].cumsum(axis=0), values[:0:-1].cumsum(axis=0)[::-1]
+    before[1:], after[:-1] = _running(values[:-1]), _running(values[:0:-1])[::-1]
     return before + after
 
 
-def _pairs(values: Array) -> Array:
-    """The sum of the products of all pairs of rows."""
-    return (values[1:] * values[:-1].cumsum(axis=0)).sum(axis=0)
+def _pairs(values: Array) -> float:
+    """The sum of the products of all pairs of values."""
+    return float(values[1:] @ values[:-1].cumsum())
+
+
+def _running(values: Array) -> Array:
+    """``values.cumsum(axis=0)``, which NumPy works out slowly, a short column at a time."""
+    sums = values.copy(order="C")
+    for earlier, row in pairwise(sums):
+        row += earlier
+    return sums
 
 
 def _pick(weights: Array, rng: np.random.Generator) -> Indices:
     """Positions along the first axis, drawn in proportion to the weights."""
-    cumulative = weights.cumsum(axis=0)
-    return (cumulative > rng.random(weights.shape[1:]) * cumulative[-1]).argmax(axis=0)
+    return _pick_from(_running(weights), rng)
+
+
+def _pick_from(cumulative: Array, rng: np.random.Generator) -> Indices:
+    """:func:`_pick`, given the weights' running sums."""
+    return (cumulative < rng.random(cumulative.shape[1:]) * cumulative[-1]).sum(axis=0)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special, stats
+from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
 from pyro_cocoiv.data.limits import MAX_CORRELATED_CANDIDATES
@@ -13,6 +13,7 @@ from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import (
     Array,
     Indices,
+    mid_ranks,
     orthonormal,
     side_by_side,
     standardized,
@@ -76,7 +77,7 @@ def normal_scores(study: Study, column: int) -> Array:
     """A column's standardised features, with a continuous one ranked and made Gaussian."""
     features = study.d[:, study.schema.features([column])]
     if study.schema.covariates[column].is_quantity:
-        features[:, 0] = special.ndtri(stats.rankdata(features[:, 0]) / (study.rows + 1))
+        features[:, 0] = special.ndtri(mid_ranks(features[:, 0]) / (study.rows + 1))
     return standardized(features)
 
 
@@ -89,7 +90,7 @@ def _links(shapes: Sequence[Array], effective_rows: float) -> Array:
     shared = membership.T @ (joined.T @ joined / rows) ** 2 @ membership
     sizes, position = np.unique(widths, return_inverse=True)
     dof = np.outer(sizes, sizes).clip(min=1)
-    critical = stats.chi2.isf(_FALSE_LINK_RATE / max(1, count * (count - 1) // 2), dof)
+    critical = special.chdtri(dof, _FALSE_LINK_RATE / max(1, count * (count - 1) // 2))
     noise = critical[np.ix_(position, position)] / effective_rows
     links = np.where(shared > np.maximum(noise, _MIN_CORRELATION**2), shared, 0.0)
     np.fill_diagonal(links, 0.0)

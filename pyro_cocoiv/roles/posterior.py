@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from pyro_cocoiv.regression.linalg import Array, Indices, Mask, log
 from pyro_cocoiv.roles.agreement import Agreement, Members
@@ -80,7 +80,8 @@ class Source:
 class RolePosterior:
     """The posterior when the ``named`` columns have these probabilities of being instruments.
 
-    The ``barred`` columns are controls, unless they are named.
+    The ``barred`` columns are controls, unless they are named. The sources of an ``earlier``
+    posterior of the same model need not be worked out again.
 
     Attributes
     ----------
@@ -91,7 +92,11 @@ class RolePosterior:
     """
 
     def __init__(
-        self, model: RoleModel, named: Mapping[int, float], barred: Split = frozenset()
+        self,
+        model: RoleModel,
+        named: Mapping[int, float],
+        barred: Split = frozenset(),
+        earlier: "RolePosterior | None" = None,
     ) -> None:
         self.model, grid, priors = model, model.grid, model.question.priors
         beliefs = {
@@ -106,7 +111,10 @@ class RolePosterior:
         }
         blocks = [[column] for column in free] if model.listed else model.dependence.blocks
         groups = ([free[column] for column in block if column in free] for block in blocks)
-        self._sources = [Source(model, group) for group in groups if group]
+        known = {tuple(own.chosen): own for own in earlier._sources} if earlier else {}
+        self._sources: list[Source] = [
+            known.get(tuple(group)) or Source(model, group) for group in groups if group
+        ]
         none, some, self.log_evidence = 1.0, np.full(grid.cells, -np.inf), 0.0
         if self._sources:
             self._between, none = self._among(list(free.values()))
@@ -140,7 +148,7 @@ class RolePosterior:
 
         # Violations too small to see in n columns are about n^(-1/4) of one column's error.
         error = np.sqrt(np.sqrt(found.sum(axis=0)) / (model.strength @ found).clip(min=1))
-        normals = stats.norm.ppf((rng.permutation(count) + 0.5) / count)
+        normals = special.ndtri((rng.permutation(count) + 0.5) / count)
         place, instruments = model.grid.at(places), model.by_column(found.T)
         bias = np.sinh(place + model.question.priors.violation * error * normals)
         probability = model.by_column(probability.clip(0, 1))

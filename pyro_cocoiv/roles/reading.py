@@ -83,13 +83,13 @@ class Reading:
 def read(model: RoleModel) -> Reading:
     """The verdict of the posterior, for an outcome that is linear in the treatment."""
     question = model.question
-    reading = _read(RolePosterior(model, question.believed))
+    reading = _read(unnamed := RolePosterior(model, question.believed))
     if not question.instruments:
         return reading
     # A declared instrument cannot vouch for the columns that it is correlated with.
     tied = (block for block in model.dependence.blocks if question.instruments.intersection(block))
     named = {**question.believed, **dict.fromkeys(question.instruments, 1.0)}
-    draws = RolePosterior(model, named, frozenset().union(*tied)).sample()
+    draws = RolePosterior(model, named, frozenset().union(*tied), unnamed).sample()
     probability = draws.probability.copy()
     probability[list(question.instruments)] = 1.0
     return replace(reading, instrument_probability=probability, draws=draws)

@@ -17,6 +17,7 @@ from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.linalg import (
     Array,
     Indices,
+    any_whitener,
     combined,
     new_directions,
     products,
@@ -124,7 +125,7 @@ def reduced_form(study: Study, terms: Sequence[Term]) -> ReducedForm:
     span = Span(design, lambda own: evaluate(terms, study.d[own]))
     widths = [term.transform.width for term in terms]
     mapping, sizes = _distinct_directions(span, widths, terms, study.held_fixed)
-    weights = whitener(mapping.T @ span.gram @ mapping)
+    weights = any_whitener(mapping.T @ span.gram @ mapping)
     inverse, width = weights @ weights.T / rows, sum(sizes)
     targets = design.within(np.column_stack([study.x, study.y]))
     coefficients = inverse @ (mapping.T @ span.moments(targets))
@@ -175,7 +176,7 @@ def _distinct_directions(
 
     def without(block: Array, others: Sequence[Array]) -> Array:
         basis = join(others)
-        weights = whitener(basis.T @ gram @ basis)
+        weights = any_whitener(basis.T @ gram @ basis)
         return block - basis @ (weights @ (weights.T @ (basis.T @ (gram @ block))))
 
     # Linear terms can overlap in part, as nested categories and flags of gaps do. Controls keep it.

@@ -81,7 +81,9 @@ class Polynomial:
         return self.degree
 
     def __call__(self, d: Array) -> Array:
-        ranks = np.interp(d[:, self.feature], self.values, self.ranks)
+        # Sorted values are looked up so much faster that the sort pays.
+        ranks, order = np.empty(len(d)), (column := d[:, self.feature]).argsort()
+        ranks[order] = np.interp(column[order], self.values, self.ranks)
         unit_variance = np.sqrt(2 * np.arange(1, self.degree + 1) + 1)
         return np.multiply(legvander(ranks, self.degree)[:, 1:], unit_variance, dtype=np.float64)
 

@@ -5,8 +5,9 @@ import pytest
 from scipy import stats
 
 from pyro_cocoiv.regression import design, grams
+from pyro_cocoiv.regression.absorbing import Absorber
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import any_whitener, standardized
+from pyro_cocoiv.regression.linalg import any_whitener, mid_ranks, standardized
 from pyro_cocoiv.regression.span import Span
 from pyro_cocoiv.roles.terms import Evaluator, Linear, Polynomial, Powers, Term
 
@@ -50,3 +51,31 @@ def test_an_evaluator_gives_each_term_its_own_values_in_any_order():
     terms = [terms[k] for k in rng.permutation(len(terms))]
     expected = np.hstack([term.transform(d) for term in terms])
     np.testing.assert_allclose(Evaluator(d).joined(terms), expected, rtol=1e-10, atol=1e-10)
+
+
+@pytest.mark.parametrize("size", [1, 40, 41, 333])
+def test_a_whitener_by_halves_is_the_inverse_of_the_cholesky_factor(size):
+    values = np.random.default_rng(0).normal(size=(2 * size + 5, size))
+    gram = values.T @ values
+    expected = np.linalg.inv(np.linalg.cholesky(gram).T)
+    np.testing.assert_allclose(any_whitener(gram), expected, atol=1e-12)
+
+
+def test_mid_ranks_are_scipys():
+    values = np.random.default_rng(0).normal(size=300).round(1)
+    np.testing.assert_array_equal(mid_ranks(values), stats.rankdata(values))
+
+
+def test_a_column_is_absorbed_once_in_any_units_and_a_near_copy_is_not_mistaken_for_it(monkeypatch):
+    rng, solved, solve = np.random.default_rng(0), [], Absorber._solve
+    monkeypatch.setattr(Absorber, "_solve", lambda *own: solved.append(len(own[1])) or solve(*own))
+    codes, weights = rng.integers(30, size=(600, 2)), rng.uniform(1, 3, 600)
+    sampling, (a, b, c) = SamplingDesign.of(600, [], weights, codes), rng.normal(size=(3, 600))
+    sampling.within(np.column_stack([a, b]))
+    later = np.column_stack([5 * b + 2, a + 1e-7 * c, 0 * a, a / 3])
+    found = sampling.within(later)
+    assert solved == [2, 2]
+    root = sampling.root[:, None]
+    dummies = np.hstack([np.eye(30)[own] for own in codes.T]) * root
+    expected = later * root - dummies @ np.linalg.lstsq(dummies, later * root, rcond=1e-10)[0]
+    np.testing.assert_allclose(found, expected, atol=1e-9)
