@@ -45,7 +45,7 @@ def simulate(family: str, treatment: str, seed: int, rows: int = 1500) -> Limite
         )
     else:
         y = rng.normal(1 + 0.5 * (x + w) + hidden, 0.5).clip(
-            max=1 if family == "censored" else None
+            max=1 if family == "censored" else np.inf
         )
         slopes = np.full(rows, 0.5), np.full(rows, 0.5)
     frame = pd.DataFrame({"x": x, "y": y, "w": w, **dict(zip(INSTRUMENTS, z, strict=True))})

@@ -81,7 +81,7 @@ def influence(observed: Observed) -> pd.Series:
                 (gradient,) = torch.autograd.grad(
                     coordinate, d, retain_graph=True, materialize_grads=True
                 )
-                total += gradient.abs().sum(0).cpu().numpy() / z.shape[1] / len(observed.d)
+                total += gradient.abs().sum(0).numpy(force=True) / z.shape[1] / len(observed.d)
     means = {
         name: total[study.schema.features([j])].mean() for j, name in enumerate(study.schema.names)
     }

@@ -36,6 +36,7 @@ def test_each_copys_gradient_is_clipped_alone():
     assert lengths.tolist() == pytest.approx([0.3, 2.0, 2.0], rel=1e-4)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="its vmap imports the compiler")
 def test_a_fit_does_not_import_torchs_compiler():
     script = """
 import sys
