@@ -388,7 +388,10 @@ def _beside(folder: Path, cells: Any) -> Any:
 
 
 def _screen(arguments: argparse.Namespace, question: dict[str, Any]) -> "Answer":
-    return pyro_cocoiv.screen(**question, seed=arguments.seed, progress=sys.stderr.isatty())
+    # Without declared instruments, the textbook model needs the search that finds them.
+    using = arguments.using if question.get("instruments") else "both"
+    options = {"using": using, "seed": arguments.seed, "progress": sys.stderr.isatty()}
+    return pyro_cocoiv.screen(**question, **options)
 
 
 def _fit(arguments: argparse.Namespace, question: dict[str, Any]) -> "Answer":

@@ -22,7 +22,7 @@ from pyro_cocoiv.findings.headline import effect_of
 from pyro_cocoiv.findings.reconsidering import neighbouring_priors, prior_table, under
 from pyro_cocoiv.findings.tables.groups import groups_of
 from pyro_cocoiv.findings.tables.sensitivity import sensitivity_table
-from pyro_cocoiv.findings.textbook import as_textbook, textbook_findings
+from pyro_cocoiv.methods.textbook import as_textbook, is_textbook
 from pyro_cocoiv.moments.diagnostics import ChiSquaredTest
 from pyro_cocoiv.moments.specification import Using, require_using
 from pyro_cocoiv.priors import Priors
@@ -79,7 +79,7 @@ class Answer(WriteUp, ABC):
         require_known("2sls" if estimator is None else estimator)
         headline = estimator is None or (estimator == "2sls" and not self.findings.outcome_model)
         if (require_using(using), require_level(level)) == ("both", LEVEL) and headline:
-            return self.findings.effect
+            return self._headline
         return effect_of(self.estimation, estimator, using, level)
 
     @property
@@ -215,6 +215,10 @@ class Answer(WriteUp, ABC):
         with write_atomically(path) as file:
             file.write(content)
 
+    @property
+    def _headline(self) -> Effect:
+        return self.findings.effect
+
     @abstractmethod
     def _page(self, findings: Findings) -> str: ...
 
@@ -224,10 +228,8 @@ class Answer(WriteUp, ABC):
     @reported("Estimating")
     def _shown(self, level: float, by: By = None, using: Using = "both") -> Findings:
         findings, level = self.findings, require_level(level)
-        if require_using(using) not in ("both", "linear"):
-            raise InputError(f'using must be "both" or "linear" here, not {using!r}.')
-        if using == "linear" and findings.effect.estimate is not None:
-            findings = textbook_findings(as_textbook(self.estimation), findings, level)
+        if is_textbook(using) and findings.effect.estimate is not None:
+            findings = findings_of(as_textbook(self.estimation), level)
         elif level != LEVEL:
             findings = replace(findings_of(self.estimation, level), notes=findings.notes)
         if by is None or findings.effect.estimate is None:

@@ -8,6 +8,7 @@ from pyro_cocoiv.findings.candidates import roles_table
 from pyro_cocoiv.findings.comparisons import comparisons_table
 from pyro_cocoiv.findings.curves import central_grid, response_by_modifier, response_table
 from pyro_cocoiv.findings.draws import effect_draws
+from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.findings.findings import Details, Findings
 from pyro_cocoiv.findings.headline import effect_of
@@ -19,11 +20,13 @@ _BALANCED_INSTRUMENTS = 3
 _DRAWS = 400
 
 
-def findings_of(estimation: Estimation, level: float = LEVEL) -> Findings:
-    """The headline, and the numbers that a summary shows beside it."""
+def findings_of(
+    estimation: Estimation, level: float = LEVEL, headline: Effect | None = None
+) -> Findings:
+    """The ``headline``, unless it is at hand, and the numbers that a summary shows beside it."""
     study, specifications = estimation.study, estimation.specifications
     default, posterior, surface = specifications.get(), estimation.posterior, estimation.surface
-    effect = effect_of(estimation, level=level)
+    effect = headline or effect_of(estimation, level=level)
     findings = Findings(
         question=study,
         rows=study.rows,

@@ -1,4 +1,4 @@
-"""The three methods. Each supplies the stages of a fit, and nothing later asks which it was."""
+"""The methods. Each supplies the stages of a fit, and nothing later asks which it was."""
 
 from pyro_cocoiv.findings.estimation import Method
 from pyro_cocoiv.methods.columns import ColumnSplit

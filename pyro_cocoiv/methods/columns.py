@@ -102,6 +102,8 @@ class ColumnSplit(Method):
 
 def _with_exclusion(study: Study, linear: FirstStage, outcome: Array) -> FirstStage:
     """The ``linear`` model of this outcome, under the prior on the instruments' direct effects."""
+    if outcome is linear.moments.outcome and not study.priors.exclusion:
+        return linear
     mean, direct = study.direct_effects
     return replace(linear, moments=replace(linear.moments, outcome=outcome - mean, direct=direct))
 
@@ -134,14 +136,19 @@ def _fixed_model(
 
 
 def _textbook(whole: Study, columns: Columns, linear: FirstStage) -> Specification | str:
-    """The columns and linear controls on the rows that have them all, or why that cannot be."""
-    split = columns.split
+    """:func:`stated_model` on the rows that have every column, or why that cannot be."""
     try:
         study = whole.complete_rows()
         linear = linear if study is whole else columns.first_stage(study)
-        stated = Specification.stated(with_leniency(study), split, linear)
+        return stated_model(study, columns, linear)
     except InputError as refusal:
         return str(refusal)
+
+
+def stated_model(study: Study, columns: Columns, linear: FirstStage) -> Specification:
+    """Textbook 2SLS, from its ``linear`` first stage. Raises ``InputError`` if it has none."""
+    split = columns.split
+    stated = Specification.stated(with_leniency(study), split, linear)
     schema = study.schema
     compared = [(frozenset([j]), study.d[:, schema.values([j])]) for j in split - {schema.coded}]
     kinds = [schema.covariates[j].kind for j in split]
@@ -161,7 +168,7 @@ def _learned_alone(default: Specification, representation: Representation) -> Sp
     controls = representation.controls.to_numpy()
     # So wide a prior is flat, and spares a second copy of the linear controls.
     layer = moments.layer.shrunk(moments.layer.residual(moments.design.within(controls)))
-    stage = FirstStage(replace(moments, layer=layer))
+    stage = FirstStage(moments.with_layer(layer))
     try:
         alone = Specification.indexed(default.study, default.split, stage, stage.index)
     except InputError as refusal:

@@ -6,7 +6,6 @@ import pytest
 
 from pyro_cocoiv import Screening, datasets
 from pyro_cocoiv.data.preparation import prepare, preparer
-from pyro_cocoiv.findings.assembly import findings_of
 from pyro_cocoiv.findings.estimation import Estimation
 from pyro_cocoiv.methods.latent import LatentSplit
 from pyro_cocoiv.regression.design import SamplingDesign
@@ -22,7 +21,7 @@ def analyse(frame, **arguments):
     method = LatentSplit()
     study, roles = method.identify(preparer(frame, "x", "y", **arguments))
     estimation = Estimation.of(method, study, roles, Representation.empty(study.rows), 0)
-    return Screening(findings_of(estimation), estimation, progress=False)
+    return Screening(estimation, progress=False)
 
 
 def one_instrument(rng, z, confounded=None):

@@ -53,6 +53,47 @@ def test_each_of_several_treatments_gets_it():
     found = answer.to_dict(using="linear")["treatments"]["q"]["estimate"]
     assert found == answer.effect(using="linear", treatment="q").estimate
     assert found != answer.effect(treatment="q").estimate
+    alone = screen(frame, ["p", "q"], "y", instruments=["a", "b"], using="linear")
+    assert alone.effect(treatment="q").estimate == pytest.approx(found)
+    assert alone.effect().estimate == pytest.approx(answer.effect(using="linear").estimate)
+
+
+@pytest.mark.parametrize("design", [{}, {"cluster": "region"}, {"absorb": "region"}])
+def test_screening_it_alone_gives_the_same_model(mixed_table, design, tmp_path):
+    question = {"instruments": "offer", **design}
+    alone = screen(mixed_table, "x", "y", using="linear", **question)
+    whole = screen(mixed_table, "x", "y", **question)
+    for level in (0.95, 0.8):
+        found, expected = alone.to_dict(level=level), whole.to_dict(using="linear", level=level)
+        for key in ("estimate", "std_error", "interval", "p_value", "first_stage_f", "rows_used"):
+            assert found[key] == pytest.approx(expected[key], rel=1e-8), key
+    assert alone.endogeneity.statistic == pytest.approx(whole.endogeneity.statistic)
+    assert alone.effect(using="linear") == alone.effect()
+    assert alone.effect("liml").estimate == pytest.approx(alone.effect().estimate)
+    assert "It is textbook 2SLS" in " ".join(alone.summary().split())
+    assert len(alone.leave_one_out()) == alone.study.design.units
+    alone.report(tmp_path / "out.html")
+    assert "using=&quot;linear&quot;," in (tmp_path / "out.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "needs instruments="),
+        ({"instruments": "offer", "priors": Priors(effect=(0, 1))}, "takes no prior"),
+        ({"instruments": "offer", "priors": Priors(exclusion={"offer": (0, 1)})}, "takes no prior"),
+        ({"instruments": "offer", "using": "z"}, '"both" or "linear"'),
+    ],
+)
+def test_it_refuses_what_it_would_have_to_ignore(mixed_table, arguments, message):
+    with pytest.raises(InputError, match=message):
+        screen(mixed_table, "x", "y", **{"using": "linear", **arguments})
+
+
+def test_it_has_no_other_model_to_give(mixed_table):
+    alone = screen(mixed_table, "x", "y", instruments="offer", using="linear")
+    with pytest.raises(InputError, match="textbook model alone"):
+        alone.effect(using="terms")
 
 
 def test_the_command_line_takes_it(mixed_table, tmp_path, capsys):
