@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from experiments import peers, plain_torch
+from experiments import peers, plain_torch, scale
 from experiments.runner import RESULTS, write_table
 from pyro_cocoiv import CoCoIV, Guide, Model, Spec, datasets, screen
 from pyro_cocoiv.data.preparation import prepare
@@ -28,6 +28,7 @@ from pyro_cocoiv.training.stepping import Stepper
 
 _TRAINING_ROWS = 3500
 _REPLICATIONS = 20
+_DECLARED: dict[str, Any] = {"instruments": peers.INSTRUMENT}
 
 Task = Callable[[], object]
 
@@ -74,22 +75,25 @@ def fit_tasks(frame: pd.DataFrame, epochs: tuple[int, int], device: str) -> dict
 
 
 def declared_tasks(frame: pd.DataFrame, device: str) -> dict[str, Task]:
-    """An effect and its interval from one declared instrument."""
-    estimator = CoCoIV(device=device, progress=False)
+    """An effect and its interval from one declared instrument, with flexible controls."""
+    estimator, question = CoCoIV(device=device, progress=False), _DECLARED
     return {
         "OrthoIV with LightGBM": lambda: peers.ortho_iv(frame),
-        "declared analysis": lambda: estimator.fit(
-            frame, "x", "y", instruments=peers.INSTRUMENT
-        ).effect(),
+        "declared screen": lambda: screen(frame, "x", "y", progress=False, **question).effect(),
+        "declared analysis": lambda: estimator.fit(frame, "x", "y", **question).effect(),
     }
 
 
-def screen_tasks(frame: pd.DataFrame) -> dict[str, Task]:
-    """One regression, and the search that needs no instrument named."""
-    return {
+def screen_tasks(frame: pd.DataFrame, table: str) -> dict[str, Task]:
+    """One regression, and then each way of screening, from the least work to the most."""
+    screened = partial(screen, frame, "x", "y", progress=False)
+    tasks: dict[str, Task] = {
         "IV2SLS": lambda: peers.linearmodels_2sls(frame),
-        "screen": lambda: screen(frame, "x", "y", progress=False).effect(),
+        "screen, textbook": lambda: screened(**_DECLARED, using="linear").effect(),
+        "screen, declared": lambda: screened(**_DECLARED).effect(),
+        "screen, undeclared": lambda: screened().effect(),
     }
+    return {f"{name} ({table})": task for name, task in tasks.items()}
 
 
 def process_tasks(table: Path) -> dict[str, Task]:
@@ -109,11 +113,12 @@ def process_tasks(table: Path) -> dict[str, Task]:
 def panel_tasks(frame: pd.DataFrame, weights: str | None) -> dict[str, Task]:
     """Two absorbed effects that few rows link."""
     design = {"absorb": ["worker", "firm"], "weights": weights, "controls": ["d1", "d2"]}
-    question: Any = {"instruments": peers.INSTRUMENT, "progress": False, **design}
-    suffix = ", weighted" if weights else ""
+    question: Any = {"progress": False, **_DECLARED, **design}
+    screened, suffix = partial(screen, frame, "x", "y", **question), ", weighted" * bool(weights)
     return {
         f"pyfixest on a panel{suffix}": lambda: peers.pyfixest_iv(frame, weights),
-        f"screen on a panel{suffix}": lambda: screen(frame, "x", "y", **question).effect(),
+        f"screen on a panel{suffix}": lambda: screened().effect(),
+        f"textbook screen on a panel{suffix}": lambda: screened(using="linear").effect(),
     }
 
 
@@ -155,16 +160,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     device, repeats = options.device, options.repeats
     noise = np.random.default_rng(0).normal(size=(len(frame), 4))
     ten_columns = frame.join(pd.DataFrame(noise).add_prefix("noise"))
+    straight = scale.declared(len(frame)).iloc[:, :12].rename(columns={"z": peers.INSTRUMENT})
     with isolated(0, torch.device(device)):
         # First calls pay for imports.
-        median_seconds(declared_tasks(frame, device) | screen_tasks(frame), 1)
+        median_seconds(declared_tasks(frame, device) | screen_tasks(frame, ""), 1)
         groups = [
             median_seconds(fit_tasks(frame, tuple(options.epochs), device), repeats),
-            median_seconds(declared_tasks(frame, device), repeats),
+            median_seconds(declared_tasks(ten_columns, device), repeats),
             step_seconds(frame, device, 50 * repeats),
         ]
     if device == "cpu":
-        groups.append(median_seconds(screen_tasks(ten_columns), repeats))
+        for name, table in {"curved": ten_columns, "straight": straight}.items():
+            groups.append(median_seconds(screen_tasks(table, name), 5 * repeats))
         with tempfile.TemporaryDirectory() as folder:
             ten_columns.to_csv(path := Path(folder, "table.csv"), index=False)
             groups.append(median_seconds(process_tasks(path), repeats))
