@@ -1,19 +1,41 @@
 """The features of a Gaussian process: products of lines and waves from up to three axes."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
 from pyro_cocoiv.regression.gaussian import totals
 from pyro_cocoiv.regression.linalg import Array, Indices
 from pyro_cocoiv.regression.waves import Axis
 
+# So many columns at a time stay in the cache, where a matrix of them all would be fresh memory.
+_BLOCK = 16
+
 
 def saved_axis(inputs: Array, columns: Indices, waves: int, direction: Array | None = None) -> Axis:
     """:meth:`Axis.of` for an axis that a saved fit keeps, whose ends must not show an outlier."""
     return Axis.of(inputs, columns, waves, direction, MIN_POOLED_ROWS)
+
+
+def in_blocks(matrix: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """The columns of a matrix, a few at a time."""
+    return (matrix[:, start : start + _BLOCK] for start in range(0, matrix.shape[1], _BLOCK))
+
+
+def joined(blocks: Iterable[Array], rows: int, width: int) -> Array:
+    """Blocks of columns as one matrix (rows, width). Each is dropped before the next is made."""
+    matrix, start = np.empty((width, rows)).T, 0
+    for block in blocks:
+        matrix[:, start : start + block.shape[1]] = block
+        start += block.shape[1]
+    assert start == width
+    return matrix
 
 
 @dataclass(frozen=True)
@@ -69,19 +91,41 @@ class Basis:
             return inputs
         return np.column_stack([inputs, self.propensity(inputs)])
 
-    def factors(self, inputs: Array, shifts: Array | None = None) -> Array:
-        """All the factors (factors, n), averaged over any ``shifts`` (any,) of the argument."""
+    def factors(self, inputs: Array) -> Array:
+        """All the factors (factors, n)."""
         inputs = self.extended(inputs)
-        return np.vstack([np.ones(len(inputs)), *(a.factors(inputs, shifts) for a in self.axes)])
+        blocks = chain([np.ones((len(inputs), 1))], (axis.factors(inputs).T for axis in self.axes))
+        return joined(blocks, len(inputs), len(self.pieces)).T
+
+    def moved(self, factors: Array, inputs: Array, shifts: Array | None = None) -> Array:
+        """The ``factors`` of the same rows, at ``inputs`` that differ only in the argument.
+
+        They are averaged over any ``shifts`` (any,) of that argument.
+        """
+        factors = factors.copy()
+        for j, axis in enumerate(self.axes):
+            if axis.pull:
+                factors[self.pieces // 2 == j] = axis.factors(inputs, shifts)
+        return factors
+
+    def blocks(self, factors: Array) -> Iterator[Array]:
+        """The features (n, any) a few at a time, given the :meth:`factors`."""
+        for terms in in_blocks(self.terms.T):
+            block = np.empty((terms.shape[1], factors.shape[1]))
+            for feature, (first, second, third) in zip(block, terms.T.tolist(), strict=True):
+                np.multiply(factors[first], factors[second], out=feature)
+                if third:
+                    feature *= factors[third]
+            yield block.T
 
     def products(self, factors: Array) -> Array:
-        """The features (n, terms), given the :meth:`factors`."""
-        features = np.empty((len(self.terms), factors.shape[1]))
-        for feature, (first, second, third) in zip(features, self.terms, strict=True):
-            np.multiply(factors[first], factors[second], out=feature)
-            if third:
-                feature *= factors[third]
-        return features.T
+        """All the features (n, terms)."""
+        return joined(self.blocks(factors), factors.shape[1], len(self.terms))
+
+    def weighted(self, factors: Array, weights: Array) -> Array:
+        """The sum (n,) of the features times their ``weights`` (terms,)."""
+        pairs = zip(self.blocks(factors), in_blocks(weights[None]), strict=True)
+        return sum((block @ own[0] for block, own in pairs), np.zeros(factors.shape[1]))
 
     def __call__(self, inputs: Array) -> Array:
         return self.products(self.factors(inputs))
@@ -140,4 +184,4 @@ class Expansion:
     weights: Array
 
     def __call__(self, inputs: Array) -> Array:
-        return inputs @ self.slopes + self.basis(inputs) @ self.weights
+        return inputs @ self.slopes + self.basis.weighted(self.basis.factors(inputs), self.weights)

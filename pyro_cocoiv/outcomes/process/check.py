@@ -5,6 +5,7 @@ a discrepancy δ that is as large as its own curves, or as those that λ was giv
 see part of δ. They weigh the two cases and correct what they see, and the rest widens the band.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,14 +13,15 @@ import torch
 from scipy import special
 
 from pyro_cocoiv.outcomes.observations import on_host
+from pyro_cocoiv.outcomes.process.basis import joined
 from pyro_cocoiv.outcomes.process.first_stage import TreatmentFit
-from pyro_cocoiv.outcomes.process.program import ProcessRows, with_argument
+from pyro_cocoiv.outcomes.process.program import ProcessRows
 from pyro_cocoiv.outcomes.process.rounds import Round
 from pyro_cocoiv.outcomes.process.summand import Summand
 from pyro_cocoiv.outcomes.program import Function
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.intervals import LEVEL, normal_point
-from pyro_cocoiv.regression.linalg import Array, Mask, side_by_side
+from pyro_cocoiv.regression.linalg import Array, Mask, combined, side_by_side
 
 # The prior probability that the control function fails.
 _FAILS = 0.3
@@ -64,27 +66,32 @@ def checked(
     instruments add to that, from a first stage that left each row out.
     """
     response, rows, own = fit.parts[0], first.rows, fit.span(0)
-    features = design.within(side_by_side(response.features, design.rows))
+    features = joined(map(design.within, response.features), design.rows, response.size)
     residuals = design.within(np.asarray(rows.outcome) - response.offset) - features @ fit.mean[own]
     noise = max(residuals.std(), fit.noise.scale) * np.sqrt(fit.noise.design_effect)
     ridge = _Ridge(features, _room(fit, rows), noise)
-    shifts, index = design.within(_shifts(response, rows, baseline, moved)), design.within(moved)
-    moves = np.linalg.norm(shifts, axis=0) > 1e-9 * np.linalg.norm(features, axis=0)
+    blocks, index = _shifts(response, rows, baseline, moved), design.within(moved)
+    shifts = joined(map(design.within, blocks), design.rows, response.size)
+    moves = np.einsum("ij,ij->j", shifts, shifts) > 1e-18 * ridge.gram.diagonal()
 
     net = design.within(np.asarray(rows.treatment) - baseline)
-    tilt = ridge.weights(~moves | (np.arange(len(moves)) < response.lines.size), net, 0.01)
+    straight = np.arange(len(moves)) < response.lines.size
+    tilt = ridge.weights(~moves | straight, net @ features, 0.01)
     tilt *= net @ features @ tilt / max(np.sum((features @ tilt) ** 2), 1e-300)
     slope = index @ features / (index @ features @ tilt or 1.0)
 
     # δ leaves the fit to the controls as it is, and the slope to the confidence set.
-    delta = _discrepancy(fit, first, design, ridge, moves)
-    instruments = shifts @ delta
-    instruments -= np.outer(index, index @ instruments) / (index @ index or 1.0)
-    instruments -= features @ ridge.weights(~moves, instruments)
-    delta -= ridge.weights(~moves, features @ delta)
+    sizes, curves = _discrepancy(fit, first, design, ridge, moves)
+    delta = np.column_stack([np.diag(sizes)[:, moves], curves])
+    instruments = side_by_side([shifts[:, moves] * sizes[moves], shifts @ curves], design.rows)
+    instruments -= np.outer(index @ instruments / (index @ index or 1.0), index).T
+    still, cross = features[:, ~moves], np.zeros(delta.shape)
+    cross[~moves] = still.T @ instruments
+    instruments -= combined(still, ridge.weights(~moves, cross)[~moves])
+    delta -= ridge.weights(~moves, ridge.gram @ delta)
     delta -= np.outer(tilt, slope @ delta)
 
-    log_factor, shift, spread = _given_moments(design, instruments, features @ delta, residuals)
+    log_factor, shift, spread = _given_moments(design, instruments, ridge, delta, residuals)
     by_moments = special.expit(log_factor + special.logit(_FAILS))
     doubt = 1 - (1 - by_moments) * special.expit(_BY_CHANCE - _products_factor(fit))
     # Like the mixture's median, the estimate stays with the narrow case while that is likelier.
@@ -98,20 +105,22 @@ def checked(
 
 def _discrepancy(
     fit: Round, first: TreatmentFit, design: SamplingDesign, ridge: "_Ridge", moves: Mask
-) -> Array:
-    """δ's prior, as columns (weights, any) for the features that the treatment ``moves``.
+) -> tuple[Array, Array]:
+    """δ's prior: each weight's deviation, and one more direction (weights,).
 
-    The last is half of h's own curves, which are expected to go if the control function fails.
+    That is half of the curves that the treatment ``moves``, which are expected to go if the
+    control function fails.
     """
     (response, confounding), own, hidden = fit.parts, fit.span(0), fit.span(1)
-    weights = fit.mean[hidden.start + confounding.lines.size : hidden.stop + first.heaps.shape[1]]
-    confounded = np.hstack([confounding.process.features(), first.heaps]) @ weights
+    weights = fit.mean[hidden] * (np.arange(confounding.size) >= confounding.lines.size)
+    heaped = first.heaps @ fit.mean[hidden.stop : hidden.stop + first.heaps.shape[1]]
+    confounded = confounding.weighted(weights) + heaped
     straight = np.arange(response.size) < response.lines.size
     simple = np.append(straight[straight], response.process.kernel.basis.terms[:, 2] == 0)
     # The simplest h that could stand in for all the confounding but its line.
-    swapped = ridge.weights(simple, design.within(confounded))
+    swapped = ridge.weights(simple, design.within(confounded) @ ridge.features)
     sizes = np.hypot(np.where(fit.learned[own], fit.scales[own], fit.mean[own]), swapped)
-    return np.column_stack([np.diag(sizes)[:, moves], fit.mean[own] * moves * ~straight / 2])
+    return sizes, fit.mean[own] * moves * ~straight / 2
 
 
 class _Ridge:
@@ -120,9 +129,11 @@ class _Ridge:
     def __init__(self, features: Array, scales: Array, noise: float) -> None:
         self.features, self.gram, self.scales = features, features.T @ features, scales / noise
 
-    def weights(self, used: Mask, targets: Array, noise: float = 1.0) -> Array:
-        """Every feature's weights, which are zero but for those ``used``."""
-        cross = self.features.T @ targets
+    def weights(self, used: Mask, cross: Array, noise: float = 1.0) -> Array:
+        """Every feature's weights, which are zero but for those ``used``.
+
+        ``cross`` (features, ...) holds the features' products with the targets.
+        """
         scales, weights = self.scales[used] / noise, np.zeros_like(cross)
         precision = self.gram[np.ix_(used, used)] * np.outer(scales, scales)
         precision += np.diag(1 + 1e-10 * precision.diagonal())
@@ -136,13 +147,13 @@ def _room(fit: Round, rows: ProcessRows) -> Array:
     return np.hypot(fit.scales[fit.span(0)], _ROOM * rows.outcome_scale * generic)
 
 
-def _shifts(response: Summand, rows: ProcessRows, baseline: Array, moved: Array) -> Array:
-    """How far the instruments move the mean of each feature (n, any), given the controls.
+def _shifts(response: Summand, rows: ProcessRows, baseline: Array, moved: Array) -> Iterator[Array]:
+    """How far the instruments move each feature's mean given the controls, in blocks (n, any).
 
     These would be the best instruments if the first stage were additive. They are valid anyway.
     """
-    inputs, basis = response.process.inputs, response.process.kernel.basis
-    x, starts = inputs[:, 0], (baseline + moved, baseline)
+    process, basis = response.process, response.process.kernel.basis
+    x, starts = process.inputs[:, 0], (baseline + moved, baseline)
     sides = [(start, _nodes(x - start, _NODES)) for start in starts]
 
     def contrast(function: Function) -> torch.Tensor:
@@ -152,11 +163,9 @@ def _shifts(response: Summand, rows: ProcessRows, baseline: Array, moved: Array)
         )
         return torch.as_tensor(given - without) / _NODES
 
-    given, without = (
-        basis.products(basis.factors(with_argument(inputs, start), _nodes(x - start, 3 * _NODES)))
-        for start in starts
-    )
-    return side_by_side([response.lines.columns(rows, contrast)[1], given - without], len(x))
+    yield response.lines.columns(rows, contrast)[1]
+    each = (basis.blocks(process.factors_at(at, _nodes(x - at, 3 * _NODES))) for at in starts)
+    yield from map(np.subtract, *each)
 
 
 def _nodes(values: Array, count: int) -> Array:
@@ -164,23 +173,23 @@ def _nodes(values: Array, count: int) -> Array:
 
 
 def _given_moments(
-    design: SamplingDesign, instruments: Array, effects: Array, residuals: Array
+    design: SamplingDesign, instruments: Array, ridge: _Ridge, delta: Array, residuals: Array
 ) -> tuple[float, Array, Array]:
     """The log Bayes factor for δ, and its mean and root, in standard normal coordinates.
 
-    ``effects`` (n, any) is what each coordinate adds to h. The last has a prior mean of −1.
+    ``delta`` (weights, any) is what each coordinate adds to h. The last has a prior mean of −1.
     """
     # Under another h the residuals would be larger, and weak instruments must allow for that.
-    unknown, noise = np.sum(effects**2) / design.rows, np.mean(residuals**2)
+    unknown, noise = np.sum(ridge.gram @ delta * delta) / design.rows, np.mean(residuals**2)
     sizes, axes = np.linalg.eigh(instruments.T @ instruments)
     seen = sizes > _FAINT * (noise + unknown)
     instruments = instruments @ (axes[:, seen] / np.sqrt(sizes[seen]))
-    prior, count = -np.eye(effects.shape[1])[-1], effects.shape[1]
+    prior, count = -np.eye(delta.shape[1])[-1], delta.shape[1]
     if not seen.any():
         return 0.0, prior, np.eye(count)
     sizes, axes = np.linalg.eigh(design.outer([(slice(None), instruments * residuals[:, None])]))
     instruments = instruments @ (axes / np.sqrt(np.maximum(sizes, noise) + unknown))
-    loadings, moments = instruments.T @ effects, instruments.T @ residuals
+    loadings, moments = instruments.T @ ridge.features @ delta, instruments.T @ residuals
     lower = np.linalg.cholesky(loadings.T @ loadings + np.eye(count))
     root, gap = np.linalg.inv(lower).T, moments - loadings @ prior
     explained = root.T @ (loadings.T @ gap)

@@ -1,12 +1,10 @@
-"""A regression's marginal likelihood as a function of its prior scales, and SVI's steps on it."""
-
-from typing import Any
+"""A regression's marginal likelihood as a function of its prior scales."""
 
 import numpy as np
 import torch
-from pyro.optim import PyroOptim
 from torch import Tensor
 
+from pyro_cocoiv.outcomes.process.triangular import inverse_diagonal
 from pyro_cocoiv.regression.linalg import Array, Mask
 
 # Added to a Gram matrix, as a share of its diagonal, so that rounding leaves it positive.
@@ -17,9 +15,10 @@ _EXACT_FIT = 1e-10
 
 def factor(gram: Tensor, scales: Tensor) -> Tensor:
     """The lower Cholesky factor of I + diag(scales)·gram·diag(scales)."""
-    precision = gram * scales[:, None] * scales
+    precision = (gram * scales[:, None]).mul_(scales)
     precision.diagonal().mul_(1 + _JITTER).add_(1)
-    return torch.linalg.cholesky(precision)
+    # It is symmetric, and its transpose is already laid out as LAPACK wants.
+    return torch.linalg.cholesky(precision.T)
 
 
 class MarginalLikelihood:
@@ -35,11 +34,11 @@ class MarginalLikelihood:
             for chosen in (~learned, np.append(learned, True))
         )
         held = torch.tensor(scales[~learned], device=gram.device)
-        lower = factor(gram[fixed][:, fixed], held)
+        lower = factor(gram[fixed[:, None], fixed], held)
         shared = torch.linalg.solve_triangular(
-            lower, held[:, None] * gram[fixed][:, rest], upper=False
+            lower, held[:, None] * gram[fixed[:, None], rest], upper=False
         )
-        self.gram = gram[rest][:, rest]
+        self.gram = gram[rest[:, None], rest]
         self.gram.diagonal().mul_(1 + _JITTER)
         self.gram -= shared.T @ shared
         self.dof, self.floor = dof, _EXACT_FIT * gram[-1, -1]
@@ -54,29 +53,6 @@ class MarginalLikelihood:
             mean = torch.cholesky_solve(pull[:, None], lower)[:, 0]
             squares = (self.gram[-1, -1] - mean @ pull).clamp(min=0) + self.floor
             value = -lower.diagonal().log().sum() - self.dof / 2 * squares.log()
-            slope = mean**2 * self.dof / squares + torch.cholesky_inverse(lower).diagonal() - 1
+            slope = mean**2 * self.dof / squares + inverse_diagonal(lower) - 1
         # The slope is known in closed form, which is much quicker than a factorisation's own.
         return self.constant + value.cpu() + slope.cpu() @ (logs - logs.detach())
-
-
-class Rprop(PyroOptim):
-    """Riedmiller's steps: each grows while its gradient keeps its sign, and halves when it turns.
-
-    They suit log scales, whose gradients differ by orders of magnitude. Pyro's own class would
-    import torch's compiler, which takes as long as the fit.
-    """
-
-    def __init__(self) -> None:
-        self.steps: dict[Tensor, tuple[Tensor, Tensor]] = {}
-
-    @torch.no_grad()
-    def __call__(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        for value in params:
-            size, last = self.steps.get(value, (torch.full_like(value, 0.3), 0 * value))
-            # A slope this slight is not worth a step, and its sign may be rounding's.
-            sign = value.grad.sign() * (value.grad.abs() > 0.01)
-            turned = sign * last
-            size = (size * (1 + 0.2 * (turned > 0) - 0.5 * (turned < 0))).clamp(max=1.0)
-            sign *= turned >= 0
-            value -= size * sign
-            self.steps[value], value.grad = (size, sign), None

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from pyro_cocoiv.outcomes.distributions import Interpolated
 from pyro_cocoiv.outcomes.observations import on_host
-from pyro_cocoiv.outcomes.process.basis import Basis, Expansion, saved_axis
+from pyro_cocoiv.outcomes.process.basis import Basis, Expansion, joined, saved_axis
 from pyro_cocoiv.outcomes.process.context import Context
 from pyro_cocoiv.outcomes.process.kernel import Kernel
 from pyro_cocoiv.outcomes.process.lines import Lines
@@ -21,6 +21,7 @@ from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import (
     Array,
     Indices,
+    combined,
     principal_axes,
     products,
     side_by_side,
@@ -65,10 +66,11 @@ class TreatmentFit:
     def errors(self) -> Array:
         """Columns (n, any) that make up the hidden cause's error, with standard normal weights."""
         fit, design = self.regression, self.regression.design
-        columns = design.demeaned(side_by_side(fit.parts[0].features, design.rows))
-        errors = columns @ fit.spread * _per_residual(fit, self.rows)[:, None]
+        (part,), scale = fit.parts, _per_residual(fit, self.rows)[:, None]
+        blocks = (design.demeaned(block) * scale for block in part.features)
+        errors = combined(joined(blocks, design.rows, part.size), fit.spread)
         sizes, axes = np.linalg.eigh(errors.T @ errors)
-        return errors @ axes[:, sizes > 1e-3][:, -(fit.parts[0].lines.size + _ERRORS) :]
+        return combined(errors, axes[:, sizes > 1e-3][:, -(part.lines.size + _ERRORS) :])
 
     @cached_property
     def heaps(self) -> Array:
@@ -168,7 +170,7 @@ def _fitted(
 def _with_hidden_cause(rows: ProcessRows, fit: Round, design: SamplingDesign) -> TreatmentFit:
     """λ's process reads the hidden cause, then g's own inputs, and then g."""
     (part,), hidden = fit.parts, fit.residuals * _per_residual(fit, rows)
-    index = side_by_side(part.features, len(rows)) @ fit.mean
+    index = part.weighted(fit.mean)
     inputs = side_by_side([hidden, part.process.inputs, index], len(rows))
     columns = [axis.columns + 1 for axis in part.process.kernel.basis.axes]
     columns.append(np.array([inputs.shape[1] - 1]))

@@ -89,7 +89,7 @@ def _fitted(estimation: Estimation, model: GaussianProcess, device: torch.device
         inputs=inputs,
         sites=response.lines.means,
         basis=response.process.kernel.basis.trimmed(),
-        center=design.mean(side_by_side(response.features, study.rows)),
+        center=np.concatenate([np.zeros(0), *map(design.mean, response.features)]),
         mean=posterior.mean,
         # Single precision is ample for a band, and halves a saved fit.
         root=cast(Array, root.astype(np.float32)),

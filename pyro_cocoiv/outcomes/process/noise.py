@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pyro_cocoiv.outcomes.process.basis import in_blocks
 from pyro_cocoiv.outcomes.process.program import Process
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.gaussian import totals
@@ -41,20 +42,21 @@ class Noise:
         spare = max(design.rows - design.hat.dof - leverage.sum(), 1)
         scale = max(float(np.sqrt(errors @ errors / spare)), float(least))
         errors = errors / scale / np.sqrt(1 - leverage.clip(max=_MAX_LEVERAGE))
-        squares = design.squares([(slice(None), scores * errors[:, None])]).sum()
+        if design.clusters is None:
+            squares = leverage @ errors**2
+        else:
+            blocks = (block * errors[:, None] for block in in_blocks(scores))
+            squares = sum(design.squares([(slice(None), block)]).sum() for block in blocks)
         design_effect = max(1.0, squares / (leverage.sum() or 1))
         return cls(scale, _shared(design, residuals), design_effect), errors
 
     def whitened(self, design: SamplingDesign, values: Array) -> Array:
         """Columns (n, any) less the fixed effects, weighted, and with the shocks discounted."""
-        values = design.within(values)
-        if design.clusters is None or not self.shared:
-            return values
-        size = np.bincount(design.clusters, design.root**2)
-        share = (1 - 1 / np.sqrt(1 + self.shared * size)) / size
-        means = totals(values, design.clusters, design.root) * share[:, None]
-        values -= means[design.clusters] * design.root[:, None]
-        return values
+        return self._rescaled(design, design.within(values), -0.5)
+
+    def restored(self, design: SamplingDesign, values: Array) -> Array:
+        """The column (n,), less the fixed effects, whose :meth:`whitened` form is ``values``."""
+        return self._rescaled(design, values[:, None].copy(), 0.5)[:, 0] / design.root
 
     def facing(self, design: SamplingDesign, process: Process) -> Process:
         """The process with its prior set against this noise."""
@@ -70,6 +72,16 @@ class Noise:
             dilution[-1] = np.inf
             kernel = replace(kernel, dilution=dilution)
         return process.but(noise=self.scale, kernel=kernel)
+
+    def _rescaled(self, design: SamplingDesign, values: Array, power: float) -> Array:
+        """Multiply weighted ``values`` (n, any), in place, by a power of the errors' covariance."""
+        if design.clusters is None or not self.shared:
+            return values
+        size = np.bincount(design.clusters, design.root**2)
+        share = (1 - (1 + self.shared * size) ** power) / size
+        means = totals(values, design.clusters, design.root) * share[:, None]
+        values -= means[design.clusters] * design.root[:, None]
+        return values
 
 
 def _shared(design: SamplingDesign, residuals: Array) -> float:

@@ -128,12 +128,13 @@ class _Schedule:
         low, high = (confounding.value(rows, weights, hidden + step) for step in (-_STEP, _STEP))
         through_rows = self.errors * ((high - low) / (2 * _STEP))[:, None]
         if design.clusters is None:
-            return np.hstack([self.heaps, through_rows])
+            return side_by_side([self.heaps, through_rows], design.rows)
         # A cluster's shock may confound more or less than a row's own does (Mundlak 1978).
         sums = totals(np.column_stack([self.errors, hidden]), design.clusters)
         means = rows.outcome_scale * (sums / np.bincount(design.clusters)[:, None])[design.clusters]
         weight = last.mean[-1] if len(last.mean) > last.span(1).stop else 0.0
-        return np.column_stack([self.heaps, through_rows + weight * means[:, :-1], means[:, -1]])
+        through_rows += weight * means[:, :-1]
+        return side_by_side([self.heaps, through_rows, means[:, -1]], design.rows)
 
 
 def _response(first: TreatmentFit, groups: list[Indices]) -> Process:

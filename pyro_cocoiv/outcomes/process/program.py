@@ -42,13 +42,13 @@ class Process:
     @cached_property
     def factors(self) -> Array:
         """The factors (factors, n) at the observed argument."""
-        return self._factors(self.inputs)
+        return self._centered(self.kernel.basis.factors(self.inputs))
 
-    def features(self, argument: Array | None = None) -> Array:
-        """The features (n, terms) at the observed argument, or at another."""
-        if argument is None:
-            return self.kernel.basis.products(self.factors)
-        return self.kernel.basis.products(self._factors(with_argument(self.inputs, argument)))
+    def factors_at(self, argument: Array, shifts: Array | None = None) -> Array:
+        """The factors at another argument (n,), averaged over any ``shifts`` (any,) of it."""
+        inputs = self.inputs.copy(order="F")
+        inputs[:, 0] = np.ravel(argument)
+        return self._centered(self.kernel.basis.moved(self.factors, inputs, shifts))
 
     def but(self, **changes: Any) -> "Process":
         """The same rows with another kernel or noise. The factors are kept if the axes are."""
@@ -57,18 +57,10 @@ class Process:
             vars(process)["factors"] = self.factors
         return process
 
-    def _factors(self, inputs: Array) -> Array:
-        factors = self.kernel.basis.factors(inputs)
+    def _centered(self, factors: Array) -> Array:
         if self.centers is not None:
             factors[1 : 1 + len(self.centers)] -= self.centers
         return factors
-
-
-def with_argument(inputs: Array, argument: Array) -> Array:
-    """A copy of ``inputs`` with another first column."""
-    changed = inputs.copy(order="F")
-    changed[:, 0] = np.ravel(argument)
-    return changed
 
 
 @dataclass(frozen=True)
@@ -138,4 +130,9 @@ class GaussianProcess(Normal):
         weights = pyro.sample(f"{name}_weights", dist.Normal(0.0, scales).to_event(1))
         if not len(process.inputs):
             return lambda argument: torch.zeros(())
-        return lambda argument: on_host(process.features(argument.detach().numpy())) @ weights
+
+        def curves(argument: Tensor) -> Tensor:
+            factors = process.factors_at(argument.detach().numpy())
+            return torch.from_numpy(process.kernel.basis.products(factors)) @ weights
+
+        return curves

@@ -3,22 +3,24 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pyro
 import torch
 from pyro import poutine
-from pyro.infer import SVI, Trace_ELBO
-from pyro.infer.autoguide import AutoDelta, init_to_value
 from torch import Tensor
 
 from pyro_cocoiv.outcomes.observations import on_host
-from pyro_cocoiv.outcomes.process.evidence import MarginalLikelihood, Rprop, factor
+from pyro_cocoiv.outcomes.process.basis import in_blocks, joined
+from pyro_cocoiv.outcomes.process.evidence import MarginalLikelihood, factor
+from pyro_cocoiv.outcomes.process.mode import Point
 from pyro_cocoiv.outcomes.process.noise import Noise
 from pyro_cocoiv.outcomes.process.program import Process, ProcessRows
 from pyro_cocoiv.outcomes.process.summand import Summand
+from pyro_cocoiv.outcomes.process.triangular import gram_of
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import Array, Mask, combined, side_by_side
+from pyro_cocoiv.regression.linalg import Array, Mask, combined
 
 # SVI's steps in a round, the most rounds, and the gain in log likelihood that calls for another.
 _STEPS, _MOST_ROUNDS, _SETTLED = 22, 6, 10.0
@@ -77,10 +79,12 @@ class Round:
         it is the posterior's under wider scales, as undersmoothing is the usual price of coverage.
         To that it adds the sandwich's excess, in any direction that has one (Müller 2013).
         """
-        prior = self.root[self.learned] * (self.assumed.scale / self.scales[self.learned, None])
-        precision = np.eye(len(self.root)) - (1 - _UNDERSMOOTHING**-2) * prior.T @ prior
+        prior = self.root * (self.assumed.scale / self.scales[:, None])
+        unit, learned = np.eye(len(prior)), prior[self.learned]
+        precision = unit - (1 - _UNDERSMOOTHING**-2) * (learned.T @ learned)
         meat = self.design.outer([(slice(None), self.scores * self.errors[:, None])])
-        excess = meat / self.assumed.design_effect - self.scores.T @ self.scores
+        # In these coordinates the rows' precision, scoresᵀ·scores, and the prior's add up to one.
+        excess = meat / self.assumed.design_effect - (unit - prior.T @ prior)
         sizes, axes = np.linalg.eigh(excess)
         covariance = np.linalg.inv(precision) + axes * sizes.clip(min=0) @ axes.T
         return self.noise.scale * self.root @ np.linalg.cholesky(covariance)
@@ -106,12 +110,11 @@ class Fitter:
         parts = [replace(part, process=noise.facing(design, part.process)) for part in parts]
         nuisance = self.target[:, None][:, :0] if nuisance is None else nuisance
         target = self.target - sum(part.offset for part in parts)
-        blocks = [*(block for part in parts for block in part.features), nuisance, target]
-        raw = side_by_side(blocks, design.rows)
-        del blocks
-        whole = noise.whitened(design, raw)
+        blocks = chain(*(part.features for part in parts), in_blocks(nuisance), [target[:, None]])
+        width = sum(part.size for part in parts) + nuisance.shape[1] + 1
+        whole = joined((noise.whitened(design, block) for block in blocks), design.rows, width)
         placed = torch.from_numpy(whole).to(self.device)
-        gram = placed.T @ placed / noise.design_effect
+        gram = gram_of(placed) / noise.design_effect
 
         def scales() -> list[Tensor]:
             each = (scale for part in parts for scale in part.scales(self.rows))
@@ -123,14 +126,17 @@ class Fitter:
         dof = max(design.rows - design.hat.dof, 1) / noise.design_effect
         values, widths, learned, evidence = _infer(scales, start, gram, noise.scale, dof)
 
-        widest = _WIDEST * noise.scale / whole[:, :-1].std(axis=0).clip(min=1e-100)
-        widths = widths.clip(1e-30 * noise.scale, widest)
-        mean, root, scores = _posterior(placed, gram, widths / noise.scale)
-        scores /= np.sqrt(noise.design_effect)
-        contrast = np.append(-mean, 1.0)
-        residuals = design.demeaned(combined(raw, contrast))
+        sizes = np.sqrt(gram.diagonal()[:-1].cpu().numpy() * noise.design_effect / design.rows)
+        widths = widths.clip(1e-30 * noise.scale, _WIDEST * noise.scale / sizes.clip(min=1e-100))
+        mean, root, inverse = _posterior(gram, widths / noise.scale)
+        whitened = combined(whole, np.append(-mean, 1.0))
+        residuals = noise.restored(design, whitened)
+        # The scores take the features' place, so that a round holds one matrix of rows.
+        features, inverse = placed[:, :-1], inverse * noise.design_effect**0.5
+        torch.linalg.solve_triangular(inverse, features, upper=True, left=False, out=features)
+        scores = features.cpu().numpy()
         after, errors = Noise.left_by(
-            design, scores, residuals, combined(whole, contrast), _QUIETEST * self.target.std()
+            design, scores, residuals, whitened, _QUIETEST * self.target.std()
         )
         return Round(
             parts=tuple(replace(part, process=_learned(part, values)) for part in parts),
@@ -168,29 +174,28 @@ def _infer(
 ) -> tuple[dict[str, Tensor], Array, Mask, MarginalLikelihood]:
     """Stock SVI, for the mode of the sites behind the ``scales()`` with the weights summed out."""
     with pyro.get_param_store().scope(), torch.enable_grad():
-        guide = AutoDelta(scales, init_loc_fn=init_to_value(values=dict(start)))
-        first = poutine.condition(scales, guide())()
+        point = Point(scales, start)
+        first = poutine.condition(scales, point())()
         learned = np.concatenate([np.full(len(scale), scale.requires_grad) for scale in first])
         evidence = MarginalLikelihood(gram, torch.cat(first).detach().numpy() / noise, learned, dof)
+        moved = torch.tensor(np.flatnonzero(learned))
 
         def model() -> None:
-            ratios = (torch.cat(scales())[learned] / noise).clamp(1e-30, _WIDEST)
+            ratios = (torch.cat(scales()).index_select(0, moved) / noise).clamp(1e-30, _WIDEST)
             pyro.factor("evidence", evidence(ratios))
 
-        svi = SVI(model, guide, Rprop(), Trace_ELBO())
-        for _ in range(_STEPS * bool(learned.any())):
-            svi.step()
-        values = {name: value.detach() for name, value in guide().items()}
+        point.climb(model, _STEPS * bool(learned.any()))
+        values = {name: value.detach() for name, value in point().items()}
     return values, torch.cat(poutine.condition(scales, values)()).numpy(), learned, evidence
 
 
-def _posterior(columns: Tensor, gram: Tensor, ratios: Array) -> tuple[Array, Array, Array]:
-    """The weights' mean, R and F·R, for ``columns`` [F, t] and scales over the noise's."""
+def _posterior(gram: Tensor, ratios: Array) -> tuple[Array, Array, Tensor]:
+    """The weights' mean, R and R⁻¹, for the Gram matrix of [F, t] and scales over the noise's."""
     scales = torch.tensor(ratios, device=gram.device)
     lower = factor(gram[:-1, :-1], scales)
     root = torch.linalg.solve_triangular(lower, scales.diag(), upper=False).T
-    mean, scores = root @ (root.T @ gram[:-1, -1]), (root.T @ columns[:, :-1].T).T
-    return mean.cpu().numpy(), root.cpu().numpy(), scores.cpu().numpy()
+    mean = root @ (root.T @ gram[:-1, -1])
+    return mean.cpu().numpy(), root.cpu().numpy(), lower.T / scales
 
 
 def _learned(part: Summand, values: Mapping[str, Tensor]) -> Process:

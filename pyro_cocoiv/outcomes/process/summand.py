@@ -1,6 +1,8 @@
 """One of g, h and λ as a regression's features, with the prior scales that its sites give."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,10 @@ from torch import Tensor
 
 from pyro_cocoiv.outcomes.inference.coordinates import elementwise
 from pyro_cocoiv.outcomes.observations import on_host
+from pyro_cocoiv.outcomes.process.basis import in_blocks
 from pyro_cocoiv.outcomes.process.lines import Lines, not_linear
 from pyro_cocoiv.outcomes.process.program import Process, ProcessRows
-from pyro_cocoiv.regression.linalg import Array, side_by_side
+from pyro_cocoiv.regression.linalg import Array
 
 
 @dataclass(frozen=True)
@@ -35,15 +38,23 @@ class Summand:
         return self.lines.size + len(self.process.kernel.basis.terms)
 
     @property
-    def features(self) -> list[Array]:
-        """Those of the lines, and those of the process."""
-        return [self.columns, self.process.features()]
+    def features(self) -> Iterator[Array]:
+        """Those of the lines, and then those of the process, a few (n, any) at a time."""
+        yield from in_blocks(self.columns)
+        yield from self.process.kernel.basis.blocks(self.process.factors)
+
+    def weighted(self, weights: Array) -> Array:
+        """The sum (n,) of the features times these ``weights`` (size,)."""
+        straight, curved = np.split(weights, [self.lines.size])
+        curves = self.process.kernel.basis.weighted(self.process.factors, curved)
+        return self.columns @ straight + curves
 
     def value(self, rows: ProcessRows, weights: Array, argument: Array) -> Array:
         """The function (n,) under these ``weights`` (size,), at another ``argument`` (n,)."""
         offset, columns = self.lines.at(rows, argument)
         straight, curved = np.split(weights, [self.lines.size])
-        return offset + columns @ straight + self.process.features(argument) @ curved
+        curves = self.process.kernel.basis.weighted(self.process.factors_at(argument), curved)
+        return offset + columns @ straight + curves
 
     def sites(self, weights: Array) -> dict[str, Tensor]:
         """The values of all its sites, given the ``weights`` (size,)."""
@@ -53,9 +64,7 @@ class Summand:
 
     def scales(self, rows: ProcessRows) -> list[Tensor]:
         """Run the priors, and return the scales of the lines' and the process's weights."""
-        name, muted = self.lines.name, replace(self.process, inputs=self.process.inputs[:0])
-        weights = self.lines.sites(torch.zeros(self.lines.size))
-        weights[f"{name}_weights"] = torch.zeros(self.size - self.lines.size)
+        weights, muted = self._at_rest
         held = weights | {"treatment_noise": torch.ones(())}
         with poutine.block(hide=list(held)), poutine.trace() as run, poutine.condition(data=held):
             self.lines.function(rows, muted)
@@ -71,6 +80,13 @@ class Summand:
         name, argument = self.lines.name, self.process.inputs[:, 0]
         with poutine.condition(data=self.sites(weights)), torch.no_grad():
             value = self.lines.function(rows, self.process)(on_host(argument)).numpy()
-        expected = self.offset + side_by_side(self.features, len(argument)) @ weights
+        expected = self.offset + self.weighted(weights)
         if np.abs(value - expected).max() > 1e-4 * (expected.std() + self.process.noise):
             raise not_linear(self.lines.model, name, "Its value is not that sum")
+
+    @cached_property
+    def _at_rest(self) -> tuple[dict[str, Tensor], Process]:
+        """The weights' sites at their prior means, and the process with no rows."""
+        weights = self.lines.sites(torch.zeros(self.lines.size))
+        weights[f"{self.lines.name}_weights"] = torch.zeros(self.size - self.lines.size)
+        return weights, replace(self.process, inputs=self.process.inputs[:0])

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
-from pyro_cocoiv.outcomes.process.basis import Basis
+from pyro_cocoiv.outcomes.process.basis import Basis, joined
 from pyro_cocoiv.outcomes.process.controls import ControlMap
 from pyro_cocoiv.outcomes.process.lines import Lines
 from pyro_cocoiv.outcomes.process.program import GaussianProcess, ProcessRows
@@ -65,8 +66,11 @@ class Surface:
     def features(self, rows: ProcessRows, x: Array) -> tuple[Array, Array]:
         """The offset (n,) and the centred features (n, weights) of rows at treatments ``x``."""
         offset, columns = self.line_features(rows, x)
-        curves = self.basis(side_by_side([x, rows.controls.numpy()], len(x)))
-        return offset + self.level, side_by_side([columns, curves], len(x)) - self.center
+        curves = self.basis.blocks(
+            self.basis.factors(side_by_side([x, rows.controls.numpy()], len(x)))
+        )
+        features = joined(chain([columns], curves), len(x), len(self.center))
+        return offset + self.level, np.subtract(features, self.center, out=features)
 
     def line_features(self, rows: ProcessRows, x: Array) -> tuple[Array, Array]:
         """The raw offset (n,) and features (n, any) of the ordinary sites alone."""
