@@ -21,6 +21,11 @@ Values = Mapping[str, Tensor]
 _BY_ORDER = (-3.0, -3.0, -3.5)
 # The rough spectrum falls as frequency to twice this power, which lets a step or a kink through.
 _ROUGH_DECAY = 1.25
+# The smooth spectrum's length where its site is zero, in typical deviations.
+_LENGTH = float(np.exp(-0.3))
+_OF_BLOCKS = ("relevance", "main", "order", "deviation")
+# The position in a sum that adds zero.
+_NOTHING = -1
 
 
 @dataclass(frozen=True)
@@ -88,45 +93,29 @@ class Kernel:
 
     def sample(self, prefix: str) -> Tensor:
         """Draw the sites, and return each feature's scale (terms,) as a multiple of the noise."""
-        values, (blocks, owner) = dict(self.current), self._grouped
+        values = dict(self.current)
 
         def draw(name: str, prior: dist.TorchDistribution) -> None:
-            each = prior.expand(values[name].shape).to_event(1)
-            values[name] = pyro.sample(f"{prefix}_{name}", each)
+            values[name] = pyro.sample(f"{prefix}_{name}", prior)
 
-        draw("relevance", dist.Normal(0.0, 1.5))
-        draw("main", dist.StudentT(3.0, values["relevance"], 2.0))
-        draw("order", dist.Normal(0.0, 2.0))
-        draw("deviation", dist.StudentT(3.0, 0.0, 0.5))
-        draw("length", dist.Normal(0.0, 1.0))
-        draw("roughness", dist.Normal(0.0, 2.0))
-        by_block = self.block_scales(blocks, values, values["deviation"])
-        pyro.factor(f"{prefix}_sparsity", -self._cost(blocks, self.rows * (2 * by_block).exp()))
-        if self.dilution is not None:
-            by_block = by_block + torch.tensor(self.dilution[blocks].min(axis=1))
-        return (by_block[owner] + self.spectrum(values)[self.basis.terms].sum(1)).exp()
+        priors = self._priors
+        draw("relevance", priors["relevance"])
+        draw("main", dist.StudentT(3.0, values["relevance"], 2.0).to_event(1))
+        for name in ("order", "deviation", "length", "roughness"):
+            draw(name, priors[name])
+        by_block = self._by_block(*(values[name] for name in _OF_BLOCKS))
+        strengths = self._charged @ (2 * by_block).exp()
+        pyro.factor(f"{prefix}_sparsity", strengths.log1p().sum() / -2)
+        return self._by_feature(by_block, self.spectrum(values)).exp()
 
-    def block_scales(self, blocks: Indices, values: Values, deviation: Tensor) -> Tensor:
-        """The log scale of each of the ``blocks`` (any, 3)."""
-        order, curves = np.sum(blocks < self.basis.constant, axis=1), np.sum(blocks % 2, axis=1)
-        relevance = torch.cat([values["relevance"], torch.zeros(1)])[blocks].sum(1)
-        product = values["order"][(order - 2).clip(min=0)] + relevance + deviation
-        product = product + torch.tensor(self.lean - curves / 2)
-        own = torch.where(torch.tensor(order == 1), values["main"][blocks[:, 0]], product)
-        return own + torch.tensor(_BY_ORDER)[order - 1]
+    def block_scales(self, blocks: Indices, deviation: Tensor) -> Array:
+        """The present log scale of each of the ``blocks`` (any, 3), with this ``deviation``."""
+        values = self.current | {"deviation": deviation}
+        return self._block_sums(blocks)(*(values[name] for name in _OF_BLOCKS)).numpy()
 
     def spectrum(self, values: Values) -> Tensor:
         """Each factor's log scale within its piece, so that every piece has variance one."""
-        basis = self.basis
-        piece, frequency = torch.tensor(basis.pieces), torch.tensor(basis.frequencies)
-        axis = (piece // 2).clamp(max=len(basis.axes) - 1)
-        length = (values["length"] - 0.3).exp()[axis]
-        smooth = (-((frequency * length) ** 2 / 2).clamp(max=200)).exp()
-        both = torch.stack([smooth, (1 + frequency**2) ** -_ROUGH_DECAY])
-        totals = torch.zeros(2, basis.constant + 1)
-        both = both / totals.index_add(1, piece, both * torch.tensor(basis.variances))[:, piece]
-        share = (2 * values["roughness"] - 3).sigmoid()[axis]
-        return torch.lerp(both[0], both[1], share).log() / 2
+        return self._spectra(values["length"], values["roughness"])
 
     @property
     def generic_scales(self) -> Array:
@@ -134,13 +123,85 @@ class Kernel:
         sizes = self.spectrum(Kernel(self.basis, self.rows).current).exp().numpy()
         return sizes[self.basis.terms].prod(axis=1)
 
-    def _cost(self, blocks: Indices, strength: Tensor) -> Tensor:
-        """A charge for each curve, and for each piece that enters any product.
+    @cached_property
+    def _priors(self) -> dict[str, dist.TorchDistribution]:
+        """Those that read no other site. Like all below, they serve every step of SVI."""
+        priors = {
+            "relevance": dist.Normal(0.0, 1.5),
+            "order": dist.Normal(0.0, 2.0),
+            "deviation": dist.StudentT(3.0, 0.0, 0.5),
+            "length": dist.Normal(0.0, 1.0),
+            "roughness": dist.Normal(0.0, 2.0),
+        }
+        return {k: prior.expand(self.current[k].shape).to_event(1) for k, prior in priors.items()}
+
+    @cached_property
+    def _spectra(self) -> "_Spectra":
+        return _Spectra(self.basis)
+
+    @cached_property
+    def _by_block(self) -> "_Sums":
+        return self._block_sums(self._grouped[0])
+
+    def _block_sums(self, blocks: Indices) -> "_Sums":
+        """The log scales of ``blocks`` (any, 3), as sums of the sites in ``_OF_BLOCKS``."""
+        pieces, count = self.basis.constant, len(blocks)
+        order, curves = np.sum(blocks < pieces, axis=1), np.sum(blocks % 2, axis=1)
+        alone, main, orders, deviations = order == 1, pieces, 2 * pieces, 2 * pieces + 2
+        relevance = np.where(blocks < pieces, blocks, _NOTHING)
+        positions = np.column_stack([relevance, orders + order - 2, deviations + np.arange(count)])
+        positions[alone] = _NOTHING
+        positions[alone, 0] = main + blocks[alone, 0]
+        return _Sums(positions, np.take(_BY_ORDER, order - 1) + ~alone * (self.lean - curves / 2))
+
+    @cached_property
+    def _by_feature(self) -> "_Sums":
+        """The features' log scales, as sums of the blocks' and the :meth:`spectrum`."""
+        blocks, owner = self._grouped
+        dilution = 0 * owner if self.dilution is None else self.dilution[blocks].min(axis=1)[owner]
+        return _Sums(np.column_stack([owner, len(blocks) + self.basis.terms]), 1.0 * dilution)
+
+    @cached_property
+    def _charged(self) -> Tensor:
+        """The rows times what (any, blocks) is charged for: each curve, and each piece's products.
 
         The evidence alone is indifferent to faint blocks, and hundreds of them would fit noise.
         """
+        blocks = self._grouped[0]
+        members = (blocks == np.arange(self.basis.constant)[:, None, None]).any(axis=2)
         alone = blocks[:, 1] == self.basis.constant
-        members = torch.tensor(blocks[~alone].ravel())
-        totals = torch.zeros(self.basis.constant + 1)
-        totals = totals.index_add(0, members, strength[~alone].repeat_interleave(3))[:-1]
-        return (strength[alone].log1p().sum() + totals.log1p().sum()) / 2
+        return torch.tensor(np.vstack([members & alone, members & ~alone]) * float(self.rows))
+
+
+class _Sums:
+    """Sums of some vectors' entries, at ``positions`` (sums, any) in all of them end to end.
+
+    Autograd's cost is by the operation at these sizes, so a sum takes few, whatever it adds up.
+    """
+
+    def __init__(self, positions: Indices, offsets: Array) -> None:
+        self.positions, self.offsets = torch.tensor(positions), torch.tensor(offsets)
+
+    def __call__(self, *vectors: Tensor) -> Tensor:
+        entries = torch.cat([*vectors, torch.zeros(1)])
+        return entries.take(self.positions).sum(1) + self.offsets
+
+
+class _Spectra:
+    """The log scales of a basis's factors, given each axis's length and roughness."""
+
+    def __init__(self, basis: Basis) -> None:
+        self.piece, self.variances = torch.tensor(basis.pieces), torch.tensor(basis.variances)
+        self.axis = (self.piece // 2).clamp(max=len(basis.axes) - 1)
+        self.zeros, squares = torch.zeros(basis.constant + 1), torch.tensor(basis.frequencies**2)
+        self.decay = -squares * _LENGTH**2 / 2
+        self.rough = self._normalized((1 + squares) ** -_ROUGH_DECAY)
+
+    def __call__(self, length: Tensor, roughness: Tensor) -> Tensor:
+        smooth = (self.decay * (2 * length).exp().take(self.axis)).clamp(min=-200).exp()
+        share = (2 * roughness - 3).sigmoid().take(self.axis)
+        return torch.lerp(self._normalized(smooth), self.rough, share).log() / 2
+
+    def _normalized(self, powers: Tensor) -> Tensor:
+        totals = self.zeros.index_add(0, self.piece, powers * self.variances)
+        return powers / totals.take(self.piece)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pyro_cocoiv.outcomes.distributions import Additive, Interpolated
 from pyro_cocoiv.outcomes.families import Normal
-from pyro_cocoiv.outcomes.observations import Observations, on_host
+from pyro_cocoiv.outcomes.observations import Observations
 from pyro_cocoiv.outcomes.process.kernel import Kernel
 from pyro_cocoiv.outcomes.program import Function
 from pyro_cocoiv.regression.linalg import Array

@@ -55,7 +55,7 @@ def refined(
         listed += combinations(sorted(leading[:_PIECES_IN_TRIPLES]), 3)
         listed += kernel.deviations
     blocks = _allowed(basis, listed, moving)
-    scales = kernel.block_scales(blocks, kernel.current, kernel.deviation(blocks)).numpy()
+    scales = kernel.block_scales(blocks, kernel.deviation(blocks))
     # Curves get a head start on products, since a product is hard to see without them.
     scales = scales + (blocks[:, 1] == none) * (1 + (blocks[:, 0] == 1))
     kept = slopes & (blocks[:, 2] == none) & (blocks[:, 0] < 2) & (blocks[:, 1] % 2 == 0)
@@ -63,12 +63,13 @@ def refined(
     sizes = kernel.spectrum(kernel.current).numpy() + np.log(basis.variances) / 2
     terms, priority = [basis.terms[:0]], [scales[:0]]
     for block in np.lexsort([-scales.round(9), ~kept])[: budget // 2]:
-        mesh = np.meshgrid(*(members[piece] for piece in blocks[block]), indexing="ij")
-        own = np.column_stack([factor.ravel() for factor in mesh])
-        size = scales[block] + sizes[own].sum(axis=1)
+        first, second, third = (members[piece] for piece in blocks[block])
+        size = (sizes[first, None, None] + sizes[second, None] + sizes[third]).ravel()
+        size += scales[block]
         size[: _ALWAYS * kept[block]] = np.inf
         best = np.flatnonzero(size > -_NEGLIGIBLE - np.log(kernel.rows) / 2)
-        terms.append(own[best])
+        i, j, k = np.unravel_index(best, (len(first), len(second), len(third)))
+        terms.append(np.array([first[i], second[j], third[k]]).T)
         priority.append(size[best])
     chosen = np.argsort(-np.concatenate(priority).round(9), kind="stable")[:budget]
     return replace(kernel, basis=replace(basis, terms=np.vstack(terms)[np.sort(chosen)]))
@@ -95,9 +96,10 @@ def _with_nominees(
 ) -> Kernel:
     """The kernel with a start for each product that the residuals show, whatever its prior."""
     deviations, none = dict(kernel.deviations), kernel.basis.constant
-    for block, statistic in _scores(kernel.basis, members, pieces, factors, residuals):
-        blocks = np.array([[*block, none][:3]])
-        expected = float(kernel.block_scales(blocks, kernel.current, torch.zeros(1)))
+    nominees = list(_scores(kernel.basis, members, pieces, factors, residuals))
+    blocks = np.array([[*block, none][:3] for block, _ in nominees], np.intp).reshape(-1, 3)
+    scales = kernel.block_scales(blocks, torch.zeros(len(blocks)))
+    for (block, statistic), expected in zip(nominees, scales, strict=True):
         seen = np.log(abs(statistic) / np.sqrt(len(residuals)))
         deviations[block] = max(deviations.get(block, 0.0), seen - expected)
     return replace(kernel, deviations=deviations)
@@ -110,8 +112,10 @@ def _scores(
 
     def standing_out(among: Indices, errors: Array) -> Iterator[tuple[Pieces, float]]:
         values = factors[among]
-        spread = np.sqrt((values * errors) ** 2 @ (values**2).T).clip(min=1e-150)
-        statistics = np.triu(values * errors @ values.T / spread, 1)
+        scores = values * errors
+        sums = scores @ values.T
+        spread = np.sqrt(np.square(scores, out=scores) @ np.square(values, out=values).T)
+        statistics = np.triu(sums / spread.clip(min=1e-150), 1)
         for pair in np.argwhere(np.abs(statistics) > _NOMINATED):
             yield tuple(basis.pieces[among[pair]].tolist()), statistics[tuple(pair)]
 
