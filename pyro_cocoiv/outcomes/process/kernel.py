@@ -158,8 +158,9 @@ class Kernel:
     def _by_feature(self) -> "_Sums":
         """The features' log scales, as sums of the blocks' and the :meth:`spectrum`."""
         blocks, owner = self._grouped
-        dilution = 0 * owner if self.dilution is None else self.dilution[blocks].min(axis=1)[owner]
-        return _Sums(np.column_stack([owner, len(blocks) + self.basis.terms]), 1.0 * dilution)
+        dilution = np.zeros(self.basis.constant + 1) if self.dilution is None else self.dilution
+        positions = np.column_stack([owner, len(blocks) + self.basis.terms])
+        return _Sums(positions, dilution[blocks].min(axis=1)[owner])
 
     @cached_property
     def _charged(self) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pyro_cocoiv.outcomes.observations import on_host
 from pyro_cocoiv.outcomes.process.basis import in_blocks, joined
-from pyro_cocoiv.outcomes.process.evidence import MarginalLikelihood, factor
+from pyro_cocoiv.outcomes.process.evidence import FAINTEST, MarginalLikelihood, factor
 from pyro_cocoiv.outcomes.process.mode import Point
 from pyro_cocoiv.outcomes.process.noise import Noise
 from pyro_cocoiv.outcomes.process.program import Process, ProcessRows
@@ -68,7 +68,7 @@ class Round:
 
     def log_evidence(self, without: Mask | None = None) -> float:
         """The marginal likelihood, or that ``without`` some of the learned features."""
-        scales = self.scales / self.assumed.scale * (1 if without is None else ~without + 1e-30)
+        scales = self.scales / self.assumed.scale * (1 if without is None else ~without + FAINTEST)
         return float(self.evidence(on_host(scales[self.learned])))
 
     @cached_property
@@ -127,7 +127,7 @@ class Fitter:
         values, widths, learned, evidence = _infer(scales, start, gram, noise.scale, dof)
 
         sizes = np.sqrt(gram.diagonal()[:-1].cpu().numpy() * noise.design_effect / design.rows)
-        widths = widths.clip(1e-30 * noise.scale, _WIDEST * noise.scale / sizes.clip(min=1e-100))
+        widths = widths.clip(FAINTEST * noise.scale, _WIDEST * noise.scale / sizes.clip(min=1e-100))
         mean, root, inverse = _posterior(gram, widths / noise.scale)
         whitened = combined(whole, np.append(-mean, 1.0))
         residuals = noise.restored(design, whitened)
@@ -172,7 +172,7 @@ def _infer(
     noise: float,
     dof: float,
 ) -> tuple[dict[str, Tensor], Array, Mask, MarginalLikelihood]:
-    """Stock SVI, for the mode of the sites behind the ``scales()`` with the weights summed out."""
+    """SVI, for the mode of the sites behind the ``scales()`` with the weights summed out."""
     with pyro.get_param_store().scope(), torch.enable_grad():
         point = Point(scales, start)
         first = poutine.condition(scales, point())()
@@ -181,7 +181,7 @@ def _infer(
         moved = torch.tensor(np.flatnonzero(learned))
 
         def model() -> None:
-            ratios = (torch.cat(scales()).index_select(0, moved) / noise).clamp(1e-30, _WIDEST)
+            ratios = (torch.cat(scales()).index_select(0, moved) / noise).clamp(FAINTEST, _WIDEST)
             pyro.factor("evidence", evidence(ratios))
 
         point.climb(model, _STEPS * bool(learned.any()))
@@ -191,11 +191,11 @@ def _infer(
 
 def _posterior(gram: Tensor, ratios: Array) -> tuple[Array, Array, Tensor]:
     """The weights' mean, R and R⁻¹, for the Gram matrix of [F, t] and scales over the noise's."""
-    scales = torch.tensor(ratios, device=gram.device)
-    lower = factor(gram[:-1, :-1], scales)
-    root = torch.linalg.solve_triangular(lower, scales.diag(), upper=False).T
+    lower = factor(gram[:-1, :-1], torch.tensor(ratios, device=gram.device))
+    unit = torch.eye(len(lower), device=gram.device)
+    root = torch.linalg.solve_triangular(lower, unit, upper=False).T
     mean = root @ (root.T @ gram[:-1, -1])
-    return mean.cpu().numpy(), root.cpu().numpy(), lower.T / scales
+    return mean.cpu().numpy(), root.cpu().numpy(), lower.T
 
 
 def _learned(part: Summand, values: Mapping[str, Tensor]) -> Process:
