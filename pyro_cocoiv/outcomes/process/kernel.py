@@ -201,7 +201,7 @@ class _Spectra:
     def __call__(self, length: Tensor, roughness: Tensor) -> Tensor:
         smooth = (self.decay * (2 * length).exp().take(self.axis)).clamp(min=-200).exp()
         share = (2 * roughness - 3).sigmoid().take(self.axis)
-        return torch.lerp(self._normalized(smooth), self.rough, share).log() / 2
+        return self._normalized(smooth).lerp(self.rough, share).log() / 2
 
     def _normalized(self, powers: Tensor) -> Tensor:
         totals = self.zeros.index_add(0, self.piece, powers * self.variances)
