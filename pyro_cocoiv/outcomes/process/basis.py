@@ -1,6 +1,6 @@
 """The features of a Gaussian process: products of lines and waves from up to three axes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -16,6 +16,9 @@ from pyro_cocoiv.regression.waves import Axis
 
 # So many columns at a time stay in the cache, where a matrix of them all would be fresh memory.
 _BLOCK = 16
+
+# A matrix (factors, n), or its rows.
+Factors = Array | Sequence[Array]
 
 
 def saved_axis(inputs: Array, columns: Indices, waves: int, direction: Array | None = None) -> Axis:
@@ -97,35 +100,38 @@ class Basis:
         blocks = chain([np.ones((len(inputs), 1))], (axis.factors(inputs).T for axis in self.axes))
         return joined(blocks, len(inputs), len(self.pieces)).T
 
-    def moved(self, factors: Array, inputs: Array, shifts: Array | None = None) -> Array:
+    def moved(self, factors: Array, inputs: Array, shifts: Array | None = None) -> list[Array]:
         """The ``factors`` of the same rows, at ``inputs`` that differ only in the argument.
 
-        They are averaged over any ``shifts`` (any,) of that argument.
+        They are averaged over any ``shifts`` (any,) of that argument. Those that do not move are
+        shared, and not copied.
         """
-        factors = factors.copy()
-        for j, axis in enumerate(self.axes):
+        rows, start = list(factors), 1
+        for axis in self.axes:
+            end = start + axis.lines + axis.waves
             if axis.pull:
-                factors[self.pieces // 2 == j] = axis.factors(inputs, shifts)
-        return factors
+                rows[start:end] = axis.factors(inputs, shifts)
+            start = end
+        return rows
 
-    def blocks(self, factors: Array) -> Iterator[Array]:
+    def blocks(self, factors: Factors) -> Iterator[Array]:
         """The features (n, any) a few at a time, given the :meth:`factors`."""
         for terms in in_blocks(self.terms.T):
-            block = np.empty((terms.shape[1], factors.shape[1]))
+            block = np.empty((terms.shape[1], len(factors[0])))
             for feature, (first, second, third) in zip(block, terms.T.tolist(), strict=True):
                 np.multiply(factors[first], factors[second], out=feature)
                 if third:
                     feature *= factors[third]
             yield block.T
 
-    def products(self, factors: Array) -> Array:
+    def products(self, factors: Factors) -> Array:
         """All the features (n, terms)."""
-        return joined(self.blocks(factors), factors.shape[1], len(self.terms))
+        return joined(self.blocks(factors), len(factors[0]), len(self.terms))
 
-    def weighted(self, factors: Array, weights: Array) -> Array:
+    def weighted(self, factors: Factors, weights: Array) -> Array:
         """The sum (n,) of the features times their ``weights`` (terms,)."""
         pairs = zip(self.blocks(factors), in_blocks(weights[None]), strict=True)
-        return sum((block @ own[0] for block, own in pairs), np.zeros(factors.shape[1]))
+        return sum((block @ own[0] for block, own in pairs), np.zeros(len(factors[0])))
 
     def __call__(self, inputs: Array) -> Array:
         return self.products(self.factors(inputs))

@@ -14,6 +14,7 @@ from torch import Tensor
 from pyro_cocoiv.outcomes.distributions import Additive, Interpolated
 from pyro_cocoiv.outcomes.families import Normal
 from pyro_cocoiv.outcomes.observations import Observations
+from pyro_cocoiv.outcomes.process.basis import Factors
 from pyro_cocoiv.outcomes.process.kernel import Kernel
 from pyro_cocoiv.outcomes.program import Function
 from pyro_cocoiv.regression.linalg import Array
@@ -42,13 +43,17 @@ class Process:
     @cached_property
     def factors(self) -> Array:
         """The factors (factors, n) at the observed argument."""
-        return self._centered(self.kernel.basis.factors(self.inputs))
+        factors = self.kernel.basis.factors(self.inputs)
+        self._center(factors)
+        return factors
 
-    def factors_at(self, argument: Array, shifts: Array | None = None) -> Array:
+    def factors_at(self, argument: Array, shifts: Array | None = None) -> Factors:
         """The factors at another argument (n,), averaged over any ``shifts`` (any,) of it."""
         inputs = self.inputs.copy(order="F")
         inputs[:, 0] = np.ravel(argument)
-        return self._centered(self.kernel.basis.moved(self.factors, inputs, shifts))
+        factors = self.kernel.basis.moved(self.factors, inputs, shifts)
+        self._center(factors)
+        return factors
 
     def but(self, **changes: Any) -> "Process":
         """The same rows with another kernel or noise. The factors are kept if the axes are."""
@@ -57,10 +62,10 @@ class Process:
             vars(process)["factors"] = self.factors
         return process
 
-    def _centered(self, factors: Array) -> Array:
+    def _center(self, factors: Factors) -> None:
         if self.centers is not None:
-            factors[1 : 1 + len(self.centers)] -= self.centers
-        return factors
+            for factor, center in zip(factors[1:], self.centers, strict=False):
+                factor -= center
 
 
 @dataclass(frozen=True)

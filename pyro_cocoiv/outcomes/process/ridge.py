@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyro_cocoiv.outcomes.process.basis import Basis, saved_axis
+from pyro_cocoiv.outcomes.process.basis import Basis, Expansion, saved_axis
 from pyro_cocoiv.outcomes.process.summand import Summand
 from pyro_cocoiv.regression.linalg import Array
 
@@ -36,8 +36,9 @@ def with_ridge(response: Summand, weights: Array, again: bool) -> Summand | None
     sample = inputs[order[:: len(order) // _ROWS + 1]]
     steps = np.eye(inputs.shape[1])[columns] * scales[:, None]
     steps *= _LATER_STEP if again else _FIRST_STEP
-    curved = weights[response.lines.size :]
-    gradient = [(basis(sample + step) - basis(sample - step)) @ curved for step in steps]
+    curves = Expansion(np.zeros(inputs.shape[1]), basis.trimmed(), weights[response.lines.size :])
+    ends = (curves(np.vstack([sample + step, sample - step])) for step in steps)
+    gradient = [both[: len(sample)] - both[len(sample) :] for both in ends]
     sizes, directions = np.linalg.eigh(np.cov(gradient))
     direction = directions[:, -1] * np.sign(directions[np.abs(directions[:, -1]).argmax(), -1])
     if sizes[-1] <= _DOMINANT * sizes.sum() or direction.max() > _ALIGNED:
