@@ -55,6 +55,10 @@ class Process:
         self._center(factors)
         return factors
 
+    def scales(self, name: str) -> Tensor:
+        """Draw the kernel's sites, and return the prior scales (terms,) of the weights."""
+        return self.noise * self.kernel.sample(name)
+
     def but(self, **changes: Any) -> "Process":
         """The same rows with another kernel or noise. The factors are kept if the axes are."""
         process = replace(self, **changes)
@@ -131,8 +135,7 @@ class GaussianProcess(Normal):
         process = rows.processes.get(name) if isinstance(rows, ProcessRows) else None
         if process is None or not len(process.kernel.basis.terms):
             return lambda argument: torch.zeros(())
-        scales = process.noise * process.kernel.sample(name)
-        weights = pyro.sample(f"{name}_weights", dist.Normal(0.0, scales).to_event(1))
+        weights = pyro.sample(f"{name}_weights", dist.Normal(0.0, process.scales(name)).to_event(1))
         if not len(process.inputs):
             return lambda argument: torch.zeros(())
 

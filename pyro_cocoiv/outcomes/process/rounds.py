@@ -115,10 +115,10 @@ class Fitter:
         whole = joined((noise.whitened(design, block) for block in blocks), design.rows, width)
         placed = torch.from_numpy(whole).to(self.device)
         gram = gram_of(placed) / noise.design_effect
+        priors, units = [part.priors(self.rows) for part in parts], torch.ones(nuisance.shape[1])
 
         def scales() -> list[Tensor]:
-            each = (scale for part in parts for scale in part.scales(self.rows))
-            return [*each, torch.ones(nuisance.shape[1])]
+            return [*(scale for prior in priors for scale in prior()), units]
 
         start = dict({} if last is None else last.values)
         for part in parts:

@@ -1,8 +1,8 @@
 """One of g, h and λ as a regression's features, with the prior scales that its sites give."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from pyro_cocoiv.outcomes.inference.coordinates import elementwise
 from pyro_cocoiv.outcomes.observations import on_host
 from pyro_cocoiv.outcomes.process.basis import in_blocks
 from pyro_cocoiv.outcomes.process.lines import Lines, not_linear
-from pyro_cocoiv.outcomes.process.program import Process, ProcessRows
+from pyro_cocoiv.outcomes.process.program import GaussianProcess, Process, ProcessRows
 from pyro_cocoiv.regression.linalg import Array
 
 
@@ -64,7 +64,9 @@ class Summand:
 
     def scales(self, rows: ProcessRows) -> list[Tensor]:
         """Run the priors, and return the scales of the lines' and the process's weights."""
-        weights, muted = self._at_rest
+        name, muted = self.lines.name, replace(self.process, inputs=self.process.inputs[:0])
+        weights = self.lines.sites(torch.zeros(self.lines.size))
+        weights[f"{name}_weights"] = torch.zeros(self.size - self.lines.size)
         held = weights | {"treatment_noise": torch.ones(())}
         with poutine.block(hide=list(held)), poutine.trace() as run, poutine.condition(data=held):
             self.lines.function(rows, muted)
@@ -75,6 +77,16 @@ class Summand:
             if key in sites
         ]
 
+    def priors(self, rows: ProcessRows) -> Callable[[], list[Tensor]]:
+        """:meth:`scales` as a program for SVI to run many times.
+
+        The stock model's lines have fixed scales, and running them would cost a pass over the rows.
+        """
+        if type(self.lines.model) is not GaussianProcess or self.size == self.lines.size:
+            return partial(self.scales, rows)
+        lines = self.scales(rows)[:-1]
+        return lambda: [*lines, self.process.scales(self.lines.name)]
+
     def require_sum(self, rows: ProcessRows, weights: Array) -> None:
         """Refuse a function that is not its features times these ``weights`` after all."""
         name, argument = self.lines.name, self.process.inputs[:, 0]
@@ -83,10 +95,3 @@ class Summand:
         expected = self.offset + self.weighted(weights)
         if np.abs(value - expected).max() > 1e-4 * (expected.std() + self.process.noise):
             raise not_linear(self.lines.model, name, "Its value is not that sum")
-
-    @cached_property
-    def _at_rest(self) -> tuple[dict[str, Tensor], Process]:
-        """The weights' sites at their prior means, and the process with no rows."""
-        weights = self.lines.sites(torch.zeros(self.lines.size))
-        weights[f"{self.lines.name}_weights"] = torch.zeros(self.size - self.lines.size)
-        return weights, replace(self.process, inputs=self.process.inputs[:0])

@@ -12,13 +12,14 @@ from pyro import poutine
 from pyro.infer import SVI, Predictive, Trace_ELBO
 from pyro.infer.autoguide import AutoDelta, init_to_value
 
-from pyro_cocoiv import outcomes
+from pyro_cocoiv import outcomes, screen
 from pyro_cocoiv.data.preparation import prepare
 from pyro_cocoiv.outcomes.distributions import Additive, Interpolated
 from pyro_cocoiv.outcomes.process.basis import Basis
 from pyro_cocoiv.outcomes.process.controls import ControlMap
 from pyro_cocoiv.outcomes.process.evidence import MarginalLikelihood
 from pyro_cocoiv.outcomes.process.first_stage import first_stage
+from pyro_cocoiv.outcomes.process.fitting import with_surface
 from pyro_cocoiv.outcomes.process.kernel import Kernel
 from pyro_cocoiv.outcomes.process.mode import Point, Rprop
 from pyro_cocoiv.outcomes.process.noise import Noise
@@ -206,6 +207,19 @@ def test_the_story_run_whole_is_the_regression_that_was_fitted():
     assert trace.log_prob_sum().isfinite()
     assert drawn["treatment"].std() == pytest.approx(x.std(), rel=0.15)
     assert np.corrcoef(drawn["treatment"][0], z)[0, 1] > 0.5
+
+
+def test_the_stock_model_is_fitted_as_a_subclass_that_changes_nothing():
+    class Same(outcomes.GaussianProcess):
+        pass
+
+    z, w, u, noise = np.random.default_rng(0).normal(size=(4, 400))
+    frame = pd.DataFrame({"x": z + u, "y": np.sin(z + u) * w + u + noise / 3, "z": z, "w": w})
+    estimation = screen(frame, "x", "y", instruments=["z"], progress=False).estimation
+    stock, same = (
+        with_surface(estimation, model(), CPU).surface for model in (outcomes.GaussianProcess, Same)
+    )
+    np.testing.assert_allclose(stock.values, same.values, atol=1e-9)
 
 
 def test_a_round_is_a_ridge_regression_with_a_sandwich_under_any_design():
