@@ -13,7 +13,8 @@ from torch import Tensor
 
 from pyro_cocoiv.outcomes.distributions import Additive, Interpolated
 from pyro_cocoiv.outcomes.families import Normal
-from pyro_cocoiv.outcomes.observations import Observations, on_host
+from pyro_cocoiv.outcomes.observations import Observations
+from pyro_cocoiv.outcomes.process.basis import Factors
 from pyro_cocoiv.outcomes.process.kernel import Kernel
 from pyro_cocoiv.outcomes.program import Function
 from pyro_cocoiv.regression.linalg import Array
@@ -42,13 +43,21 @@ class Process:
     @cached_property
     def factors(self) -> Array:
         """The factors (factors, n) at the observed argument."""
-        return self._factors(self.inputs)
+        factors = self.kernel.basis.factors(self.inputs)
+        self._center(factors)
+        return factors
 
-    def features(self, argument: Array | None = None) -> Array:
-        """The features (n, terms) at the observed argument, or at another."""
-        if argument is None:
-            return self.kernel.basis.products(self.factors)
-        return self.kernel.basis.products(self._factors(with_argument(self.inputs, argument)))
+    def factors_at(self, argument: Array, shifts: Array | None = None) -> Factors:
+        """The factors at another argument (n,), averaged over any ``shifts`` (any,) of it."""
+        inputs = self.inputs.copy(order="F")
+        inputs[:, 0] = np.ravel(argument)
+        factors = self.kernel.basis.moved(self.factors, inputs, shifts)
+        self._center(factors)
+        return factors
+
+    def scales(self, name: str) -> Tensor:
+        """Draw the kernel's sites, and return the prior scales (terms,) of the weights."""
+        return self.noise * self.kernel.sample(name)
 
     def but(self, **changes: Any) -> "Process":
         """The same rows with another kernel or noise. The factors are kept if the axes are."""
@@ -57,18 +66,10 @@ class Process:
             vars(process)["factors"] = self.factors
         return process
 
-    def _factors(self, inputs: Array) -> Array:
-        factors = self.kernel.basis.factors(inputs)
+    def _center(self, factors: Factors) -> None:
         if self.centers is not None:
-            factors[1 : 1 + len(self.centers)] -= self.centers
-        return factors
-
-
-def with_argument(inputs: Array, argument: Array) -> Array:
-    """A copy of ``inputs`` with another first column."""
-    changed = inputs.copy(order="F")
-    changed[:, 0] = np.ravel(argument)
-    return changed
+            for factor, center in zip(factors[1:], self.centers, strict=False):
+                factor -= center
 
 
 @dataclass(frozen=True)
@@ -134,8 +135,12 @@ class GaussianProcess(Normal):
         process = rows.processes.get(name) if isinstance(rows, ProcessRows) else None
         if process is None or not len(process.kernel.basis.terms):
             return lambda argument: torch.zeros(())
-        scales = process.noise * process.kernel.sample(name)
-        weights = pyro.sample(f"{name}_weights", dist.Normal(0.0, scales).to_event(1))
+        weights = pyro.sample(f"{name}_weights", dist.Normal(0.0, process.scales(name)).to_event(1))
         if not len(process.inputs):
             return lambda argument: torch.zeros(())
-        return lambda argument: on_host(process.features(argument.detach().numpy())) @ weights
+
+        def curves(argument: Tensor) -> Tensor:
+            factors = process.factors_at(argument.detach().numpy())
+            return torch.from_numpy(process.kernel.basis.products(factors)) @ weights
+
+        return curves
