@@ -22,7 +22,7 @@ from pyro_cocoiv.regression.linalg import (
     standardized,
 )
 
-CHUNK_ROWS = 50_000
+CHUNK_ROWS, _CHUNK_CELLS = 50_000, 2_000_000
 _MANY_GROUPS = 10_000
 
 
@@ -116,9 +116,11 @@ class SamplingDesign:
         """The CR1 factor on a sandwich: (n − 1) / dof · G / (G − 1), for n rows in G units."""
         return (self.rows - 1) / dof * self.units / (self.units - 1)
 
-    def chunks(self) -> list[slice]:
-        """Consecutive slices of at most ``CHUNK_ROWS`` rows, which bound the memory in use."""
-        return [slice(start, start + CHUNK_ROWS) for start in range(0, self.rows, CHUNK_ROWS)]
+    def chunks(self, width: int = 1) -> list[slice]:
+        """Consecutive slices of the rows, which bound the memory in use for so many columns."""
+        # The products of a chunk's columns should be small beside the chunk.
+        step = min(CHUNK_ROWS, max(_CHUNK_CELLS // max(width, 1), 8 * width))
+        return [slice(start, start + step) for start in range(0, self.rows, step)]
 
     def mean(self, values: Array) -> Any:
         """The weighted mean over rows."""
@@ -143,7 +145,7 @@ class SamplingDesign:
         if self.absorber is not None and centered.size:
             columns = centered[:, None] if centered.ndim == 1 else centered
             effects = self.absorber.effects([(slice(None), columns)])
-            for rows in self.chunks():
+            for rows in self.chunks(columns.shape[1]):
                 columns[rows] -= self.absorber.by_row(effects, rows)
         return centered
 

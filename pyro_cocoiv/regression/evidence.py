@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyro_cocoiv.regression.gaussian import Layer, totals
-from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, Indices, any_whitener, combined
+from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, Indices, any_whitener, subtracted
 
 _STEPS, _REVIVAL = 24, 6
 # A block whose prior explains this share of one row's noise is too small to move any digit shown.
@@ -34,10 +34,8 @@ class Features:
     @classmethod
     def of(cls, layer: Layer, raw: Array, widths: Sequence[int]) -> "Features":
         """Take over ``raw`` (n, features) in place. Its columns are of order one."""
-        design, linear = layer.design, layer.bases[0]
-        loads = linear.T @ design.sweep(raw)
-        for rows in design.chunks():
-            raw[rows] -= combined(linear[rows], loads)
+        linear = layer.bases[0]
+        subtracted(raw, linear, linear.T @ layer.design.sweep(raw))
         return cls(raw, raw.T @ raw, np.repeat(np.arange(len(widths)), widths))
 
     def scaled(self, variances: Array) -> Array:

@@ -22,6 +22,7 @@ from pyro_cocoiv.regression.linalg import (
     any_whitener,
     combined,
     side_by_side,
+    subtracted,
 )
 
 _SOLVER_STEPS = 200
@@ -84,9 +85,7 @@ class Layer:
         """R·values."""
         net = values.copy(order="K")
         for basis in self.bases:
-            loads = basis.T @ values
-            for rows in self.design.chunks():
-                net[rows] -= combined(basis[rows], loads)
+            subtracted(net, basis, basis.T @ values)
         return net
 
     def whitened(self, values: Array) -> Array:
@@ -101,7 +100,7 @@ class Layer:
         loads = self._root_weights @ np.concatenate([basis.T @ net for basis in others])
         edges = np.cumsum([basis.shape[1] for basis in others])
         for basis, load in zip(others, np.split(loads, edges), strict=False):
-            net -= combined(basis, load)
+            subtracted(net, basis, load)
         return net
 
     def curves(self, residuals: Array) -> Array:

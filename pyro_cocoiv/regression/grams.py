@@ -1,6 +1,7 @@
 """The products of a wide table's columns, worked out once for all the regressions on them."""
 
 from collections.abc import Callable, Iterable
+from functools import reduce
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class Grams:
 
 
 def _gram(chunks: Chunks) -> Array:
-    return np.sum([chunk.T @ chunk for chunk in chunks()], axis=0)
+    return reduce(np.add, (chunk.T @ chunk for chunk in chunks()))
 
 
 def _marks(chunks: Chunks) -> list[bytes]:

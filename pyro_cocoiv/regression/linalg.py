@@ -17,6 +17,7 @@ FAINTEST = 4 * RANK_TOLERANCE
 # Past this many columns, arithmetic costs more than the calls do.
 LARGE = 200
 _SMALL = 40
+_CACHED_CELLS, _FEWEST_ROWS = 500_000, 2000
 
 
 def side_by_side(blocks: Sequence[Array], rows: int) -> Array:
@@ -33,6 +34,14 @@ def combined(matrix: Array, weights: Array) -> Array:
         # BLAS is several times slower at an outer product.
         return (weights.T * matrix.T).T
     return (weights.T @ matrix.T).T
+
+
+def subtracted(values: Array, matrix: Array, weights: Array) -> Array:
+    """Take ``matrix @ weights`` from ``values`` in place, with no array of their size between."""
+    step = max(_CACHED_CELLS * len(values) // max(values.size, 1), _FEWEST_ROWS)
+    for start in range(0, len(values), step):
+        values[start : start + step] -= combined(matrix[start : start + step], weights)
+    return values
 
 
 def products(first: Array, second: Array) -> Array:
@@ -88,14 +97,13 @@ def orthonormal(matrix: Array, floor: float = RANK_TOLERANCE) -> Array:
 
 def residual(values: Array, basis: Array) -> Array:
     """What is left of ``values`` after regression on a basis from :func:`orthonormal`."""
-    explained = combined(basis, basis.T @ values / len(basis))
-    return np.subtract(values, explained, out=explained)
+    return subtracted(values.copy(order="F"), basis, basis.T @ values / len(basis))
 
 
 def standardized(matrix: Array) -> Array:
     """Columns of mean zero and variance one. Constant columns become zero."""
     centered = matrix - matrix.mean(axis=0)
-    spread = centered.std(axis=0)
+    spread = np.sqrt(np.einsum("i...,i...->...", centered, centered) / len(centered))
     return np.divide(centered, np.where(spread > 0, spread, 1.0), out=centered)
 
 

@@ -1,4 +1,4 @@
-"""Regression on many columns of many rows, without ever copying the whole matrix."""
+"""Regression on many columns of many rows, without ever copying a large matrix whole."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -9,9 +9,12 @@ import numpy as np
 
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.design import SamplingDesign
-from pyro_cocoiv.regression.linalg import FAINTEST, Array, Indices, combined, whitener
+from pyro_cocoiv.regression.linalg import FAINTEST, Array, Indices, subtracted, whitener
 
 ChunkReader = Callable[[Any], Array]
+
+# A span of at most so many values keeps them. A larger one reads its chunks again at each use.
+_HELD_CELLS = 40_000_000
 
 # An analysis meets the same controls many times. A span holds its design and its matrix, so their
 # ids are not reused.
@@ -32,14 +35,18 @@ class Span:
     """
 
     def __init__(self, design: SamplingDesign, read: ChunkReader) -> None:
-        self.design, self.read, self._slices = design, read, design.chunks()
-        self._whole: Array | None = None
-        self._effects: Array | None = None
-        if len(self._slices) == 1:
-            read = read(self._slices[0]).__getitem__
-        self._read = read
         # Measuring from the first row keeps the sums of squares accurate in any units.
         origin = read(slice(0, 1))[0]
+        self.design, self.read, self._slices = design, read, design.chunks(len(origin))
+        self._whole: Array | None = None
+        self._effects: Array | None = None
+        held = None
+        if design.rows * len(origin) <= _HELD_CELLS:
+            held = np.empty((design.rows, len(origin)), order="F")
+            for rows in self._slices:
+                held[rows] = read(rows)
+            read = held.__getitem__
+        self._read = read
         sums = np.zeros((3, len(origin)))
         for rows in self._slices:
             shifted = read(rows) - origin
@@ -55,8 +62,10 @@ class Span:
             self._effects = design.absorber.effects(
                 (rows, self._scaled(rows)) for rows in self._slices
             )
-        if len(self._slices) == 1:
-            self._whole = self._within(self._slices[0])
+        if held is not None:
+            for rows in self._slices:
+                held[rows] = self._within(rows)
+            self._whole = held
         products = design.grams(lambda: (chunk for _, chunk in self.chunks()), len(origin))
         self.gram = products / design.rows
 
@@ -92,7 +101,7 @@ class Span:
     def chunks(self) -> Iterator[tuple[slice, Array]]:
         """The rows of each chunk, and its columns."""
         for rows in self._slices:
-            yield rows, self._within(rows) if self._whole is None else self._whole
+            yield rows, self._within(rows) if self._whole is None else self._whole[rows]
 
     def combine(self, coefficients: Array) -> Array:
         """The columns times ``coefficients``, for every row."""
@@ -113,7 +122,7 @@ class Span:
         """Subtract what these columns explain from ``values``, in place."""
         slopes = self.slopes(values)
         for rows, chunk in self.chunks():
-            values[rows] -= combined(chunk, slopes)
+            subtracted(values[rows], chunk, slopes)
         return values
 
     def partial(self, values: Array) -> Array:

@@ -1,6 +1,7 @@
 """Forward selection of terms, by robust score tests."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from scipy import special
@@ -14,8 +15,8 @@ from pyro_cocoiv.regression.linalg import (
     orthonormal,
     products,
     residual,
-    side_by_side,
     standardized,
+    subtracted,
 )
 from pyro_cocoiv.regression.span import Span
 from pyro_cocoiv.roles.terms import Evaluator, Split, Term, evaluate
@@ -29,7 +30,7 @@ _MAX_TERMS = 25
 _SHORTLIST = 2 * _MAX_TERMS
 _MANY_CURVES = 200
 _ROWS_PER_FEATURE = 10
-_BATCH = 16
+_BATCH = 4
 
 
 class Admission:
@@ -58,12 +59,18 @@ class Admission:
             return []
         level = np.log(_FALSE_TERM_RATE / max(tests or len(candidates), 1))
         # A wide span is slow to read, so it is given many terms at once.
-        log_p, batch = [], max(_BATCH, self._present.rank // _BATCH)
+        log_p, batch = [], max(_BATCH, self._present.rank // _BATCH**2)
         for terms in (candidates[k : k + batch] for k in range(0, len(candidates), batch)):
             edges = np.cumsum([term.transform.width for term in terms])[:-1]
             novel = np.hsplit(self.novel(self._values.joined(terms)), edges)
             log_p += [self._log_p(_distinct(block)) for block in novel]
         admitted: list[Term] = []
+        # Room for all that can be admitted, so that no admission copies those before it.
+        passing = compress(candidates, np.less_equal(log_p, level))
+        widths = sorted(term.transform.width for term in passing)
+        most = self._added.shape[1] + sum(widths[-_MAX_TERMS:])
+        room = np.empty((self.study.rows, most), order="F")
+        room[:, : self._added.shape[1]] = self._added
         for position in np.argsort(log_p, kind="stable"):
             if log_p[position] > level or len(admitted) == _MAX_TERMS:
                 break
@@ -71,7 +78,8 @@ class Admission:
             block = _distinct(self.novel(self._values(term.transform)))
             if self.has_room(block.shape[1]) and self._log_p(block) < level:
                 admitted.append(term)
-                self._added = side_by_side([self._added, block], len(block))
+                self._added = room[:, : self._added.shape[1] + block.shape[1]]
+                self._added[:, -block.shape[1] :] = block
                 self.errors = orthonormal(residual(self.errors, block), 1e-14)
         return admitted
 
@@ -107,7 +115,7 @@ class Admission:
     def novel(self, values: Array) -> Array:
         """What the columns so far leave of ``values``."""
         left = self._present.partial(values)
-        return residual(left, self._added) if self._added.size else left
+        return subtracted(left, self._added, self._added.T @ left / len(left))
 
     def _log_p(self, novel: Array) -> float:
         if not novel.shape[1] or not self.errors.shape[1]:
