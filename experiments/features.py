@@ -69,15 +69,19 @@ WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {
     "dta": lambda frame, path: frame.to_stata(path, write_index=False),
     "xlsx": lambda frame, path: frame.to_excel(path, index=False),
 }
-# The package imports these when it first needs them, which the smallest table would pay for.
-_LATE_IMPORTS = [
-    "arviz",
-    "econml.iv.dml",
-    "econml.iv.dr",
-    "linearmodels.iv",
-    "matplotlib.figure",
-    "pyarrow.parquet",
-]
+# What some features import when first used, which the smallest table would otherwise pay for.
+_LATE_IMPORTS = {
+    "within": "*/absorb",
+    "sklearn.mixture": "fit/*",
+    "matplotlib.figure": "report",
+    "linearmodels.iv": "effect/gmm",
+    "econml.iv.dml": "effect/[do]*",
+    "sklearn.kernel_approximation": "effect/kernel_iv",
+    "econml.iv.dr": "conditional_effect",
+    "arviz": "to_arviz",
+    "pyarrow.dataset": "read/parquet",
+    "pyreadstat": "read/dta",
+}
 
 
 def survey(rows: int, seed: int = 2000) -> pd.DataFrame:
@@ -240,7 +244,7 @@ def files() -> dict[str, Feature]:
     def read(extension: str, bench: Bench) -> Task:
         return partial(read_table, bench.file(extension), progress=False)
 
-    def command(name: str, bench: Bench, **outputs: str) -> Task:
+    def command(name: str, outputs: dict[str, str], bench: Bench) -> Task:
         paths = {flag: str(bench.folder / file) for flag, file in outputs.items()}
         words = [name, str(bench.file("csv"))]
         for flag, value in (QUESTIONS["cluster"] | paths).items():
@@ -252,10 +256,12 @@ def files() -> dict[str, Feature]:
         **{f"read/{extension}": partial(read, extension) for extension in WRITERS},
         "cocoiv/help": lambda _: ["--help"],
         "cocoiv/demo": lambda _: ["demo"],
-        "cocoiv/screen": partial(command, "screen"),
-        "cocoiv/screen_to_files": partial(command, "screen", **written),
-        "cocoiv/estimate": partial(command, "estimate"),
-        "cocoiv/estimate_to_files": partial(command, "estimate", save="command.cocoiv", **written),
+        "cocoiv/screen": partial(command, "screen", {}),
+        "cocoiv/screen_to_files": partial(command, "screen", written),
+        "cocoiv/estimate": partial(command, "estimate", {}),
+        "cocoiv/estimate_to_files": partial(
+            command, "estimate", written | {"save": "command.cocoiv"}
+        ),
     }
 
 
@@ -312,7 +318,7 @@ def _reset_peak() -> float:
 
 def with_growth(records: Sequence[Record]) -> pd.DataFrame:
     """A row for each feature: its figures at each size, and the last size's over the first's."""
-    long, columns = pd.DataFrame(records), {}
+    long, columns = pd.DataFrame(records), dict[str, pd.Series]()
     for figure in ("seconds", "mb"):
         by_size = long.pivot(index="feature", columns="rows", values=figure)
         columns |= {f"{figure}_{rows}": values for rows, values in by_size.items()}
@@ -338,8 +344,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     names = [name for name in FEATURES if any(fnmatchcase(name, own) for own in options.only)]
     settings = {} if options.epochs is None else {"epochs": options.epochs}
     clock, records = cpu_seconds if options.cpu else time.perf_counter, []
-    for module in _LATE_IMPORTS:
-        import_module(module)
+    for module, pattern in _LATE_IMPORTS.items():
+        if any(fnmatchcase(name, pattern) for name in names):
+            import_module(module)
     for rows in sorted(set(options.rows)):
         with tempfile.TemporaryDirectory() as folder:
             bench = Bench(survey(rows), Path(folder), settings)
