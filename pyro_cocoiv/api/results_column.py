@@ -20,13 +20,17 @@ _NOTHING = pd.DataFrame(columns=["estimate", "std_error"])
 class ResultsColumn:
     """``estimator`` is ``"ols"``, ``"linear"``, ``"default"`` or an estimator's name.
 
+    ``first_stage`` is the fit's :func:`instrument_coefficients`, shown if the estimator uses them.
     The default needs no rows. A fit that was loaded without them has no mean of the outcome.
     """
 
-    def __init__(self, fit: Answer, estimator: str, level: float) -> None:
+    def __init__(
+        self, fit: Answer, estimator: str, level: float, first_stage: pd.DataFrame
+    ) -> None:
         self._fit, self._estimator, self._level = fit, estimator, level
         findings, self.question = fit.findings, fit.findings.question
         self.effect = effect = self._effect()
+        self.first_stage = first_stage if effect.instruments else _NOTHING
         self.verdict = None if estimator == "ols" else effect.verdict.replace("_", " ")
         self.endogeneity = findings.endogeneity if estimator == "linear" else None
         self.outcome_model = findings.outcome_model if estimator == "default" else None
@@ -57,17 +61,6 @@ class ResultsColumn:
         each = (regressors(study, [names.index(name)]) for name in wanted if name in names)
         return table.reindex([name for own in each for name in own if name in table.index])
 
-    def first_stage(self) -> pd.DataFrame:
-        """The same for the instruments, in the regression of the treatment on all the columns."""
-        estimation, details = self._fit._estimation, self._fit.findings.details
-        table = None if details is None else details.first_stage
-        if estimation and estimation.specifications.get(estimation.specifications.tabled):
-            name = self.question.schema.treatment.name
-            table = self._fit.first_stage(treatment=name) if estimation.roles.split else None
-            table = None if table is None else table[table["role"] == "instrument"]
-        shown = self.effect.instruments and table is not None and len(table) <= _MAX_INSTRUMENTS
-        return table if shown and table is not None else _NOTHING
-
     def _effect(self) -> Effect:
         fit, estimator, level = self._fit, self._estimator, self._level
         if estimator == "linear":
@@ -79,3 +72,17 @@ class ResultsColumn:
         value, interval = ols.value * unit, scaled(ols.interval(level), unit)
         effect = Effect("unchecked", "", value, interval, (interval,))
         return replace(effect, std_error=ols.std_error * unit, p_value=ols.p_value)
+
+
+def instrument_coefficients(fit: Answer) -> pd.DataFrame:
+    """The instruments' rows in the regression of the treatment on all the columns, if they are few.
+
+    They are the same under every estimator.
+    """
+    estimation, details = fit._estimation, fit.findings.details
+    table = None if details is None else details.first_stage
+    if estimation and estimation.specifications.get(estimation.specifications.tabled):
+        name = fit.findings.question.schema.treatment.name
+        table = fit.first_stage(treatment=name) if estimation.roles.split else None
+        table = None if table is None else table[table["role"] == "instrument"]
+    return _NOTHING if table is None or len(table) > _MAX_INSTRUMENTS else table

@@ -1,13 +1,12 @@
 """Several fits or estimators side by side, as a journal prints them."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import product
 from typing import Any
 
 import pandas as pd
 
 from pyro_cocoiv.api.answer import Answer
-from pyro_cocoiv.api.results_column import ResultsColumn
+from pyro_cocoiv.api.results_column import ResultsColumn, instrument_coefficients
 from pyro_cocoiv.data.arguments import Names, as_names
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.errors import InputError
@@ -71,12 +70,14 @@ def side_by_side(
         raise InputError('Only the estimators "ols" and "linear" have coefficients for controls.')
     columns, titles = [], []
     for name, fit in named:
-        for findings, estimator in product(fit.findings.by_treatment, wanted):
+        for findings in fit.findings.by_treatment:
             treatment = findings.question.schema.treatment.name
-            columns.append(ResultsColumn(fit._about(treatment), estimator, level))
-            title = _TITLES[estimator] if len(wanted) > 1 or not name else ""
-            parts = name, str(treatment) if fit.findings.others else "", title
-            titles.append(": ".join(filter(None, parts)))
+            first_stage = instrument_coefficients(about := fit._about(treatment))
+            for estimator in wanted:
+                columns.append(ResultsColumn(about, estimator, level, first_stage))
+                title = _TITLES[estimator] if len(wanted) > 1 or not name else ""
+                parts = name, str(treatment) if fit.findings.others else "", title
+                titles.append(": ".join(filter(None, parts)))
     panels = (
         _effects(columns, level),
         _coefficients("Controls", "Control", [own.coefficients(shown) for own in columns]),
@@ -124,7 +125,7 @@ def _first_stage(columns: Sequence[ResultsColumn]) -> Iterator[_Row]:
     panel, effects = "First stage", [column.effect for column in columns]
     names = [listed(effect.instruments) or None for effect in effects]
     yield "Instruments", RowStyle("Instruments", panel=panel), names
-    yield from _coefficients(panel, "Instrument", [column.first_stage() for column in columns])
+    yield from _coefficients(panel, "Instrument", [column.first_stage for column in columns])
     several = [len(column.question.schema.treatments) > 1 for column in columns]
     for label, wanted in (("First-stage F", False), ("Conditional F", True)):
         each = zip(effects, several, strict=True)

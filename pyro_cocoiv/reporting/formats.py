@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import isinf, isnan
 from numbers import Integral, Real
@@ -59,6 +59,10 @@ class RowStyle:
     panel: str = ""
 
 
+class _Heading(list[str]):
+    """The cells of a row that opens a panel: its title, and then blanks."""
+
+
 class Printable:
     """A DataFrame of results, such as that of ``effect_by``, ready to go in a paper.
 
@@ -72,10 +76,9 @@ class Printable:
     def to_latex(self) -> str:
         """A ``tabular`` for the booktabs package."""
         header, *rows = self.cells(lambda text: _one_line(text).translate(_LATEX), _latex_number)
-        headings = {line.panel for line in self._lines.values()} - {""}
         lines = [r"\toprule", " & ".join(header) + r" \\", r"\midrule"]
         for row in rows:
-            if row[0] in headings and not any(row[1:]):
+            if isinstance(row, _Heading):
                 lines += [r"\midrule", rf"\multicolumn{{{len(row)}}}{{l}}{{\emph{{{row[0]}}}}} \\"]
             else:
                 lines.append(" & ".join(row) + r" \\")
@@ -130,9 +133,10 @@ class Printable:
         frame, panel = self.frame, ""
         yield [*map(cell, frame.index.names), *map(cell, frame.columns)]
         by_column = [
-            chance if _P_VALUE.search(str(name)) else _writer(values.to_frame())
+            chance if _P_VALUE.search(str(name)) else _writer(values.to_frame().to_numpy(object))
             for name, values in frame.items()
         ]
+        by_group = self._group_writers()
         for label, *values in frame.itertuples(name=None):
             if exact or (line := self._lines.get(label)) is None:
                 labels = label if frame.index.nlevels > 1 else [label]
@@ -140,16 +144,18 @@ class Printable:
                 yield [*names, *map(cell, values, by_column)]
                 continue
             if line.panel != panel:
-                yield [text(panel := line.panel), *[""] * len(values)]
-            write = self._writer_of(line)
+                cells = [text(panel := line.panel), *[""] * len(values)]
+                yield _Heading(cells) if panel else cells
+            write = _styled(line, by_group[line.group])
             yield [text(line.title), *(cell(value, write) for value in values)]
 
-    def _writer_of(self, line: RowStyle) -> Writer:
-        if line.kind in ("chance", "statistic"):
-            return chance if line.kind == "chance" else "{:,.1f}".format
-        group = [label for label, other in self._lines.items() if other.group == line.group]
-        write = _writer(self.frame[self.frame.index.isin(group)].T)
-        return (lambda value: f"({write(value)})") if line.kind == "error" else write
+    def _group_writers(self) -> dict[str, Writer]:
+        """For each group of rows, the writer that suits all their numbers."""
+        groups: dict[str, list[list[Any]]] = {}
+        for label, *values in self.frame.itertuples(name=None):
+            if label in self._lines:
+                groups.setdefault(self._lines[label].group, []).append(values)
+        return {group: _writer(zip(*rows, strict=True)) for group, rows in groups.items()}
 
     def __repr__(self) -> str:
         return "\n".join(aligned(list(self.cells(_one_line))))
@@ -165,9 +171,16 @@ def require_format(path: FilePath) -> str:
     return suffix
 
 
-def _writer(table: pd.DataFrame) -> Writer:
+def _writer(rows: Iterable[Iterable[Any]]) -> Writer:
     """One number of decimals that suits the single numbers in each row."""
-    return alike([v for v in row if isinstance(v, float)] for row in table.to_numpy(object))
+    return alike([v for v in row if isinstance(v, float)] for row in rows)
+
+
+def _styled(line: RowStyle, write: Writer) -> Writer:
+    """The writer for a row of this style, given its group's."""
+    if line.kind in ("chance", "statistic"):
+        return chance if line.kind == "chance" else "{:,.1f}".format
+    return (lambda value: f"({write(value)})") if line.kind == "error" else write
 
 
 def _is_set(value: Any) -> bool:

@@ -9,6 +9,7 @@ from linearmodels.iv import IV2SLS
 from pyro_cocoiv import InputError, Printable, datasets, screen, side_by_side
 from pyro_cocoiv.cli import main
 from pyro_cocoiv.findings.tables.coefficients import LinearModel
+from pyro_cocoiv.reporting.formats import RowStyle
 from pyro_cocoiv.support.numerals import number, span
 
 AWKWARD = r"=SUM(A1) | *b* [c](d) <i> 50% & $x_1^2$ \input{e} ~#"
@@ -87,6 +88,15 @@ def test_it_shows_what_each_column_holds_and_puts_errors_beneath(mixed_table):
         side_by_side(fits, coefficients=["agee"])
     with pytest.raises(InputError, match='Only the estimators "ols" and "linear"'):
         side_by_side(fits, ["default"], coefficients=True)
+
+
+def test_a_panel_is_headed_by_its_style_and_not_by_its_text():
+    frame = pd.DataFrame({"a": [1.0, None, 2.0]}, ["first", "empty", "last"], dtype=object)
+    lines = [RowStyle("x", panel="Tests"), RowStyle("Tests", panel="Tests")]
+    latex = Printable(frame, [*lines, RowStyle("y", panel="R&D")]).to_latex().splitlines()
+    headings = [line for line in latex if line.startswith(r"\multicolumn")]
+    assert headings == [rf"\multicolumn{{2}}{{l}}{{\emph{{{t}}}}} \\" for t in ("Tests", r"R\&D")]
+    assert r"Tests &  \\" in latex
 
 
 def test_names_stay_text_in_each_format(answer):
