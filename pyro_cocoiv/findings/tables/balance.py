@@ -1,12 +1,14 @@
 """Whether an instrument is related to the controls, as a random one would not be."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 
 from pyro_cocoiv.data.rarity import hardly_varies
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.findings.tables.coefficients import wald_table
-from pyro_cocoiv.findings.tables.features import regressors
+from pyro_cocoiv.findings.tables.features import by_gaps, regressors
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.roles.terms import Split
@@ -38,36 +40,36 @@ def pooled_balance(study: Study, split: Split, level: float, strongest: int) -> 
 def _table(
     instruments: pd.DataFrame, controls: pd.DataFrame, design: SamplingDesign, level: float
 ) -> pd.DataFrame:
-    tables = [_balance(z.to_numpy(), controls, design, level) for _, z in instruments.items()]
-    table = pd.concat(tables).reset_index(names="covariate")
-    table.insert(0, "instrument", instruments.columns.repeat(controls.shape[1]))
-    return table.set_index(["instrument", "covariate"])
-
-
-def _balance(
-    instrument: Array, controls: pd.DataFrame, design: SamplingDesign, level: float
-) -> pd.DataFrame:
-    recorded = controls.notna().to_numpy(bool) & ~np.isnan(instrument)[:, None]
-    whole, results = recorded.all(axis=0), np.full((4, controls.shape[1]), np.nan)
-    for columns in (np.flatnonzero(whole), *np.flatnonzero(~whole)[:, None]):
-        rows = np.flatnonzero(recorded[:, columns].all(axis=1))
-        if len(columns) and len(rows) > 2 and (part := design.subset(rows)).units > 1:
-            results[:, columns] = _slopes(
-                instrument[rows], controls.to_numpy()[np.ix_(rows, columns)], part
-            )
-    means, correlations, slopes, variances = results
-    table = wald_table(slopes, variances, design, controls.columns, level)
+    z, w = instruments.to_numpy(), controls.to_numpy()
+    results = np.full((4, z.shape[1], w.shape[1]), np.nan)
+    # Columns with the same gaps, such as a category's levels, share their rows and fixed effects.
+    for (has_z, left), (has_w, right) in product(by_gaps(z), by_gaps(w)):
+        rows = np.flatnonzero(has_z & has_w)
+        if len(rows) > 2 and (part := design.subset(rows)).units > 1:
+            blocks = z.T[np.ix_(left, rows)].T, w.T[np.ix_(right, rows)].T
+            results[:, left[:, None], right] = _slopes(*blocks, part)
+    means, correlations, slopes, variances = results.reshape(4, -1)
+    pairs = [
+        instruments.columns.repeat(w.shape[1]),
+        controls.columns[np.tile(np.arange(w.shape[1]), z.shape[1])],
+    ]
+    index = pd.MultiIndex.from_arrays(pairs, names=["instrument", "covariate"])
+    table = wald_table(slopes, variances, design, index, level)
     table.insert(0, "mean", means)
     return table.assign(correlation=correlations)
 
 
-def _slopes(instrument: Array, values: Array, design: SamplingDesign) -> Array:
-    """Each column's mean, and its correlation with the instrument, slope on it and variance."""
-    z, w = design.within(instrument), design.within(values)
+def _slopes(instruments: Array, values: Array, design: SamplingDesign) -> Array:
+    """By instrument and column: the mean, the correlation, the slope and its variance."""
+    z, w = design.within(instruments), design.within(values)
     dof = max(1, design.rows - 1 - design.absorbed_dof)
+    sizes = np.einsum("ij,ij->j", z, z)[:, None]
     with np.errstate(divide="ignore", invalid="ignore"):
-        slopes = z @ w / (z @ z)
-        scores = z[:, None] * (w - np.outer(z, slopes)) / (z @ z)
-        correlations = slopes * np.linalg.norm(z) / np.linalg.norm(w, axis=0)
-    variances = design.squares([(slice(None), scores)]) * design.small_sample(dof)
-    return np.array([design.mean(values), correlations, slopes, variances])
+        slopes = z.T @ w / sizes
+        correlations = slopes * np.sqrt(sizes) / np.linalg.norm(w, axis=0)
+        squares = [
+            design.squares([(slice(None), (own * (w.T - np.outer(slope, own))).T)])
+            for own, slope in zip(z.T, slopes, strict=True)
+        ]
+        variances = np.array(squares) / sizes**2 * design.small_sample(dof)
+    return np.array(np.broadcast_arrays(design.mean(values), correlations, slopes, variances))

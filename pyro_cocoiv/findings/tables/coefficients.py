@@ -9,7 +9,7 @@ from pyro_cocoiv.findings.tables.features import in_units, regressors
 from pyro_cocoiv.moments.specification import Specification
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.intervals import hull, scaled
-from pyro_cocoiv.regression.linalg import Array, independent_columns, standardized
+from pyro_cocoiv.regression.linalg import Array, independent_columns, side_by_side, standardized
 from pyro_cocoiv.roles.terms import Split
 
 INTERCEPT = "(intercept)"
@@ -105,6 +105,10 @@ class LinearModel:
 
 
 def _without_gaps(values: pd.DataFrame) -> pd.DataFrame:
-    gaps = values.isna()
-    flags = gaps.loc[:, gaps.any()].rename(columns="{} is missing".format)
-    return pd.concat([values.fillna(values.mean()), flags.astype(float)], axis=1)
+    """Each gap at its column's mean, and an indicator of the gaps for each column that has any."""
+    gaps = np.isnan(cells := values.to_numpy())
+    gappy = np.flatnonzero(gaps.any(axis=0))
+    filled = side_by_side([cells, gaps[:, gappy]], len(cells))
+    filled[:, gappy] = np.where(gaps[:, gappy], values.iloc[:, gappy].mean(), cells[:, gappy])
+    labels = [*values.columns, *map("{} is missing".format, values.columns[gappy])]
+    return pd.DataFrame(filled, columns=pd.Index(labels, tupleize_cols=False), copy=False)

@@ -8,7 +8,7 @@ import pandas as pd
 from pyro_cocoiv.data.columns import Column, label
 from pyro_cocoiv.data.rarity import hardly_varies, pool_of
 from pyro_cocoiv.data.study import Study
-from pyro_cocoiv.regression.linalg import Array, side_by_side
+from pyro_cocoiv.regression.linalg import Array, Indices, Mask, side_by_side
 
 POOL = "(other levels)"
 
@@ -36,11 +36,20 @@ def regressors(
             labels.append(name)
             blocks.append(values)
             continue
+        gaps = 0 * values
         for level, codes in _levels(column, values, pooled)[0 if every_level else 1 :]:
             labels.append(f"{name} = {level}")
-            blocks.append(np.where(np.isnan(values), np.nan, np.isin(values, codes)))
+            blocks.append(np.isin(values, codes) + gaps)
     index = pd.Index(labels, name="regressor", tupleize_cols=False)
-    return pd.DataFrame(side_by_side(blocks, study.rows), columns=index)
+    return pd.DataFrame(side_by_side(blocks, study.rows), columns=index, copy=False)
+
+
+def by_gaps(values: Array) -> list[tuple[Mask, Indices]]:
+    """Each set of recorded rows in ``values`` (rows, any), and the columns that have it."""
+    recorded, alike = ~np.isnan(values).T, dict[bytes, list[int]]()
+    for position, rows in enumerate(recorded):
+        alike.setdefault(np.packbits(rows).tobytes(), []).append(position)
+    return [(recorded[columns[0]], np.array(columns)) for columns in alike.values()]
 
 
 def _levels(column: Column, values: Array, pooled: bool) -> list[tuple[str, Array]]:

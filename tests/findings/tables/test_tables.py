@@ -70,6 +70,24 @@ def test_balance_is_each_control_on_the_instrument_where_it_is_recorded(survey, 
         np.testing.assert_allclose(found, expected.iloc[:2], rtol=1e-6)
 
 
+@pytest.mark.parametrize("design", DESIGNED, ids=str)
+def test_balance_pairs_each_instrument_with_each_control_whatever_their_gaps(survey, design):
+    steps = survey.index.to_numpy()
+    frame = survey.assign(
+        age=np.where(steps % 9, np.sin(steps), np.nan),
+        z2=np.cos(steps),
+        z3=np.where(steps % 7, np.cos(2 * steps), np.nan),
+    )
+    instruments, controls = ["z", "z2", "z3"], ["income", "age", "married"]
+    answer = screen(frame, "x", "y", instruments=instruments, controls=controls, **design)
+    table, frame = answer.balance(), frame.loc[answer.study.index].astype({"married": float})
+    assert len(table) == 9
+    for (instrument, control), row in table.iterrows():
+        expected = by_pyfixest(f"{control} ~ {instrument} EFFECTS", frame, design).loc[instrument]
+        found = row[["estimate", "std_error"]].astype(float)
+        np.testing.assert_allclose(found, expected.iloc[:2], rtol=1e-6)
+
+
 def test_the_test_of_ols_against_iv_is_wooldridges(survey):
     answer = screen(survey, "x", "y", instruments="z", controls=["income"])
     fitted = IV2SLS.from_formula("y ~ 1 + income + [x ~ z]", survey).fit()
