@@ -7,7 +7,7 @@ from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.findings.findings import Hinge
 from pyro_cocoiv.moments.diagnostics import WEAK_F, effective_f
-from pyro_cocoiv.moments.first_stage import FirstStage
+from pyro_cocoiv.moments.first_stage import ROUNDING, FirstStage
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.specification import Specification
 from pyro_cocoiv.regression.linalg import Array, Indices
@@ -33,7 +33,7 @@ def leave_one_out(study: Study, specification: Specification) -> pd.DataFrame:
     cells = specification.study.rows * (_OVERHEAD + sum(u.shape[1] for u in stage.layer.bases))
     refitted = np.argsort(-prominence)[: int(np.clip(_REFIT_CELLS / cells, 1, _REFITS))]
     for unit in refitted:
-        estimates[unit], strengths[unit], _ = _without(specification, unit)
+        estimates[unit], strengths[unit], _ = _without(specification, unit, with_error=False)
     table = pd.DataFrame(
         {
             "estimate": (estimates + specification.shift) * study.schema.effect_unit,
@@ -52,7 +52,7 @@ def hinge(study: Study, specification: Specification) -> Hinge | None:
     prominence = _closed_form(specification)[2]
     if prominence[unit := int(prominence.argmax())] < _PROMINENT:
         return None
-    estimate, strength, error = _without(specification, unit)
+    estimate, strength, error = _without(specification, unit, with_error=True)
     collapses = strength < min(_KEPT_F * specification.first_stage_f, WEAK_F)
     if not collapses and abs(estimate - specification.slope.value) <= error:
         return None
@@ -78,8 +78,10 @@ def _closed_form(specification: Specification) -> tuple[Array, Array, Array]:
     return slopes, specification.first_stage_f * kept, np.maximum(*shares)
 
 
-def _without(specification: Specification, unit: int) -> tuple[float, float, float]:
-    """The slope, the F and the standard error from a fit to all the other units."""
+def _without(
+    specification: Specification, unit: int, with_error: bool
+) -> tuple[float, float, float]:
+    """The slope, the F and the standard error, or NaN for it, from a fit to all the other units."""
     study, split, whole = specification.study, specification.split, specification.stage
     rows = np.flatnonzero(_units(specification) != unit)
     # Where the default's instrument is more than the columns give, it is held as it is.
@@ -89,11 +91,19 @@ def _without(specification: Specification, unit: int) -> tuple[float, float, flo
         stage = whole.subset(rows)
         if stage.moments.design.units < 2:
             return np.nan, 0.0, np.inf
-        if specification.textbook:
-            refit = Specification.stated(study, split, stage)
-        else:
-            indexed = stage if plain else FirstStage(specification.moments.subset(rows))
-            refit = Specification.indexed(study, split, indexed, indexed.index)
+        used, textbook = stage, specification.textbook
+        if not (textbook or plain):
+            used = FirstStage(
+                stage.moments.with_instruments(specification.moments.instruments[rows])
+            )
+        # The score is costly, and moves the slope only of an index that leaves units out.
+        if not with_error and (textbook or used.spare < ROUNDING):
+            return float(used.explicit(used.fitted).slopes[0]), effective_f(stage), np.nan
+        refit = (
+            Specification.stated(study, split, used)
+            if textbook
+            else Specification.indexed(study, split, used, used.index)
+        )
         return float(refit.moments.slopes[0]), effective_f(stage), float(refit.score.std_errors[0])
     except InputError:  # The instruments vary in this unit alone.
         return np.nan, 0.0, np.inf
