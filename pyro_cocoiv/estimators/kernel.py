@@ -12,6 +12,7 @@ from pyro_cocoiv.regression.linalg import Array, Mask, standardized
 
 _PENALTIES = [10.0**power for power in range(-7, 1)]
 _START_FEATURES = 10
+_ROWS_AT_ONCE = 2000
 # The penalty that predicts best shrinks enough to flatten the second stage's curve.
 _UNDERSMOOTHING = 0.01
 
@@ -23,12 +24,22 @@ def nystrom(landmarks: Array) -> Callable[[Array], Array]:
     the largest down, without those that only rounding fills.
     """
     from sklearn.kernel_approximation import Nystroem
+    from sklearn.metrics.pairwise import rbf_kernel
 
     distances = pdist(landmarks)
     length = np.quantile(distances[distances > 0], 0.5, method="lower")
     kernel = Nystroem(gamma=0.5 / length**2, n_components=len(landmarks), random_state=0)
     _, sizes, axes = np.linalg.svd(kernel.fit_transform(landmarks))
-    return lambda points: kernel.transform(points) @ axes[sizes > 1e-5 * sizes[0]].T
+    # Nystroem's own transform would work out every feature, of which few are kept.
+    weights = (axes[sizes > 1e-5 * sizes[0]] @ kernel.normalization_).T
+
+    def features(points: Array) -> Array:
+        parts = np.array_split(points, len(points) // _ROWS_AT_ONCE + 1)
+        return np.vstack(
+            [rbf_kernel(own, kernel.components_, kernel.gamma) @ weights for own in parts]
+        )
+
+    return features
 
 
 def kernel_iv(moments: Moments, seed: int = 0, landmarks: int = 200) -> SeriesCurve:
@@ -68,24 +79,24 @@ def kernel_iv(moments: Moments, seed: int = 0, landmarks: int = 200) -> SeriesCu
     return SeriesCurve(moments, features, np.column_stack([line, bend]))
 
 
-def ridge_operator(inputs: Array, penalty: float) -> Array:
-    """A with ridge coefficients Aᵀ · targets, for a penalty per row."""
-    gram = inputs.T @ inputs + len(inputs) * penalty * np.eye(inputs.shape[1])
-    return inputs @ np.linalg.inv(gram)
+def _ridge_inverse(inputs: Array) -> Callable[[float], Array]:
+    """(XᵀX + n·λ·I)⁻¹ for the ``inputs`` X (n, any), as a function of the penalty λ per row."""
+    gram, unit = inputs.T @ inputs, len(inputs) * np.eye(inputs.shape[1])
+    return lambda penalty: np.asarray(np.linalg.inv(gram + penalty * unit), float)
 
 
 def _tuned_operator(x: Array, z: Array, y: Array, first: Mask) -> Array:
     """The second stage's operator. Each stage's penalty is chosen on the other stage's rows."""
-    second = ~first
+    (x1, z1, y1), (x2, z2, y2) = ((x[rows], z[rows], y[rows]) for rows in (first, ~first))
 
-    def embed(fitted_on: Mask, penalty: float) -> Array:
-        """E[x's features | z] for the other rows."""
-        return z[~fitted_on] @ (ridge_operator(z[fitted_on], penalty).T @ x[fitted_on])
+    def embedding(inputs: Array, targets: Array, others: Array) -> Callable[[float], Array]:
+        """E[x's features | z] for the ``others``, by penalty."""
+        inverse, cross = _ridge_inverse(inputs), inputs.T @ targets
+        return lambda penalty: others @ (inverse(penalty) @ cross)
 
-    best = min(_PENALTIES, key=lambda penalty: norm(x[second] - embed(first, penalty)))
-    embedded, held_out = (embed(rows, _UNDERSMOOTHING * best) for rows in (first, second))
+    forward, backward = embedding(z1, x1, z2), embedding(z2, x2, z1)
+    best = min(_PENALTIES, key=lambda penalty: norm(x2 - forward(penalty)))
+    embedded, held_out = forward(_UNDERSMOOTHING * best), backward(_UNDERSMOOTHING * best)
     # Scored through the embedding: scoring on x itself would reward fitting the confounding.
-    return min(
-        (ridge_operator(embedded, penalty) for penalty in _PENALTIES[2:]),
-        key=lambda operator: norm(y[first] - held_out @ (operator.T @ y[second])),
-    )
+    inverses, cross = map(_ridge_inverse(embedded), _PENALTIES[2:]), embedded.T @ y2
+    return embedded @ min(inverses, key=lambda inverse: norm(y1 - held_out @ (inverse @ cross)))

@@ -13,6 +13,8 @@ from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.regression.linalg import Array
 
 _FOLDS = 5
+# The inputs are orthonormal, so this matters only for a direction that a fold's rows lack.
+_RIDGE = 1e-10
 
 
 def dml(moments: Moments, seed: int = 0) -> Estimate:
@@ -42,12 +44,14 @@ def ortho(moments: Moments, seed: int = 0) -> Estimate:
 
 
 def _fit(estimator: Any, moments: Moments, seed: int, **options: Any) -> Any:
-    from sklearn.linear_model import LinearRegression
+    from sklearn.linear_model import Ridge
 
     design = moments.design
     fold = design.folds(_FOLDS, seed)
     splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
-    models = {name: LinearRegression() for name in ("model_y_xw", "model_t_xw", "model_t_xwz")}
+    # LinearRegression decomposes the rows, which is several times slower with many controls.
+    names = "model_y_xw", "model_t_xw", "model_t_xwz"
+    models = {name: Ridge(_RIDGE * design.rows, solver="cholesky") for name in names}
     # econml takes out the linear controls, and so gets the targets less the layer's curves.
     linear = moments.span.basis
     targets = np.column_stack([moments.y, moments.x]) + linear @ (linear.T @ moments.targets)
