@@ -1,6 +1,7 @@
 """Small networks, one for each of several columns, that give the distribution of its cell."""
 
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import pyro.distributions as dist
@@ -17,6 +18,34 @@ _LOCATION_PRIOR, _SHAPE_PRIOR, _NETWORK_PRIOR = 1.0, 0.1, 0.2
 # The share of a column's variance that the start leaves unexplained at least, and the ridge on the
 # parents' correlations.
 _FLOOR, _RIDGE = 0.003, 0.01
+
+
+class Cells(dist.TorchDistribution):
+    """A categorical distribution, given ``logits`` (..., cells) that are already normalised.
+
+    ``Categorical`` would normalise them again, which costs more than the networks do.
+    """
+
+    arg_constraints: ClassVar[dict] = {}
+    support = dist.constraints.nonnegative_integer
+
+    def __init__(self, logits: Tensor) -> None:
+        self.logits = logits
+        super().__init__(logits.shape[:-1])
+
+    @property
+    def probs(self) -> Tensor:
+        """The probability of each cell."""
+        return self.logits.softmax(-1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        shape = torch.broadcast_shapes(value.shape, self.batch_shape)
+        return self.logits.expand(*shape, -1).gather(-1, value.long().expand(shape)[..., None])[
+            ..., 0
+        ]
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:  # type: ignore[override]
+        return dist.Categorical(self.probs).sample(sample_shape)
 
 
 class Conditionals(nn.Module):
@@ -69,27 +98,28 @@ class Conditionals(nn.Module):
         self.bias = nn.Parameter(torch.randn(count, 1, _HIDDEN))
         self.offset = nn.Parameter(torch.zeros(count, 1, outputs))
 
-    def forward(self, features: Tensor, columns: slice) -> dist.Categorical:
+    def forward(self, features: Tensor, columns: slice) -> Cells:
         """The cells (rows, columns) of some of the columns, given ``features`` (features, rows)."""
         noise, cells = self.noise[columns], max(self.sizes[columns])
-        inputs = features[self.parents[columns]].mT - self.center[columns]
         weights = torch.cat([self.start[columns], self.line[columns], self.first[columns]], -1)
-        parts = [1, self.line.shape[-1], _HIDDEN]
-        start, line, hidden = (inputs @ (self.whitener[columns] @ weights)).split(parts, -1)
-        hidden = torch.tanh(hidden + self.bias[columns])
-        outputs = line + torch.baddbmm(self.offset[columns], hidden, self.second[columns])
-        outputs = outputs * self.gain[columns]
-        shift, tilts, recorded, sharpness, waves = outputs.split([1, _TILTS, 1, 1, _WAVES], -1)
+        weights = self.whitener[columns] @ weights
+        origin = torch.cat([torch.zeros_like(noise), self.offset[columns], self.bias[columns]], -1)
+        origin = origin - self.center[columns] @ weights
+        # The rows come last, so that each output is one run of memory.
+        layer = torch.baddbmm(origin.mT, weights.mT, features[self.parents[columns]])
+        start, line, hidden = layer.split([1, self.line.shape[-1], _HIDDEN], 1)
+        outputs = torch.baddbmm(line, self.second[columns].mT, hidden.tanh()) * self.gain[columns]
+        shift, tilts, recorded, sharpness, waves = outputs.split([1, _TILTS, 1, 1, _WAVES], 1)
         loc, log_precision = start + noise * shift, 4 * torch.tanh(sharpness / 4) - 2 * noise.log()
         precision = log_precision.exp()
         # The square's constant matters only against the cell of the gaps.
         recorded = recorded + (log_precision - precision * loc**2) / 2
-        natural = torch.cat([precision * loc, -precision / 2, tilts, recorded, waves], -1)
+        natural = torch.cat([precision * loc, -precision / 2, tilts, recorded, waves], 1)
         learned = self.learned[columns] * self.unordered[columns]
         learned = nn.functional.pad(learned, (0, 0, 3 + _TILTS, 0))
         statistics = (self.fixed[columns] + learned)[..., :cells]
         base = (self.log_shares[columns] + self.base[columns])[..., :cells]
-        return dist.Categorical(logits=torch.baddbmm(base, natural, statistics).transpose(0, 1))
+        return Cells(torch.baddbmm(base, natural.mT, statistics).log_softmax(-1).transpose(0, 1))
 
     def log_prior(self) -> Tensor:
         """Normal priors on the weights, up to a constant. Few rows then leave little but a line."""
