@@ -75,11 +75,12 @@ def predictive_check(
         joint = {} if statistics else {f"correlation with {x}": correlation(x, y)}
 
     def measure(table: Array) -> list[float]:
-        present = [column[~np.isnan(column)] for column in np.asfortranarray(table).T]
+        table = np.asfortranarray(table)
+        present = [column[~np.isnan(column)] for column in table.T]
         alone = [statistic(present[j]) if len(present[j]) else np.nan for j, _, statistic in tests]
-        frame = pd.DataFrame(table, columns=names)
-        ranks = frame.iloc[:, ranked].rank().corr().fillna(0.0).to_numpy()
-        return [*alone, *(test(frame) for test in joint.values()), *ranks[later, earlier]]
+        frame, ranks = pd.DataFrame(table, columns=names), ranks_of(table[:, ranked])
+        pairs = rank_correlations(ranks, ranks)[later, earlier]
+        return [*alone, *(test(frame) for test in joint.values()), *pairs]
 
     labels = [(names[j], name) for j, name, _ in tests] + [(y, name) for name in joint]
     for first, second in zip(names[ranked][later], names[ranked][earlier], strict=True):
@@ -105,7 +106,37 @@ def network_tables(observed: Observed, draws: int, reconstruct: bool) -> Iterato
 
 def correlation(first: Hashable, second: Hashable) -> Joint:
     """The statistic that is the correlation of two columns."""
-    return lambda table: float(np.mean(np.prod(standardized(table[[first, second]].to_numpy()), 1)))
+
+    def statistic(table: pd.DataFrame) -> float:
+        one, other = (standardized(table[name].to_numpy()) for name in (first, second))
+        return float(one @ other / len(table))
+
+    return statistic
+
+
+def ranks_of(table: Array) -> Array:
+    """Each column's ranks among its recorded values, about their middle. Ties share their mean.
+
+    pandas' ``rank`` takes several times as long.
+    """
+    ranks = np.full(table.shape, np.nan, order="F")
+    for values, column in zip(table.T, ranks.T, strict=True):
+        rows = ~np.isnan(values)
+        _, places, counts = np.unique(values[rows], return_inverse=True, return_counts=True)
+        column[rows] = (counts.cumsum() - (counts + len(places)) / 2)[places]
+    return ranks
+
+
+def rank_correlations(left: Array, right: Array) -> Array:
+    """The correlations (a, b) of ranks (rows, a) and (rows, b), each on the rows that have both.
+
+    That of a constant is zero. Sums of ranks are exact, so rounding gives it no variance.
+    """
+    has_x, has_y = (1.0 - np.isnan(ranks) for ranks in (left, right))
+    x, y = (np.where(np.isnan(ranks), 0.0, ranks) for ranks in (left, right))
+    rows, sum_x, sum_y = has_x.T @ has_y, x.T @ has_y, has_x.T @ y
+    scales = (rows * ((x * x).T @ has_y) - sum_x**2) * (rows * (has_x.T @ (y * y)) - sum_y**2)
+    return (rows * (x.T @ y) - sum_x * sum_y) / np.sqrt(np.where(scales > 0, scales, np.inf))
 
 
 def compared(
@@ -154,4 +185,4 @@ def _moment(values: Array, order: int) -> float:
 
 
 def _share(code: float) -> Statistic:
-    return lambda values: float(np.mean(values == code))
+    return lambda values: np.count_nonzero(values == code) / len(values)

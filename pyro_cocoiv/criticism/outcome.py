@@ -13,6 +13,8 @@ from pyro_cocoiv.criticism.checks import (
     column_statistics,
     compared,
     correlation,
+    rank_correlations,
+    ranks_of,
 )
 from pyro_cocoiv.criticism.export import assembled, dimensions, storable, target_names
 from pyro_cocoiv.data.frames import Table
@@ -68,19 +70,23 @@ def check_outcome(
     x, y, observed = schema.treatment.name, schema.outcome.name, posterior.rows
     table = observed.covariates.iloc[rows].copy()
     table[x] = np.asarray(observed.treatment)[rows]
+    ranked = []
     if statistics is None and joint is None:
         statistics = {"mean": STATISTICS["mean"]}
         if schema.outcome.is_quantity:
             statistics = column_statistics(schema.outcome, posterior.table.outcome[rows])
         joint = {f"correlation with {x}": correlation(x, y), **_by_treatment(table[x], y)}
-        joint |= _rank_correlations(table, y, posterior.table.labels)
+        ranked = _to_correlate(table, y, posterior.table.labels)
+    ranks = table[ranked].rank().to_numpy(float)
 
     def measure(outcome: np.ndarray) -> list[float]:
         table[y] = outcome[rows]
         alone = [statistic(outcome[rows]) for statistic in (statistics or {}).values()]
-        return [*alone, *(statistic(table) for statistic in (joint or {}).values())]
+        pairs = rank_correlations(ranks, ranks_of(outcome[rows, None]))[:, 0]
+        return [*alone, *(statistic(table) for statistic in (joint or {}).values()), *pairs]
 
     labels = [(y, name) for name in (*(statistics or ()), *(joint or ()))]
+    labels += [(y, f"rank correlation with {name}") for name in ranked]
     return compared(
         labels, measure(np.asarray(observed.outcome)), list(map(measure, posterior.predict()))
     )
@@ -127,17 +133,12 @@ def _untied(log_likelihood: np.ndarray) -> np.ndarray:
     return log_likelihood - np.outer(np.linspace(0, _TIE, len(log_likelihood)), tied)
 
 
-def _rank_correlations(
+def _to_correlate(
     table: pd.DataFrame, y: Hashable, labels: Mapping[Hashable, tuple]
-) -> dict[str, Joint]:
-    """The outcome's with the treatment, and with a few columns that have an order."""
-
-    def of(column: pd.Series) -> Joint:
-        ranks = column.rank()
-        return lambda drawn: float(np.nan_to_num(drawn[y].rank().corr(ranks)))
-
+) -> list[Hashable]:
+    """The treatment and a few other columns that have an order."""
     ordered = [name for name in table if name != y and len(labels.get(name, ())) <= 2]
-    return {f"rank correlation with {k}": of(table[k]) for k in ordered[-_MAX_CORRELATED:]}
+    return ordered[-_MAX_CORRELATED:]
 
 
 def _by_treatment(treatment: pd.Series, y: Any) -> dict[str, Joint]:
@@ -146,7 +147,8 @@ def _by_treatment(treatment: pd.Series, y: Any) -> dict[str, Joint]:
     ends = {"low": treatment <= low, "high": treatment >= high}
 
     def of(rows: pd.Series, statistic: Statistic) -> Joint:
-        return lambda table: statistic(table.loc[rows, y].to_numpy())
+        chosen = np.flatnonzero(rows)
+        return lambda table: statistic(table[y].to_numpy()[chosen])
 
     return {
         f"{name} at {end} {treatment.name}": of(rows, STATISTICS[name])
