@@ -75,6 +75,7 @@ def test_gzip_and_the_label_none(tmp_path):
         ("a,b,c\n1,é,3\n".encode("cp1252"), "not utf-8 text"),
         (b"a,b,c\n1,2,3\n1,2,5,3\n", "Line 3 has 4 cells"),
         (b"a,b,c\n1,2,3\nSource: a survey\n", "Line 3 has 1 cells"),
+        (b'a,b,c\n1,"one, two\nand, x, y",3\n1,2,3\n"1,2",3\n', "Line 4 has 2 cells"),
         (b"##fileformat=VCFv4.2\n#CHROM\tPOS\tID\n1\t2\t3\n", "VCF file.*a row for each person"),
         (b"\x89PNG\r\n\x1a\n\x00\x00\xff", "Cannot read .* it is not text"),
         ("a,b,c\n1,2,3\n".encode("utf-16"), "not utf-8 text"),

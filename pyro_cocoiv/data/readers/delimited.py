@@ -3,7 +3,7 @@
 import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ def read_delimited(
     if _lacks_row_name(names, head[start + 1 :], separator, quoted=top[-1].startswith('"')):
         names = ["", *names]
     with open_text(path, encoding) as file:
-        _refuse_ragged(_records(file, separator), start, len(names))
+        _refuse_ragged(file, separator, start, len(names))
 
     def read(columns: Iterable[int], dtype: Any) -> pd.DataFrame:
         with open_text(path, encoding) as file:
@@ -105,10 +105,16 @@ def _lacks_row_name(
     return longer and len({row[0] for row in rows}) == len(rows) and (quoted or separator != ",")
 
 
-def _refuse_ragged(records: Iterable[list[str]], start: int, width: int) -> None:
+def _refuse_ragged(lines: Iterator[str], separator: str, start: int, width: int) -> None:
     """A row with too few or too many cells has its values under the wrong names."""
-    for number, cells in enumerate(islice(records, start + 1, None), start + 2):
-        if len(cells) != width and any(map(str.strip, cells[width if len(cells) > width else 0 :])):
+    for number, line in enumerate(lines, 1):
+        # Counting separators is several times faster than parsing, and settles most lines.
+        if separator != " " and '"' not in line and line.count(separator) == width - 1:
+            continue
+        # A quoted cell may run on, so a record takes the further lines that it needs.
+        cells = next(_records(chain([line], lines), separator))
+        misplaced = cells[width if len(cells) > width else 0 :] if len(cells) != width else ()
+        if number > start + 1 and any(map(str.strip, misplaced)):
             raise InputError(
                 f"Line {number} has {len(cells)} cells, starting with {cells[0][:30]!r}, but the "
                 f"header has {width}. Remove notes from the table, and quote values that contain "

@@ -14,6 +14,8 @@ Cell = tuple[int, int]
 
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
+# The search skips to the pattern's first letter, and "f" is far rarer than "<".
+_FORMULA = re.compile(rb"f\b(?<=[<:]f)")
 _FORMULA_END = rb"(?:</(?:\w+:)?f>|<(?:\w+:)?f\b[^>]*/>)"
 _NO_VALUE = re.compile(_FORMULA_END + rb"(?!\s*<(?:\w+:)?v>[^<])")
 _NOT_ZERO = re.compile(_FORMULA_END + rb"\s*<(?:\w+:)?v>(?!0?<)")
@@ -27,31 +29,48 @@ class Marks(NamedTuple):
     uncomputed: list[Cell]
 
 
+class _Signs(NamedTuple):
+    """Whether any sheet may have merged cells, formulas with no result, or only zeros for them."""
+
+    merges: bool
+    blanks: bool
+    zeros: bool
+
+
 def marks_of(path: Path, book: Any, sheet: str) -> Marks:
     """The marks of a ``sheet`` in the workbook that calamine has opened as ``book``."""
     suffix = path.suffix.lower()
     if suffix == ".ods":
         return _open_document(path, sheet)
-    merged = book.get_sheet_by_name(sheet, load_merged_cells=True).merged_cell_ranges
     # Excel alone writes the binary formats, and it always stores its results.
     textual = suffix in (".xlsx", ".xlsm") and zipfile.is_zipfile(path)
-    return Marks(merged, list(_uncomputed(path, sheet)) if textual else [])
+    signs = _signs(path) if textual else _Signs(merges=True, blanks=False, zeros=False)
+    merged, uncomputed = [], []
+    if signs.merges:
+        merged = book.get_sheet_by_name(sheet, load_merged_cells=True).merged_cell_ranges
+    if signs.blanks or signs.zeros:
+        uncomputed = list(_uncomputed(path, sheet, signs.zeros))
+    return Marks(merged, uncomputed)
 
 
-def _uncomputed(path: Path, sheet: str) -> Iterator[Cell]:
-    """Programs that write formulas store no result, or zero with a request to compute them."""
+def _signs(path: Path) -> _Signs:
+    """Search a workbook's text, which spares nearly every one a second and slower reading."""
     with zipfile.ZipFile(path) as archive:
         parts = [name for name in archive.namelist() if name.startswith("xl/worksheets/")]
         books = [name for name in archive.namelist() if name.endswith("workbook.xml")]
         zeros = any(_TO_BE_COMPUTED.search(archive.read(name)) for name in books)
-        blanks = formulas = False
-        # A search of the text spares nearly every workbook the slow reader below.
+        # A workbook may keep its sheets elsewhere.
+        merges, blanks, formulas = not parts, False, False
         for text in map(archive.read, parts):
-            formulas = formulas or bool(re.search(_FORMULA_END, text))
-            blanks = blanks or bool(_NO_VALUE.search(text))
-            zeros = zeros and not _NOT_ZERO.search(text)
-    if not (blanks or (zeros and formulas)):
-        return
+            merges = merges or b"mergeCell" in text
+            if _FORMULA.search(text):
+                formulas, blanks = True, blanks or bool(_NO_VALUE.search(text))
+                zeros = zeros and not _NOT_ZERO.search(text)
+    return _Signs(merges, blanks, zeros and formulas)
+
+
+def _uncomputed(path: Path, sheet: str, zeros: bool) -> Iterator[Cell]:
+    """Programs that write formulas store no result, or ``zeros`` with a request to compute them."""
     for written, stored in zip(*(_cells(path, sheet, own) for own in (False, True)), strict=True):
         # A formula whose result is empty text has the type of text.
         empty = stored.value is None and stored.data_type == "n"
