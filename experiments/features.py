@@ -155,7 +155,9 @@ class Bench:
     def binary(self) -> Screening:
         """Compliers need a binary treatment and instrument, and no networks."""
         arguments: Record = BINARY | {"cluster": "school"}
-        return screen(self.frame, progress=False, **arguments)
+        answer = screen(self.frame, progress=False, **arguments)
+        answer.summary()  # No feature should be charged for the findings.
+        return answer
 
     @property
     def simulator(self) -> Fit:
@@ -181,13 +183,13 @@ Feature = Callable[[Bench], Task]
 
 
 def analyses() -> dict[str, Feature]:
-    """Screenings and fits, from the table to the findings."""
+    """Screenings and fits, from the table to the summary."""
 
     def screened(question: Record, bench: Bench) -> Task:
-        return partial(screen, bench.frame, progress=False, **question)
+        return lambda: screen(bench.frame, progress=False, **question).summary()
 
     def fitted(question: Record, bench: Bench, **options: Any) -> Task:
-        return partial(bench.estimator(**options).fit, bench.frame, **question)
+        return lambda: bench.estimator(**options).fit(bench.frame, **question).summary()
 
     return {
         **{f"screen/{name}": partial(screened, own) for name, own in QUESTIONS.items()},
