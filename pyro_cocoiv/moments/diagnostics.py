@@ -51,7 +51,7 @@ def effective_f(stage: FirstStage, treatment: int = 0) -> float:
         variance += np.trace(design.drifted(stage.layer.bases[-1], moments.treatments @ contrast))
     variance *= 1 - (len(explained) - 1) / max(count, len(explained))
     signal = (contrast.T @ explained @ contrast).item()
-    return min(MAX_F, signal / max(variance, 1e-300))
+    return float(min(MAX_F, signal / max(variance, 1e-300)))
 
 
 def endogeneity(moments: Moments) -> ChiSquaredTest:

@@ -9,6 +9,7 @@ import pytest
 import torch
 from matplotlib import pyplot
 
+from experiments.features import SENSORS, survey
 from pyro_cocoiv import CoCoIV, Guide, InputError, Model, Spec, datasets, load, outcomes, plots
 from pyro_cocoiv.cli import main
 from pyro_cocoiv.estimators import estimate
@@ -142,3 +143,10 @@ def test_what_it_cannot_honour_is_refused(estimator, arguments, message):
     frame = TRUTH.frame[:200].assign(group=np.arange(200) % 5)
     with pytest.raises(InputError, match=message):
         CoCoIV(split="latent", **estimator).fit(frame, "x", "y", **arguments)
+
+
+def test_one_latent_instrument_has_a_summary_and_a_plain_flag(quick):
+    fit = quick(split="latent").fit(survey(500), "hours", "earnings", covariates=SENSORS)
+    assert (len(fit.effect().instruments), fit.effect().pooled_f) == (1, None)
+    assert isinstance(fit.to_dict()["weak"], bool)
+    assert "latent 1" in fit.summary()
