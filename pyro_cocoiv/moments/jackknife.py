@@ -33,18 +33,25 @@ class Index:
         return cls(values, values, np.empty((0, values.shape[1], values.shape[1] + 1)))
 
 
-def score_of(moments: Moments, index: Index) -> Score:
+def reaches_of(controls: Layer, z: Array) -> list[Array]:
+    """For each way of clustering, z (p, n) less the controls' fit to the other clusters."""
+    return [controls.left_out(z, way).T for way in controls.design.partitions]
+
+
+def score_of(moments: Moments, index: Index, reaches: list[Array] | None = None) -> Score:
     """The score ẑᵀ(y − x·β) of the ``index``, given the controls of ``moments``.
 
     Its covariance adds up the clusters' influences, the error in the index, and the prior
-    variance of what the controls' curves and the instruments' direct effects add to it.
+    variance of what the controls' curves and the instruments' direct effects add to it. Scores of
+    one index for many targets can share its ``reaches``, which are most of the work.
     """
     controls, design, z = moments.layer, moments.design, index.values
     count, net, cross = z.shape[1], moments.net, z.T @ moments.targets
     unknown = controls.prior_variance(z)
     inverse = np.asarray(np.linalg.pinv(z.T @ z + unknown), float)
     errors = net - combined(z, inverse @ cross)
-    each = [_jackknife(controls, z, errors, inverse, way) for way in design.partitions]
+    ways = zip(reaches or reaches_of(controls, z), design.partitions, strict=True)
+    each = [_jackknife(reach, z, errors, inverse, way) for reach, way in ways]
     influences, sums, dofs = zip(*each, strict=True)
     covariance = (sums[0] if len(sums) == 1 else _two_way(*sums)).reshape(cross.shape * 2)
     covariance += np.einsum("kia,kjb->iajb", index.errors, index.errors)
@@ -58,7 +65,7 @@ def score_of(moments: Moments, index: Index) -> Score:
 
 
 def _jackknife(
-    controls: Layer, z: Array, errors: Array, inverse: Array, clusters: Indices | None
+    reach: Array, z: Array, errors: Array, inverse: Array, clusters: Indices | None
 ) -> tuple[Array, Array, Array]:
     """The clusters' influences, the sum of their products, and its degrees of freedom.
 
@@ -66,7 +73,6 @@ def _jackknife(
     dropped and the controls are refitted (CR3). What the controls' leverage adds to the sum on
     average is divided out, and what the instruments' own leverage adds is not.
     """
-    reach = controls.left_out(z, clusters).T
     hat = np.stack([totals(combined(z, inverse), clusters, column) for column in reach], axis=1)
     scores = np.stack([totals(errors, clusters, column) for column in reach], axis=1)
     rest = (1 + RANK_TOLERANCE) * np.eye(len(inverse)) - hat

@@ -1,6 +1,6 @@
 """The one value from which every estimate and test derives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -79,6 +79,20 @@ class Moments:
     def with_outcome(self, outcome: Array) -> "Moments":
         """The same treatments, instruments and controls, for another outcome."""
         return replace(self, outcome=outcome)
+
+    def with_targets(self, targets: Array) -> Iterator["Moments"]:
+        """These moments for each [outcome, treatments] in ``targets`` (n, m, 1 + p).
+
+        The controls are taken out of them all at once, which is far quicker than one at a time.
+        """
+        within = self.design.within(targets.reshape(len(targets), -1))
+        net, white = self.layer.residual(within), self.layer.whitened(within)
+        within, net, white = (own.reshape(targets.shape) for own in (within, net, white))
+        for k, given in enumerate(targets.swapaxes(0, 1)):
+            moments = replace(self, outcome=given[:, 0], treatments=given[:, 1:])
+            vars(moments).update(targets=within[:, k], net=net[:, k], _basis=self._basis)
+            vars(moments).update(y=white[:, k, 0], x=white[:, k, 1:])
+            yield moments
 
     def with_controls(self, added: Array) -> "Moments":
         """The same model, with more columns among the linear controls."""

@@ -4,7 +4,9 @@ Each quantity is an IV slope with the default's instrument, so it is about the s
 estimate. It assumes that the instrument moves nobody the other way (Abadie 2003).
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -14,12 +16,14 @@ from pyro_cocoiv.findings.findings import BOUNDED
 from pyro_cocoiv.findings.tables.features import regressors
 from pyro_cocoiv.moments.compliers import binary_feature
 from pyro_cocoiv.moments.first_stage import FirstStage
-from pyro_cocoiv.moments.jackknife import score_of
+from pyro_cocoiv.moments.jackknife import Index, reaches_of, score_of
 from pyro_cocoiv.moments.linear import two_stage_least_squares
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.moments.specification import Specification
 from pyro_cocoiv.regression.intervals import hull
 from pyro_cocoiv.regression.linalg import Array
+
+_PAIRS_AT_ONCE = 16
 
 
 def shares(specification: Specification, level: float) -> pd.DataFrame:
@@ -30,13 +34,14 @@ def shares(specification: Specification, level: float) -> pd.DataFrame:
     InputError
         Unless there is one binary instrument and a binary treatment.
     """
-    x, z, moments = specification.study.x, _offered(specification), specification.moments
-    slopes = {
-        "compliers": _slope(moments, x, z, level),
-        "always-takers": _slope(moments, x * (1 - z), 1 - z, level),
-        "never-takers": _slope(moments, (1 - x) * z, z, level),
+    x, z = specification.study.x, _offered(specification)
+    pairs = {
+        "compliers": (x, z),
+        "always-takers": (x * (1 - z), 1 - z),
+        "never-takers": ((1 - x) * z, z),
     }
-    table = pd.DataFrame.from_dict(slopes, "index", columns=[*BOUNDED, "std_error"])
+    slopes = list(_slopes(specification.moments, pairs.values(), level))
+    table = pd.DataFrame(slopes, list(pairs), [*BOUNDED, "std_error"])
     return table.assign(**table[["lower", "upper"]].clip(0, 1)).rename_axis("type")
 
 
@@ -46,14 +51,16 @@ def complier_means(specification: Specification, level: float) -> pd.DataFrame:
     It uses the rows on which the control is recorded, and raises as :func:`shares` does.
     """
     _offered(specification)
-    study, rows = specification.study, []
+    study = specification.study
     controls = regressors(study, study.schema.positions - specification.split, every_level=True)
-    for values in controls.to_numpy().T:
-        recorded = 1.0 - np.isnan(values)
-        mean = study.design.mean(np.nan_to_num(values)) / study.design.mean(recorded)
-        targets = np.nan_to_num(values - mean) * study.x, recorded * study.x
-        *gaps, error = _slope(specification.moments, *targets, level)
-        rows.append([mean, *(mean + gap for gap in gaps), error])
+    columns, mean = controls.to_numpy().T, study.design.mean
+    means = [mean(np.nan_to_num(values)) / mean(1.0 - np.isnan(values)) for values in columns]
+    pairs = (
+        (np.nan_to_num(values - center) * study.x, ~np.isnan(values) * study.x)
+        for values, center in zip(columns, means, strict=True)
+    )
+    each = zip(means, _slopes(specification.moments, pairs, level), strict=True)
+    rows = [[center, *(center + gap for gap in gaps), error] for center, (*gaps, error) in each]
     index = controls.columns.rename("covariate")
     return pd.DataFrame(rows, index, ["everyone", "compliers", "lower", "upper", "std_error"])
 
@@ -68,16 +75,31 @@ def _offered(specification: Specification) -> Array:
     return z if moments.partial(z) @ moments.fitted > 0 else 1 - z
 
 
-def _slope(base: Moments, outcome: Array, treatment: Array, level: float) -> tuple[float, ...]:
-    """The IV slope with the instruments of ``base``, its interval's ends and its error."""
-    moments = replace(
-        base, outcome=outcome, treatments=treatment[:, None], direct=base.direct[:, :0]
-    )
+def _slopes(
+    base: Moments, pairs: Iterable[tuple[Array, Array]], level: float
+) -> Iterator[tuple[float, ...]]:
+    """For each (outcome, treatment): the IV slope, its interval's ends and its error.
+
+    ``base`` has one instrument, so every pair's first stage is a multiple of the same index.
+    """
+    base, pairs = replace(base, direct=base.direct[:, :0]), iter(pairs)
+    index = FirstStage(base).index
+    reaches = reaches_of(base.layer, index.values)
+    while block := list(islice(pairs, _PAIRS_AT_ONCE)):
+        targets = np.array(block)
+        # A score needs a treatment that rises with the index. Negating a pair keeps its slope.
+        rises = index.values[:, 0] @ base.design.within(targets[:, 1].T) >= 0
+        targets[~rises] *= -1
+        for moments in base.with_targets(targets.transpose(2, 0, 1)):
+            yield _slope(moments, index, reaches, level)
+
+
+def _slope(moments: Moments, index: Index, reaches: list[Array], level: float) -> tuple[float, ...]:
     if not np.any(np.abs(moments.x) > 1e-9):
         return np.nan, -np.inf, np.inf, np.nan
     slope = two_stage_least_squares(moments)
     if not np.any(np.abs(moments.residuals) > 1e-9 * np.abs(moments.y).max()):
         # Nobody is treated without the instrument, or all compliers are alike.
         return slope.value, slope.value, slope.value, 0.0
-    score = score_of(moments, FirstStage(moments).index)
+    score = score_of(moments, index, reaches)
     return slope.value, *hull(score.confidence_set(level)), slope.std_error

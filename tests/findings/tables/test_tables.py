@@ -1,5 +1,7 @@
 """Coefficients, balance, compliers and levels, each against an oracle."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,8 @@ from linearmodels.iv import IV2SLS
 from scipy import stats
 
 from pyro_cocoiv import InputError, Priors, datasets, screen
+from pyro_cocoiv.moments.first_stage import FirstStage
+from pyro_cocoiv.moments.jackknife import score_of
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +130,24 @@ def test_compliers_are_those_of_a_simulation_with_known_types(encouraging):
         assert ((table["lower"] < truth) & (truth < table["upper"])).all()
         assert (table["upper"] - table["lower"] < widths).all()
     np.testing.assert_allclose(means["everyone"], np.average([age, city], 1, weights))
+
+
+@pytest.mark.parametrize("design", DESIGNED, ids=str)
+def test_complier_means_are_each_controls_own_regression(survey, design):
+    frame = survey.assign(
+        x=1 * (survey["x"] > survey["x"].median()), z=1 * (survey["z"] > survey["z"].mean())
+    )
+    frame["age"] = np.where(frame.index % 9, np.sin(frame.index), np.nan)
+    answer = screen(frame, "x", "y", instruments="z", controls=[*CONTROLS, "age"], **design)
+    table, frame = answer.complier_means(), frame.loc[answer.study.index]
+    base, x = answer.estimation.specifications["both"].moments, answer.study.x
+    for name in ("income", "age"):
+        mean, values = table.loc[name, "everyone"], frame[name].to_numpy(float)
+        outcome, treatment = np.nan_to_num(values - mean) * x, ~np.isnan(values) * x
+        alone = replace(base, outcome=outcome, treatments=treatment[:, None])
+        (interval,) = score_of(alone, FirstStage(alone).index).confidence_set(0.95)
+        found = table.loc[name, ["compliers", "lower", "upper"]].astype(float) - mean
+        np.testing.assert_allclose(found, [*alone.slopes, *interval], rtol=1e-6)
 
 
 def test_one_sided_compliance_has_no_always_takers_and_a_doubtful_fit_says_so():
