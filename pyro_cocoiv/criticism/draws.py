@@ -26,8 +26,8 @@ class Draw:
     log_likelihood: dict[str, Tensor]
 
 
-def posterior_draw(part: Part) -> Draw:
-    """Latents from the guide, then data given them. This is a reconstruction of each row."""
+def posterior_draw(part: Part, replicated: bool = True) -> Draw:
+    """Latents from the guide, and if ``replicated`` a reconstruction of each row from them."""
     model, (d, treatment, outcome, _) = part.pair.model, part.batch
     assert treatment is not None
     assert outcome is not None
@@ -45,7 +45,7 @@ def posterior_draw(part: Part) -> Draw:
             "treatment": model.treatment_from_zc_dist(z, c).log_prob(treatment),
             "outcome": model.outcome_term(model.treatment_from_z_dist(z).mean, c, outcome),
         }
-        replicates = {"d": sites["d"]["fn"].sample(), **_targets(model, z, c)}
+        replicates = {"d": sites["d"]["fn"].sample(), **_targets(model, z, c)} if replicated else {}
     shared = {name: latents.pop(name) for name in list(latents) if not in_rows(sites[name])}
     return Draw(latents, shared, replicates, log_likelihood)
 

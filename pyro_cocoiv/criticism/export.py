@@ -192,7 +192,7 @@ def _collect(
         for part in observed.parts():
             rows = part.positions
             for number in range(draws):
-                draw = posterior_draw(part)
+                draw = posterior_draw(part, predictive)
                 for name, value in draw.shared.items():
                     shape = (1, draws, len(networks.pairs), *value.shape)
                     store = shared.setdefault(name, np.full(shape, np.nan))
