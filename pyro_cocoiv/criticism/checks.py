@@ -11,7 +11,7 @@ from pyro_cocoiv.criticism.export import in_user_units, replicate_in_user_units
 from pyro_cocoiv.criticism.observed import Observed
 from pyro_cocoiv.data.columns import Column, label
 from pyro_cocoiv.data.limits import MIN_POOLED_ROWS
-from pyro_cocoiv.regression.linalg import Array, standardized
+from pyro_cocoiv.regression.linalg import Array, mid_ranks, standardized
 from pyro_cocoiv.training.isolation import isolated
 
 Statistic = Callable[[Array], float]
@@ -115,15 +115,11 @@ def correlation(first: Hashable, second: Hashable) -> Joint:
 
 
 def ranks_of(table: Array) -> Array:
-    """Each column's ranks among its recorded values, about their middle. Ties share their mean.
-
-    pandas' ``rank`` takes several times as long.
-    """
+    """Each column's ranks among its recorded values, about their middle."""
     ranks = np.full(table.shape, np.nan, order="F")
     for values, column in zip(table.T, ranks.T, strict=True):
         rows = ~np.isnan(values)
-        _, places, counts = np.unique(values[rows], return_inverse=True, return_counts=True)
-        column[rows] = (counts.cumsum() - (counts + len(places)) / 2)[places]
+        column[rows] = mid_ranks(values[rows]) - (rows.sum() + 1) / 2
     return ranks
 
 

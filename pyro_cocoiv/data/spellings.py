@@ -31,6 +31,8 @@ def as_text(values: pd.Series) -> pd.Series:
     refuse_unreadable(values)
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.cat.rename_categories(pd.Index(values.cat.categories, dtype=object))
+    if isinstance(values.dtype, pd.StringDtype):
+        return values.astype(object)
     return values.astype(object).map(str, na_action="ignore").astype(object)
 
 

@@ -28,11 +28,13 @@ def text_values(
 
     ``exact`` labels are kept as they are written.
     """
-    present, text = normalised(text), text.rename(name)
-    if (words := present.str.removesuffix(".")).isin(_TRUTH).all():
-        return words.map(_TRUTH).astype(float).reindex(text.index)
-    if not quantities:
+    distinct, text = normalised(text.drop_duplicates()), text.rename(name)
+    if distinct.str.removesuffix(".").isin(_TRUTH).all():
+        return normalised(text).str.removesuffix(".").map(_TRUTH).astype(float).reindex(text.index)
+    # The rows matter only where some value could be a quantity.
+    if not quantities or not any(map(_has_quantity, (distinct.head(), distinct))):
         return labels(text, exact)
+    present = normalised(text)
     if (plain := pd.to_numeric(present, errors="coerce")).notna().all():
         return plain.astype(float).reindex(text.index)
     if _date_like(present):
@@ -89,6 +91,12 @@ def lists_options(text: pd.Series) -> bool:
     )
     # Steps of a half look the same, but always end in 5.
     return rising and any(parts[1:] != ["5"] for parts in lists)
+
+
+def _has_quantity(present: pd.Series) -> bool:
+    patterns = "|".join((_NUMBER_LIKE, _DATE_LIKE, _DURATION))
+    plain = pd.to_numeric(present, errors="coerce").notna()
+    return bool((plain | present.str.fullmatch(f"(?:{patterns})")).any())
 
 
 def _date_like(present: pd.Series) -> bool:

@@ -7,6 +7,7 @@ layer holds the controls, and the same layer with the instruments added is the f
 array of rows here has been through :meth:`SamplingDesign.within`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -33,6 +34,10 @@ def totals(values: Array, clusters: Indices | None, factor: Array | None = None)
     factor = np.ones(len(values)) if factor is None else factor
     if clusters is None:
         return factor[:, None] * values
+    if values.ndim == 2 and values.flags.f_contiguous and values.size:
+        # A sparse product would first copy them row by row.
+        sums = [np.bincount(clusters, factor * own).astype(float, copy=False) for own in values.T]
+        return side_by_side(sums, len(sums[0]))
     return sparse.csc_array((factor, clusters, np.arange(len(values) + 1))) @ values
 
 
@@ -128,16 +133,7 @@ class Layer:
         """H_gg·values_g for every cluster g: what the cluster's rows add to their own fit."""
         if clusters is None:
             return self.leverage[:, None] * values
-        hat = self.design.hat
-        cells = recoded(hat.groups * (clusters.max() + 1) + clusters)
-        fit = hat.loading[:, None] * totals(values, cells, hat.loading)[cells]
-        fit += hat.spread * (values - fit)
-        for basis in (u for u in (hat.crossed, *self.bases) if u.size):
-            for j, column in enumerate(values.T):
-                loads = totals(basis, clusters, column)
-                for rows in self.design.chunks():
-                    fit[rows, j] += np.einsum("ij,ij->i", basis[rows], loads[clusters[rows]])
-        return fit
+        return self._diagonal_blocks(clusters)(values)
 
     def left_out(
         self, residuals: Array, clusters: Indices | None, fallback: Array | None = None
@@ -153,11 +149,12 @@ class Layer:
             free = 1 - self.leverage[:, None]
             return np.divide(residuals, free, out=errors, where=free > 100 * RANK_TOLERANCE)
         # Conjugate gradients in all the clusters at once, which forms no matrix for any of them.
-        gap = residuals - errors + self.self_fit(errors, clusters)
+        self_fit = self._diagonal_blocks(clusters)
+        gap = residuals - errors + self_fit(errors)
         step, size = gap, totals(gap**2, clusters)
         floor = RANK_TOLERANCE**2 * (residuals**2 + errors**2).sum(axis=0)
         for _ in range(_SOLVER_STEPS):
-            image = step - self.self_fit(step, clusters)
+            image = step - self_fit(step)
             curvature = totals(step * image, clusters)
             live = (size > floor) & (curvature > RANK_TOLERANCE * totals(step**2, clusters))
             if not live.any():
@@ -168,6 +165,27 @@ class Layer:
             carried = np.divide(size, previous, out=np.zeros_like(size), where=live)
             step = gap + carried[clusters] * step
         return errors
+
+    def _diagonal_blocks(self, clusters: Indices) -> Callable[[Array], Array]:
+        """:meth:`self_fit` for these clusters, as a function of the values."""
+        hat, rows = self.design.hat, self.design.rows
+        cells = recoded(hat.groups * (clusters.max() + 1) + clusters)
+        parts = hat.crossed, *self.bases
+        # Row by row in memory, which is how a sparse product reads it.
+        basis = np.empty((rows, sum(part.shape[1] for part in parts)))
+        for chunk in self.design.chunks(basis.shape[1]):
+            np.concatenate([part[chunk] for part in parts], axis=1, out=basis[chunk])
+
+        def self_fit(values: Array) -> Array:
+            fit = hat.loading[:, None] * totals(values, cells, hat.loading)[cells]
+            fit += hat.spread * (values - fit)
+            for j, column in enumerate(values.T if basis.size else ()):
+                # Each row of this matrix has its part of the basis under its cluster's columns.
+                blocks = sparse.bsr_array((basis[:, None], clusters, np.arange(rows + 1)))
+                fit[:, j] += blocks @ totals(basis, clusters, column).ravel()
+            return fit
+
+        return self_fit
 
     @cached_property
     def _root_weights(self) -> Array:
