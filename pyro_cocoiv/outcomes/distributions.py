@@ -1,5 +1,6 @@
 """The distributions of a treatment and an outcome that share a hidden cause."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,8 +10,8 @@ from pyro.distributions import constraints
 from torch import Tensor
 from torch.distributions.utils import lazy_property
 
-NODES = 12
-_POINTS, _MASSES = np.polynomial.hermite_e.hermegauss(NODES)
+from pyro_cocoiv.outcomes.special import log_ndtr, nodes_below, tanh_of_half
+
 _NO_SAMPLE_SHAPE = torch.Size()
 
 
@@ -34,8 +35,9 @@ def curved(hidden: Tensor, weights: Tensor) -> Tensor:
     second heavier or lighter tails, and the third a bump at each end.
     """
     one, line, square, odd, fourth = (weights @ torch.tensor(_CURVES).to(weights)).unbind(-1)
-    bounded = (hidden / 2).tanh()
-    return one + line * hidden + bounded * (odd + bounded * (square + fourth * bounded * bounded))
+    bounded = tanh_of_half(hidden)
+    inner = odd.addcmul(bounded, square.addcmul(fourth, bounded * bounded))
+    return one.addcmul(line, hidden).addcmul(bounded, inner)
 
 
 def leading(values: Tensor, rank: int) -> Tensor:
@@ -59,7 +61,7 @@ class Probit(dist.Bernoulli):
         return torch.special.ndtr(self.index)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return torch.special.log_ndtr((2 * value - 1) * self.index)
+        return log_ndtr((2 * value - 1) * self.index)
 
 
 class Interpolated(dist.transforms.Transform):
@@ -115,20 +117,20 @@ class Threshold:
     def hidden(self, treatment: Tensor) -> tuple[Tensor, Tensor]:
         """Gauss-Hermite nodes (values, ..., rows) for u given x, and their probabilities."""
         side = 2 * treatment - 1
-        share = torch.special.ndtr(side * self.index)
-        share = share * leading(torch.special.ndtr(torch.tensor(_POINTS)), share.dim())
-        values = -side * torch.special.ndtri(share.clamp(1e-300, 1 - 1e-15))
-        return values, torch.tensor(_MASSES / _MASSES.sum())
+        values, masses = nodes_below(side * self.index)
+        return -side * values, masses
 
 
 class Averaged(dist.TorchDistribution):
-    """p(y) = Σₖ massesₖ · givenₖ(y), over the hidden cause. ``given`` is (k, ..., rows)."""
+    """p(y) = Σₖ massesₖ · family(indexₖ)(y), over the hidden cause. ``index`` is (k, ..., rows)."""
 
     arg_constraints: ClassVar[dict] = {}
 
-    def __init__(self, given: dist.TorchDistribution, masses: Tensor) -> None:
-        self.given, self.masses = given, masses
-        super().__init__(given.batch_shape[1:], validate_args=False)
+    def __init__(
+        self, family: Callable[[Tensor], dist.TorchDistribution], index: Tensor, masses: Tensor
+    ) -> None:
+        self.family, self.index, self.masses, self.given = family, index, masses, family(index)
+        super().__init__(self.given.batch_shape[1:], validate_args=False)
 
     @property
     def support(self) -> Any:
@@ -141,8 +143,8 @@ class Averaged(dist.TorchDistribution):
 
     def sample(self, sample_shape: torch.Size = _NO_SAMPLE_SHAPE) -> Tensor:  # type: ignore[override]
         chosen = dist.Categorical(self.masses).sample((*sample_shape, 1, *self.batch_shape))
-        axis = len(sample_shape)
-        return self.given.sample(sample_shape).gather(axis, chosen).squeeze(axis)
+        axis, index = len(sample_shape), self.index.expand(*sample_shape, *self.given.batch_shape)
+        return self.family(index.gather(axis, chosen).squeeze(axis)).sample()
 
 
 class Overdispersed(dist.NegativeBinomial):
@@ -160,7 +162,8 @@ class Overdispersed(dist.NegativeBinomial):
     def log_prob(self, value: Tensor) -> Tensor:
         size, total = self.concentration, self.concentration + value
         ways = total.lgamma() - size.lgamma() - (value + 1).lgamma()
-        return ways + value * self.logits - total * torch.nn.functional.softplus(self.logits)
+        softplus = torch.nn.functional.softplus(self.logits)
+        return ways.addcmul(value, self.logits).addcmul(-total, softplus)
 
 
 class Tobit(dist.TorchDistribution):
@@ -170,6 +173,7 @@ class Tobit(dist.TorchDistribution):
 
     def __init__(self, loc: Tensor, scale: Tensor, lower: float, upper: float) -> None:
         self.latent, self.lower, self.upper = dist.Normal(loc, scale), lower, upper
+        self.scale = torch.as_tensor(scale)
         # A limit that went through a file or an encoding is still the limit.
         self.slack = 1e-9 * max(abs(limit) for limit in (lower, upper) if np.isfinite(limit))
         super().__init__(self.latent.batch_shape, validate_args=False)
@@ -192,9 +196,9 @@ class Tobit(dist.TorchDistribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         low, high = value <= self.lower + self.slack, value >= self.upper - self.slack
-        distance = (value - self.latent.loc) / self.latent.scale
-        beyond = torch.special.log_ndtr(torch.where(low, distance, -distance))
-        return torch.where(low | high, beyond, self.latent.log_prob(value))
+        distance = (value - self.latent.loc) / torch.where(low, self.scale, -self.scale)
+        within = (-(self.scale * np.sqrt(2 * np.pi)).log()).addcmul(distance, distance, value=-0.5)
+        return torch.where(low | high, log_ndtr(distance), within)
 
     def sample(self, sample_shape: torch.Size = _NO_SAMPLE_SHAPE) -> Tensor:  # type: ignore[override]
         return self.latent.sample(sample_shape).clamp(self.lower, self.upper)

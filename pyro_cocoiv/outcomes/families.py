@@ -1,5 +1,6 @@
 """Outcomes that are continuous, binary, counted or censored."""
 
+from functools import partial
 from math import inf, isfinite, log
 from numbers import Real
 
@@ -58,8 +59,11 @@ class _Linked(Outcome):
 
     def report(self, rows: Observations, expected: Expected, treatment: Tensor) -> None:
         """``ratio`` is the mean outcome with one more unit of the treatment, over that without."""
-        super().report(rows, expected, treatment)
         start = torch.zeros(()) if rows.binary_treatment else treatment
+        if rows.binary_treatment:
+            # The effect and the ratio read the same two arms, which are worked out once.
+            expected = partial(_in_arm, expected(start), expected(start + 1))
+        super().report(rows, expected, treatment)
         with torch.no_grad():
             pyro.deterministic("ratio", rows.mean(expected(start + 1)) / rows.mean(expected(start)))
 
@@ -95,3 +99,7 @@ class Count(_Linked):
 
     def index_center(self, rows: Observations) -> float:
         return log(max(rows.outcome_center, 1e-9))
+
+
+def _in_arm(untreated: Tensor, treated: Tensor, treatment: Tensor) -> Tensor:
+    return torch.where(treatment > 0, treated, untreated)

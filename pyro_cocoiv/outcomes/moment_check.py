@@ -7,6 +7,7 @@ against any of these is a reason to fall back on the condition.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -39,9 +40,15 @@ _CAUSES = (
 
 
 def moment_check(
-    model: Outcome, rows: Observations, design: SamplingDesign, draws: Sites, cells: int
+    model: Outcome,
+    rows: Observations,
+    design: SamplingDesign,
+    draws: Sites,
+    effects: Array,
+    cells: int,
 ) -> MomentCheck:
-    """The check of these posterior ``draws``, which hold every latent."""
+    """The check of these posterior ``draws``, which hold every latent, and of their ``effects``."""
+    rows = replace(rows, reported=False)
 
     def over(read: Callable[[Any, Sites], Sites], chosen: Sites) -> dict[str, Array]:
         """Each number for every draw, and each row's values as their mean over the draws."""
@@ -76,14 +83,14 @@ def moment_check(
         _extrapolation(model, rows, draws),
     ]
     factor = float(np.mean(factors))
-    unit = float(np.sqrt(np.mean(means["effect"] ** 2) / np.mean(means["caused"] ** 2)))
+    unit = float(np.sqrt(np.mean(effects**2) / np.mean(means["caused"] ** 2)))
     unit = unit if 0 < unit < np.inf else 1.0
     return MomentCheck(
         # Only evidence against the model counts, so that one that fits is left as it is.
         doubt=max(0.0, _WRONG * (factor - 1) / (_WRONG * factor + 1 - _WRONG)),
         # Of those that would do on their own, the first says the most.
         cause=_CAUSES[int(np.argmax(np.minimum(factors, _MISS / _WRONG)))],
-        estimate=float(np.mean(means["effect"]) + unit * gap),
+        estimate=float(np.mean(effects) + unit * gap),
         std_error=unit * float(np.sqrt(variance)),
         unit=unit,
         restated=bool(rows.own_columns),
@@ -127,7 +134,6 @@ def _residuals(trace: Any, rows: Observations) -> Sites:
         "treatment": treatment,
         "gap": left.sum(),
         "caused": weights @ caused,
-        "effect": trace.nodes["effect"]["value"],
     }
 
 

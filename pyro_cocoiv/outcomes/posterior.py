@@ -13,7 +13,6 @@ from pyro.ops.stats import split_gelman_rubin
 from torch import Tensor
 
 from pyro_cocoiv.findings.estimation import MomentCheck
-from pyro_cocoiv.outcomes.distributions import NODES
 from pyro_cocoiv.outcomes.inference.density import OUTCOME, Density
 from pyro_cocoiv.outcomes.inference.sampling import (
     DRAWS,
@@ -26,6 +25,7 @@ from pyro_cocoiv.outcomes.inference.validity import require_fittable
 from pyro_cocoiv.outcomes.moment_check import moment_check
 from pyro_cocoiv.outcomes.observations import Observations, on_host
 from pyro_cocoiv.outcomes.program import Outcome
+from pyro_cocoiv.outcomes.special import NODES
 from pyro_cocoiv.outcomes.table import OutcomeTable
 from pyro_cocoiv.outcomes.tracing import Sites, in_double, is_derived, over_draws, traced
 from pyro_cocoiv.regression.linalg import Array
@@ -164,8 +164,10 @@ class OutcomePosterior:
     def moment_check(self) -> MomentCheck:
         """How well the model meets the moment condition."""
         with in_double(self.seed), torch.no_grad():
-            draws = self.thinned(_CHECKED_DRAWS).samples
-            check = moment_check(self.model, self.rows, self.table.design, draws, self._cells)
+            few, design = self.thinned(_CHECKED_DRAWS), self.table.design
+            check = moment_check(
+                self.model, self.rows, design, few._samples, few.effect(), self._cells
+            )
         least = self.draws.diagnostics.spread if self.failure else 0.0
         return replace(check, std_error=max(check.std_error, least, float(self.effect().std())))
 
@@ -194,8 +196,7 @@ class OutcomePosterior:
     @property
     def samples(self) -> dict[str, Tensor]:
         """The latents (draws, ...), as ``Predictive`` takes them."""
-        sites = {**self.draws.latents, **self.own}
-        return {name: on_host(values).flatten(0, 1) for name, values in sites.items()}
+        return {name: values.clone() for name, values in self._samples.items()}
 
     def thinned(self, count: int) -> "OutcomePosterior":
         """The same with at most about ``count`` draws, from the start of each chain."""
@@ -243,6 +244,13 @@ class OutcomePosterior:
         return self.thinned(count)._each(of, self.model, rows)[""].numpy()
 
     @property
+    def _samples(self) -> Sites:
+        """``samples`` with no copy of the rows' own, which may take hundreds of megabytes."""
+        sites = {name: on_host(values) for name, values in self.draws.latents.items()}
+        sites |= {name: torch.from_numpy(values) for name, values in self.own.items()}
+        return {name: values.flatten(0, 1) for name, values in sites.items()}
+
+    @property
     def _cells(self) -> int:
         return len(self.rows) * (
             NODES if self.rows.binary_treatment and not self.model.linear else 1
@@ -263,4 +271,4 @@ class OutcomePosterior:
 
     def _each(self, read: Callable[[Any], Sites], model: Any, rows: Observations) -> Sites:
         with in_double(self.seed), torch.no_grad():
-            return over_draws(lambda d: read(traced(model, rows, d)), self.samples, self._cells)
+            return over_draws(lambda d: read(traced(model, rows, d)), self._samples, self._cells)

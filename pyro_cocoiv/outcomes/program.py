@@ -126,11 +126,13 @@ class Outcome:
             # The treatment that the row would choose, which an intervention does not change.
             natural: Any = chosen.trace.nodes["treatment"]["value"]
             hidden, masses = selection.hidden(natural)
-            confounded = confounding(hidden) if masses is None else confounding(hidden) + 0 * hidden
+            confounded = confounding(hidden)
+            if masses is not None:
+                confounded = torch.broadcast_tensors(torch.as_tensor(confounded), hidden)[0]
             outcomes = PotentialOutcomes(self, rows, family, response, confounded, masses)
             outcomes = outcomes if direct is None else _shifted(outcomes, direct, natural)
-            likelihood = family(outcomes.index(given))
-            likelihood = likelihood if masses is None else Averaged(likelihood, masses)
+            index = outcomes.index(given)
+            likelihood = family(index) if masses is None else Averaged(family, index, masses)
             pyro.sample("outcome", likelihood, obs=rows.outcome)
         if rows.reported:
             self.report(rows, outcomes, natural)
@@ -170,7 +172,7 @@ class Outcome:
             return lambda hidden: weight * hidden
         each = dist.Normal(0.0, self.curvature * scale).expand([CURVES]).to_event(1)
         curves = pyro.sample("confounding_curves", each).reshape(*weight.shape, CURVES)
-        return lambda hidden: weight * hidden + curved(hidden, curves)
+        return lambda hidden: curved(hidden, curves).addcmul(weight, hidden)
 
     def baseline(self, rows: Observations) -> Tensor:
         """Each row's index at the mean treatment."""

@@ -15,8 +15,8 @@ from pyro_cocoiv.training.isolation import isolated
 
 Sites = dict[str, Tensor]
 
-# About as many numbers as stay in a processor's cache.
-_BATCH_CELLS = 60_000
+# Enough that Pyro's own cost for a run is the smaller part, and few enough to stay in the cache.
+_BATCH_CELLS = 200_000
 
 
 @contextmanager
@@ -63,13 +63,21 @@ def mapped(function: Callable[[Sites], Sites], draws: Sites) -> Sites:
 
 
 def batches(draws: Sites, cells: int) -> Iterator[Sites]:
-    """The draws a few at a time, for a program that works on so many ``cells`` for each."""
+    """Copies of a few draws at a time, for a program that works on so many ``cells`` for each."""
     size = _BATCH_CELLS // cells + 1
     for start in range(0, len(next(iter(draws.values()))), size):
-        yield {name: values[start : start + size] for name, values in draws.items()}
+        yield {name: values[start : start + size].clone() for name, values in draws.items()}
 
 
 def over_draws(function: Callable[[Sites], Sites], draws: Sites, cells: int) -> Sites:
     """:func:`mapped`, in :func:`batches`."""
-    parts = [mapped(function, batch) for batch in batches(draws, cells)]
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+    count, done, results = len(next(iter(draws.values()))), 0, dict[str, Tensor]()
+    for batch in batches(draws, cells):
+        size = len(next(iter(batch.values())))
+        # Results that were kept apart would pin the heap between each batch's large temporaries.
+        for name, part in mapped(function, batch).items():
+            if name not in results:
+                results[name] = part.new_empty(count, *part.shape[1:])
+            results[name][done : done + size] = part
+        done += size
+    return results

@@ -60,7 +60,8 @@ def test_the_tobit_density_is_scipys():
 @pytest.mark.parametrize(("treated", "limits"), [(1.0, (0.7, 9)), (0.0, (-9, 0.7))])
 def test_the_hidden_cause_is_summed_out_as_an_integral_would(treated, limits):
     hidden, masses = Threshold(torch.tensor([-0.7], dtype=float)).hidden(torch.tensor([treated]))
-    found = Averaged(dist.Normal(1.2 * hidden, 1.0), masses).log_prob(torch.tensor([0.4])).exp()
+    averaged = Averaged(lambda index: dist.Normal(index, 1.0), 1.2 * hidden, masses)
+    found = averaged.log_prob(torch.tensor([0.4])).exp()
     joint = integrate.quad(lambda u: stats.norm.pdf(u) * stats.norm.pdf(0.4, 1.2 * u), *limits)[0]
     assert float(found) == pytest.approx(joint / np.ptp(stats.norm.cdf(limits)), rel=1e-3)
 
