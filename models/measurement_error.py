@@ -1,10 +1,12 @@
 """An outcome model for a control that is seen only through noisy copies."""
 
 from collections.abc import Hashable, Sequence
+from typing import cast
 
 import pandas as pd
 import pyro
 import pyro.distributions as dist
+from torch import BoolTensor
 
 from pyro_cocoiv import outcomes
 
@@ -35,7 +37,6 @@ class MeasurementError(outcomes.Normal):
                     true - center
                 )
             noise = pyro.sample(f"{name}_noise", self.noise_prior(unit))
-            with plate:
-                recorded = dist.Normal(mean, noise).mask(~copy.isnan())
-                pyro.sample(f"{name}_copy", recorded, obs=copy.nan_to_num())
+            with plate, pyro.poutine.mask(mask=cast(BoolTensor, ~copy.isnan())):
+                pyro.sample(f"{name}_copy", dist.Normal(mean, noise), obs=copy.nan_to_num())
         return super().__call__(rows.with_columns({self.columns[0]: true}))

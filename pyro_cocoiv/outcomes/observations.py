@@ -1,8 +1,9 @@
 """What an outcome model is given."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,9 @@ from torch import Tensor
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.schema import Schema, require_columns
 from pyro_cocoiv.errors import InputError
-from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.regression.linalg import Array, Indices
+
+T = TypeVar("T")
 
 
 class AbsentColumnError(InputError):
@@ -70,11 +73,12 @@ class Observations:
     given: Mapping[Hashable, Tensor] = field(default_factory=dict)
     grouped: dict[Hashable, Array] = field(default_factory=dict)
     reported: bool = True
+    _summaries: dict = field(default_factory=dict, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.weights)
 
-    @property
+    @cached_property
     def exogenous(self) -> Tensor:
         """The instruments and then the controls (rows, any)."""
         return _joined(self.instruments, self.controls)
@@ -89,18 +93,18 @@ class Observations:
 
     def moments(self, name: Hashable) -> tuple[float, float]:
         """The mean and the standard deviation of a column's recorded values."""
-        values = self._recorded(name)
-        return float(np.nanmean(values)), float(np.nanstd(values))
+        return self._summary(name, _moments)
 
     def groups(self, name: Hashable) -> tuple[Tensor, int]:
         """Each row's position among a column's sorted values, and how many there are."""
-        column = self._recorded(name)
-        if self.levels is not None and name not in self.levels:
-            raise InputError(f"To find the groups of {name!r} in new rows, make it a category.")
-        values = self.grouped[name] = np.unique(
-            column if self.levels is None else self.levels[name]
-        )
-        return on_host(np.searchsorted(values, column)), len(values)
+        values, positions = self._summary(name, _groups)
+        if self.levels is not None:
+            if name not in self.levels:
+                raise InputError(f"To find the groups of {name!r} in new rows, make it a category.")
+            known = np.unique(self.levels[name])
+            values, positions = known, np.searchsorted(known, values)[positions]
+        self.grouped[name] = values
+        return on_host(positions), len(values)
 
     def with_columns(self, values: Mapping[Any, Tensor]) -> "Observations":
         """The rows with these values (rows,), which may be latent, for :meth:`column` to give.
@@ -117,6 +121,14 @@ class Observations:
             else:
                 rows = replace(rows, controls=_joined(rows.controls, added))
         return rows
+
+    def _summary(self, name: Hashable, of: Callable[[Array], T]) -> T:
+        """A function of a column. A fit asks for it at each of thousands of runs, so it is kept."""
+        table, summary = self._summaries.get((name, of), (None, None))
+        if table is not self.covariates:
+            summary = of(self._recorded(name))
+            self._summaries[name, of] = self.covariates, summary
+        return summary
 
     def _recorded(self, name: Hashable) -> Array:
         if name not in self.covariates.columns:
@@ -149,7 +161,16 @@ def in_own_units(column: Column, values: Array) -> Array:
     return given.round(12 - int(np.ceil(np.log10(np.abs(given).max()))))
 
 
+def _moments(column: Array) -> tuple[float, float]:
+    return float(np.nanmean(column)), float(np.nanstd(column))
+
+
+def _groups(column: Array) -> tuple[Array, Indices]:
+    return np.unique(column, return_inverse=True)
+
+
 def _joined(left: Tensor, right: Tensor) -> Tensor:
     """Two sets of columns side by side, either of which may have a draw's axes before its own."""
     shape = torch.broadcast_shapes(left.shape[:-1], right.shape[:-1])
-    return torch.cat([left.expand(*shape, -1), right.expand(*shape, -1)], -1)
+    # Whole columns are much quicker to copy than short rows are.
+    return torch.cat([part.expand(*shape, -1).mT for part in (left, right)], -2).mT

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
-from torch.distributions import Independent, LogNormal, Normal, Transform, biject_to
+from torch.distributions import Independent, LogNormal, Normal, Transform, biject_to, constraints
 
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.outcomes.observations import Observations
@@ -47,6 +48,12 @@ class Latent:
         center = drawn.median(0).values
         return cls(prior, constrain, center, 1.5 * _UNIT * (drawn - center).abs().median(0).values)
 
+    @cached_property
+    def bounded(self) -> bool:
+        """Whether ``constrain`` does anything."""
+        support = self.prior.support
+        return getattr(support, "base_constraint", support) is not constraints.real
+
 
 class Unconstrained:
     """Some continuous sites as one vector (size,), or as one for each row (rows, size)."""
@@ -63,14 +70,15 @@ class Unconstrained:
         return dict(zip(self.sites, vector.split(list(self.sizes.values()), -1), strict=True))
 
     def latents(self, vector: Tensor) -> tuple[Sites, Sites]:
-        """Each site's value, and the log Jacobian of the change, up to a constant."""
+        """Each site's value, and each bounded site's log Jacobian, up to a constant."""
         values, jacobians = {}, {}
         for name, part in self.parts(vector).items():
             site = self.sites[name]
-            free = site.center + site.scale * part.reshape(site.center.shape)
-            values[name] = site.constrain(free)
-            jacobian = site.constrain.log_abs_det_jacobian(free, values[name])
-            jacobians[name] = jacobian.reshape(*self._leading, -1).sum(-1)
+            values[name] = free = site.center.addcmul(site.scale, part.reshape(site.center.shape))
+            if site.bounded:
+                values[name] = site.constrain(free)
+                jacobian = site.constrain.log_abs_det_jacobian(free, values[name])
+                jacobians[name] = jacobian.reshape(*self._leading, -1).sum(-1)
         return values, jacobians
 
     def part(self, name: str, value: Tensor) -> Tensor:
@@ -96,6 +104,8 @@ class Survey(Messenger):
         The continuous sites that all rows share, and those with a value for each row.
     discrete
         The values that each discrete site of the rows can take.
+    masks
+        Which rows (n,) have each site of ``by_row`` that is masked, as by ``obs_mask``.
     """
 
     def __init__(self, rows: Observations) -> None:
@@ -104,6 +114,17 @@ class Survey(Messenger):
         self.shared: dict[str, Latent] = {}
         self.by_row: dict[str, Latent] = {}
         self.discrete: Sites = {}
+        self.masks: Sites = {}
+
+    def present(self) -> Tensor:
+        """Whether each row has each coordinate (n, m) of ``by_row``. Nothing reads a masked one."""
+        count = len(self.rows)
+        parts = [torch.ones(count, 0, dtype=torch.bool)]
+        for name, site in self.by_row.items():
+            # A mask may depend on a discrete latent, of which the survey saw only one value.
+            mask = self.masks[name] if name in self.masks and not self.discrete else True
+            parts.append(torch.as_tensor(mask).reshape(-1, 1).expand(count, site.center[0].numel()))
+        return torch.cat(parts, 1)
 
     def _pyro_param(self, msg: Any) -> None:
         raise InputError(
@@ -123,6 +144,8 @@ class Survey(Messenger):
         if not prior.support.is_discrete:
             latent = (self.by_row if own else self.shared)[name] = Latent.of(prior)
             msg["value"] = latent.constrain(latent.center)
+            if own and isinstance(msg["mask"], Tensor):
+                self.masks[name] = msg["mask"]
         elif own and prior.has_enumerate_support and not prior.event_shape:
             self.discrete[name] = prior.enumerate_support(expand=False).flatten()
             msg["value"] = self.discrete[name][0].expand(len(self.rows))

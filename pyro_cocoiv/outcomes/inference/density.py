@@ -1,11 +1,13 @@
 """An outcome model's posterior density over its shared latents, as one unconstrained vector."""
 
+import math
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from pyro.distributions import Normal
 from pyro.distributions.util import scale_and_mask
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
@@ -30,6 +32,8 @@ from pyro_cocoiv.regression.linalg import Array
 OUTCOME = ("outcome", "effect_prior")
 # The potential wherever the density or its gradient is not finite.
 IMPOSSIBLE = 1e100
+# Above this evenness a row's latents are as good as normal, and are drawn from so few pairs.
+_NORMAL, _PAIRS = 0.99, 4
 
 
 class Density:
@@ -56,9 +60,9 @@ class Density:
             Unconstrained(survey.by_row, len(rows)),
         )
         self.size, self.row_sites = self.shared.size, [*survey.by_row, *survey.discrete]
-        self.quadrature = Quadrature.of(survey.discrete, len(rows), self.own.size)
+        self.quadrature = Quadrature.of(survey.discrete, survey.present())
         self._nodes = self.quadrature.nodes()
-        self.cells = len(rows) * len(self.quadrature) * (1 if masses is None else len(masses))
+        self.cells = len(rows) * self.quadrature.cost * (1 if masses is None else len(masses))
 
     def terms(self, vector: Tensor, free: Tensor, kinds: Sites) -> tuple[Sites, Sites]:
         """Each site's log density: the shared ones (), and the rows' (n,) before their weights.
@@ -71,7 +75,7 @@ class Density:
         with _Scored(shared | own | kinds, self.rows, self.left_out) as scored:
             self.model(self.rows)
         for name, part in self.own.parts(free).items():
-            term = scored.by_row[name] + by_row[name]
+            term = scored.by_row[name] + by_row[name] if name in by_row else scored.by_row[name]
             if isinstance(mask := scored.masks[name], Tensor):
                 # Where a latent is masked nothing reads it, so any proper density will do.
                 term = torch.where(mask, term, -part.square().sum(-1) / 2)
@@ -108,7 +112,7 @@ class Density:
         free, kinds, weights = self._nodes
         shares = (self.joint(torch.tensor(vector), free, kinds)[1] + weights).softmax(0)
         shares = shares.unflatten(0, (len(self.quadrature.mean), -1))
-        even = shares.sum(1, keepdim=True) * self.quadrature.log_masses.exp()[:, None]
+        even = shares.sum(1, keepdim=True) * self.quadrature.log_masses.exp()
         return float((shares.square() / even.clamp(min=1e-300)).sum((0, 1)).reciprocal().mean())
 
     @torch.no_grad()
@@ -122,7 +126,7 @@ class Density:
         """The potential (any,) and its gradient (any, size)."""
         parts = []
         for batch in batches({"": torch.tensor(vectors)}, self.cells):
-            point = batch[""].clone().requires_grad_()
+            point = batch[""].requires_grad_()
             value = mapped(self._potential, {"": point})[""]
             parts.append(torch.column_stack([value, *torch.autograd.grad(value.sum(), point)]))
         both = torch.cat(parts).detach().numpy()
@@ -151,13 +155,15 @@ class Density:
     @torch.no_grad()
     def row_latents(self, vectors: Array) -> Sites:
         """One draw (any, n, ...) of each row's own latents, given each vector."""
+        normal = not self.own.size or self.evenness(vectors.mean(axis=0)) > _NORMAL
+        pairs = _PAIRS if normal else max(_PAIRS, len(self.quadrature.points) // 2 + 1)
 
         def of(draw: Sites) -> Sites:
-            free, kinds, weights = self.quadrature.randomized().nodes()
+            free, kinds, weights = self.quadrature.randomized(pairs).nodes()
             weights = (self.joint(draw[""], free, kinds)[1] + weights).nan_to_num(-torch.inf)
-            # The largest after Gumbel noise is a draw by the weights.
-            chosen = (weights - (-torch.rand(weights.shape).log()).log()).argmax(0)
-            own = self.own.latents(free.take_along_dim(chosen[None, :, None], 0)[0])[0]
+            chosen = (weights.softmax(0).cumsum(0)[:-1] < torch.rand(len(self.rows))).sum(0)
+            free = free.mT.gather(0, chosen.expand(1, self.own.size, -1))[0].mT
+            own = self.own.latents(free)[0]
             return own | {name: kind.gather(0, chosen) for name, kind in kinds.items()}
 
         return over_draws(of, {"": torch.tensor(vectors)}, self.cells)
@@ -185,11 +191,22 @@ class _Scored(Messenger):
         name, scale, self.masks[msg["name"]] = msg["name"], msg["scale"], msg["mask"]
         if site_is_subsample(msg) or is_derived(msg) or name in self.left_out:
             return
-        log_prob = msg["fn"].log_prob(msg["value"])
         if not has_rows(msg, self.rows):
+            log_prob = msg["fn"].log_prob(msg["value"])
             self.shared[name] = scale_and_mask(log_prob, scale, msg["mask"]).sum()
             return
+        log_prob = _log_prob(msg["fn"], msg["value"])
         # A row's weight comes after its latents are integrated out.
         scale = scale / self.rows.weights if isinstance(scale, Tensor) else scale
         log_prob = scale_and_mask(log_prob, scale, msg["mask"])
         self.by_row[name] = log_prob if log_prob.dim() == 1 else log_prob.flatten(0, -2).sum(0)
+
+
+def _log_prob(given: Any, value: Tensor) -> Tensor:
+    """``given.log_prob(value)``. A plate repeats a normal's scale, whose log is taken only once."""
+    if type(given) is not Normal:
+        return given.log_prob(value)
+    scale = given.scale[..., :1] if given.scale.stride(-1) == 0 else given.scale
+    distance = value - given.loc
+    height = -scale.log() - math.log(2 * math.pi) / 2
+    return height.addcmul(distance.square(), -0.5 / scale.square())

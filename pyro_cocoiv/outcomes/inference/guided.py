@@ -145,7 +145,7 @@ class _Program:
         parts = coordinates.parts(vector) | {k: coordinates.part(k, values[k]) for k in raw}
         vector = torch.cat(list(parts.values()), -1)
         jacobians = coordinates.latents(vector)[1] if raw else {}
-        return vector, sum((jacobians[name] for name in raw), torch.zeros(()))
+        return vector, sum((jacobians[k] for k in raw if k in jacobians), torch.zeros(()))
 
 
 class _Weighted(Messenger):

@@ -124,10 +124,5 @@ def _prior_scales(density: Density) -> Mask:
     nodes = traced(density.model, density.rows, values).nodes
     priors = [nodes[name]["fn"].log_prob(value.detach()).sum() for name, value in values.items()]
     slope = torch.autograd.grad(sum(priors, 0 * vector.sum()), vector)[0].numpy()
-    real = torch.distributions.constraints.real
-    bounded = [
-        name
-        for name, site in sites.items()
-        if getattr(site.prior.support, "base_constraint", site.prior.support) is not real
-    ]
+    bounded = [name for name, site in sites.items() if site.bounded]
     return (slope != 0) & density.shared.among(bounded)
