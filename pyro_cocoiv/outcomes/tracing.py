@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -71,11 +72,16 @@ def batches(draws: Sites, cells: int) -> Iterator[Sites]:
 
 def over_draws(function: Callable[[Sites], Sites], draws: Sites, cells: int) -> Sites:
     """:func:`mapped`, in :func:`batches`."""
+    return over_batches(partial(mapped, function), draws, cells)
+
+
+def over_batches(function: Callable[[Sites], Sites], draws: Sites, cells: int) -> Sites:
+    """``function`` of each of the :func:`batches`, joined along the draws."""
     count, done, results = len(next(iter(draws.values()))), 0, dict[str, Tensor]()
     for batch in batches(draws, cells):
         size = len(next(iter(batch.values())))
         # Results that were kept apart would pin the heap between each batch's large temporaries.
-        for name, part in mapped(function, batch).items():
+        for name, part in function(batch).items():
             if name not in results:
                 results[name] = part.new_empty(count, *part.shape[1:])
             results[name][done : done + size] = part

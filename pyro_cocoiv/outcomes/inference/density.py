@@ -19,10 +19,10 @@ from pyro_cocoiv.outcomes.observations import Observations
 from pyro_cocoiv.outcomes.program import Outcome
 from pyro_cocoiv.outcomes.tracing import (
     Sites,
-    batches,
     has_rows,
     is_derived,
     mapped,
+    over_batches,
     over_draws,
     traced,
 )
@@ -124,12 +124,14 @@ class Density:
     @torch.enable_grad()
     def gradient(self, vectors: Array) -> tuple[Array, Array]:
         """The potential (any,) and its gradient (any, size)."""
-        parts = []
-        for batch in batches({"": torch.tensor(vectors)}, self.cells):
+
+        def of(batch: Sites) -> Sites:
             point = batch[""].requires_grad_()
             value = mapped(self._potential, {"": point})[""]
-            parts.append(torch.column_stack([value, *torch.autograd.grad(value.sum(), point)]))
-        both = torch.cat(parts).detach().numpy()
+            (slope,) = torch.autograd.grad(value.sum(), point)
+            return {"": torch.column_stack([value.detach(), slope])}
+
+        both = over_batches(of, {"": torch.tensor(vectors)}, self.cells)[""].numpy()
         finite = np.isfinite(both).all(axis=1)
         return np.where(finite, both[:, 0], IMPOSSIBLE), np.where(finite[:, None], both[:, 1:], 0)
 
