@@ -44,7 +44,10 @@ def variants(kind: str, *, seed: int, rows: int = 20_000, count: int = 50) -> Si
     return replace(truth, candidates=tuple(truth.frame.columns[2:]))
 
 
-VARIANTS = {f"variants/{kind}": partial(variants, kind) for kind in _INVALID}
+VARIANTS = {f"variants/{kind}": partial(variants, kind) for kind in _INVALID} | {
+    f"five_variants/{kind}": partial(variants, kind, rows=2000, count=5)
+    for kind in ("none", "upward", "all")
+}
 DESIGNS: dict[str, Callable[..., Simulation]] = {
     "paper": datasets.paper,
     "paper/binary": partial(datasets.paper, treatment="binary"),

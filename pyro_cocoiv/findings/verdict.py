@@ -111,8 +111,8 @@ def _failed_tests(
 ) -> tuple[list[str], list[Rival]]:
     """The tests that contradict the instruments, each in a sentence, and the effects at stake."""
     study, shift, doubts, rivals = specification.study, specification.shift, [], []
-    # An unconfirmed reading has already paid for columns that disagree, and claims nothing.
-    if verdict != "unconfirmed" and specification.contradicted:
+    # An unconfirmed reading has paid for columns that disagree, and bounds only candidates' effect.
+    if (verdict != "unconfirmed" or study.candidates) and specification.contradicted:
         doubts.append(
             "The instruments contradict each other: they give different effects. Either some "
             "are invalid, or they move people whose effects differ."

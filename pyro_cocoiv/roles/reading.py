@@ -6,7 +6,6 @@ from math import inf
 from typing import Literal
 
 import numpy as np
-from scipy import special
 
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.data.schema import listed
@@ -125,9 +124,8 @@ def _read(posterior: RolePosterior) -> Reading:
     sources = int(model.count_sources(roles[None])[0])
     verdict: Verdict = "ambiguous"
     if sources > 1 and np.mean(agrees & (draws.sources > 1)) >= _SETTLED:
-        # Listing candidates makes some valid group likely. The table may still speak against it.
-        scattered = model.listed and special.expit(posterior.log_evidence) < _DOUBT
-        verdict = "unconfirmed" if scattered else "identified"
+        # Listing candidates makes some valid group likely, but only the table can confirm one.
+        verdict = "unconfirmed" if model.listed and posterior.log_evidence <= 0 else "identified"
     elif leading.probability >= _CLEAR_LEAD * some.mean() and not (model.listed and sources > 1):
         verdict = "unconfirmed"
     # Without an instrument nothing bounds the effect, and a lone source cannot show that it is one.

@@ -145,7 +145,16 @@ class TestCandidates:
         found = [screen(t.frame, "x", "y", candidates=t.candidates).effect() for t in draws]
         assert sum(covers(effect.interval) for effect in found) >= 18
         assert np.median([np.ptp(effect.interval) for effect in found]) < 0.19
-        assert sum(effect.verdict == "identified" for effect in found) >= 16
+        assert sum(effect.verdict in ("identified", "unconfirmed") for effect in found) >= 16
+
+    def test_a_few_candidates_are_identified_only_if_they_agree_beyond_chance(self):
+        def identified(kind):
+            draws = (variants(kind, seed=seed, rows=2000, count=5) for seed in range(300, 320))
+            found = (screen(t.frame, "x", "y", candidates=t.candidates).effect() for t in draws)
+            return sum(effect.verdict == "identified" for effect in found)
+
+        assert identified("none") >= 16
+        assert identified("all") <= 4
 
     @pytest.mark.parametrize("correlation", [0.0, 0.6])
     @pytest.mark.parametrize(
