@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -102,13 +103,14 @@ def identify(study: Study) -> Roles:
     fewer = select_terms(_straightened(study, curve), dependence)
     if (curve := _curve(study, fewer)) is None:
         return infer_roles(study, dependence, terms)
-    roles = infer_roles(_straightened(study, curve), dependence, fewer)
-    if not roles.split:
+    # Declared instruments weigh the curve with no posterior, which may then be needed only once.
+    under_curve = cache(partial(infer_roles, _straightened(study, curve), dependence, fewer))
+    if not (split := study.instruments or under_curve().split):
         return infer_roles(study, dependence, terms)
-    regressors = Regressors.of(study, fewer, roles.split).values(study)
+    regressors = Regressors.of(study, fewer, split).values(study)
     curve = curve.weighed(study.x, study.y, *regressors, study.design)
-    if curve.weight < 1:
-        roles = infer_roles(_straightened(study, curve), dependence, terms)
+    partly = curve.weight < 1
+    roles = infer_roles(_straightened(study, curve), dependence, terms) if partly else under_curve()
     return replace(roles, nonlinearity=curve)
 
 
