@@ -70,9 +70,9 @@ def score(design: str, seed: int, mnist: Path | None = None) -> Record:
         estimator = CoCoIV(seed=seed, guide=guide, progress=False)
         return estimator.fit(problem.frame, "x", "y", **problem.arguments)
 
-    start = time.perf_counter()
+    start = time.process_time()
     fit = fitted(Guide)
-    seconds, band = time.perf_counter() - start, fit.predict(problem.test)
+    seconds, band = time.process_time() - start, fit.predict(problem.test)
     _, lower, upper = band.to_numpy().T
     assert fit.findings.shape is not None
     record = {
