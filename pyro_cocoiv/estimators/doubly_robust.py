@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.moments.moments import Moments
@@ -30,7 +30,9 @@ class EffectSurface:
         """For the coefficients from ``start`` on being zero."""
         tested = self.coefficients[start:]
         statistic = quadratic_form(tested, self.covariance[start:, start:])
-        return float(stats.f.sf(statistic / len(tested), len(tested), self.units - len(tested)))
+        return float(
+            scipy.stats.f.sf(statistic / len(tested), len(tested), self.units - len(tested))
+        )
 
 
 def doubly_robust(base: Moments, functions: Array, seed: int) -> EffectSurface:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import integrate, stats
+import scipy
+from scipy import integrate
 
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.regression.intervals import Interval, central, holds, hull, normal_point
@@ -50,7 +51,7 @@ def posterior_quantiles(
     effect: Effect, mean: float, sd: float, spots: Array
 ) -> tuple[Array, Array | None]:
     """These quantiles of the posterior: with all the answer's doubts, and given its instruments."""
-    prior = stats.norm.ppf(spots, mean, sd)
+    prior = scipy.stats.norm.ppf(spots, mean, sd)
     if effect.estimate is None or effect.conditional_interval is None:
         return prior, None
     same = effect.interval == effect.conditional_interval
@@ -81,7 +82,7 @@ def _posterior(
         centers = variances * (estimate / errors**2 + mean / sd**2)
         grid = np.sort((centers + np.sqrt(variances) * _SPAN[:, None]).ravel())
         error = np.where(grid < estimate, *errors)
-        log_density = stats.norm.logpdf(grid, estimate, error)
-    log_density = log_density + stats.norm.logpdf(grid, mean, sd)
+        log_density = scipy.stats.norm.logpdf(grid, estimate, error)
+    log_density = log_density + scipy.stats.norm.logpdf(grid, mean, sd)
     mass = integrate.cumulative_trapezoid(np.exp(log_density - log_density.max()), grid, initial=0)
     return np.interp(spots, mass / mass[-1], grid)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from pyro_cocoiv.findings.belief import posterior_quantiles, relative_likelihood
 from pyro_cocoiv.findings.effect import Effect
@@ -80,7 +80,7 @@ def _moment_draws(estimation: Estimation, answer: Effect, spots: Array) -> Effec
         pool = (roles.effect + (default.shift if default else 0.0)) * unit
         source = "The posterior over roles, jointly with is_instrument."
     elif answer.rivals:
-        normals = stats.norm.ppf(_SPOTS) / normal_point(answer.level)
+        normals = scipy.stats.norm.ppf(_SPOTS) / normal_point(answer.level)
         rivals = [rival.estimate + normals * np.ptp(rival.interval) / 2 for rival in answer.rivals]
         pool = np.concatenate([pool, *rivals])
         source = "An even mixture of the estimate and its rivals."
@@ -102,7 +102,7 @@ def _given_instruments(estimation: Estimation, answer: Effect) -> Array:
         pieces = answer.confidence_set if same else (answer.conditional_interval,)
         return _vague(estimation, pieces, answer.level)
     if answer.method == "Wald":
-        return stats.norm.ppf(_SPOTS, answer.estimate, answer.std_error)
+        return scipy.stats.norm.ppf(_SPOTS, answer.estimate, answer.std_error)
     default = estimation.specifications["both"]
     score = default.tested(default.response.average_derivative(), curved=False)[1]
     return score.draws(_POOL) * estimation.study.schema.effect_unit
@@ -112,7 +112,7 @@ def _vague(estimation: Estimation, pieces: Sequence[Interval], level: float) -> 
     """A pool that favours no sign and no size, but for what the ``pieces`` rule out."""
     study = estimation.study
     scale = _VAGUE * study.schema.effect_unit * study.y.std() / study.x.std()
-    values = stats.cauchy.ppf(_SPOTS, 0, scale)
+    values = scipy.stats.cauchy.ppf(_SPOTS, 0, scale)
     mass = np.cumsum(relative_likelihood(values, pieces, level))
     pool = values[np.searchsorted(mass, _SPOTS * mass[-1])]
     return np.random.default_rng(estimation.seed).permutation(pool)

@@ -1,7 +1,7 @@
 """Whose effect an estimate is, in words."""
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.moments.compliers import Compliers, binary_feature
@@ -34,4 +34,4 @@ def _predicted(moments: Moments) -> bool:
         return False
     left, dof = np.sum(moments.partial(z) ** 2) + 1e-300, max(1, design.rows - used - 1)
     total = design.root**2 @ (z - design.mean(z)) ** 2
-    return bool(stats.f.sf((total - left) / used / (left / dof), used, dof) < _RELATED)
+    return bool(special.fdtrc(used, dof, max(total - left, 0) / used / (left / dof)) < _RELATED)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from pyro_cocoiv.findings.effect import Effect
 from pyro_cocoiv.findings.estimation import Estimation, Posterior
@@ -66,7 +66,7 @@ def held_draws(estimation: Estimation, count: int | None = None) -> tuple[Array,
     others = round(_doubt(posterior) * len(draws))
     spots = (np.arange(others) + 0.5) / max(others, 1)
     replaced = draws.argsort()[(spots * len(draws)).astype(int)]
-    draws[replaced] = stats.norm.ppf(spots, center, error)
+    draws[replaced] = scipy.stats.norm.ppf(spots, center, error)
     return draws, ~np.isin(np.arange(len(draws)), replaced)
 
 

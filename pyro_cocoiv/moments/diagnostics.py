@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from pyro_cocoiv.moments.first_stage import FirstStage
 from pyro_cocoiv.moments.moments import Moments
@@ -73,5 +73,5 @@ def endogeneity(moments: Moments) -> ChiSquaredTest:
     stretch = np.linalg.solve(noise.T @ noise, x.T @ x)
     covariance += stretch @ moments.drift_covariance(moments.slopes) @ stretch.T
     statistic = float(quadratic_form(slopes, covariance))
-    p_value = stats.f.sf(statistic / count, count, moments.design.units - 1)
+    p_value = special.fdtrc(count, moments.design.units - 1, max(statistic, 0) / count)
     return ChiSquaredTest(statistic, count, float(p_value))

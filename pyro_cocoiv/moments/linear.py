@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.regression.intervals import LEVEL, Interval
@@ -25,7 +25,7 @@ class Estimate:
 
     def critical_value(self, level: float) -> float:
         """How many standard errors the interval reaches on each side."""
-        return float(stats.t.isf((1 - level) / 2, self.dof))
+        return float(-special.stdtrit(self.dof, (1 - level) / 2))
 
     def interval(self, level: float = LEVEL) -> Interval:
         """Wald's interval."""
@@ -35,7 +35,7 @@ class Estimate:
     @property
     def p_value(self) -> float:
         """Wald's two-sided p-value for no effect."""
-        return float(2 * stats.t.sf(abs(self.value) / max(self.std_error, 1e-300), self.dof))
+        return float(2 * special.stdtr(self.dof, -abs(self.value) / max(self.std_error, 1e-300)))
 
     def shifted(self, offset: float = 0.0, variance: float = 0.0) -> "Estimate":
         """This estimate plus ``offset``, whose independent error has this ``variance``."""

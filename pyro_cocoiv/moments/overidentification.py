@@ -1,7 +1,7 @@
 """Hansen's J test: do the instruments agree on one effect?"""
 
 import numpy as np
-from scipy import optimize, stats
+from scipy import optimize, special
 
 from pyro_cocoiv.moments.diagnostics import ChiSquaredTest
 from pyro_cocoiv.moments.moments import Moments
@@ -44,4 +44,4 @@ def overidentification(moments: Moments) -> ChiSquaredTest | None:
     starts = (angle * axis for axis in np.eye(treatments) for angle in _ANGLES)
     best = optimize.minimize(statistic, min(starts, key=statistic)).fun
     dof = z.shape[1] - treatments
-    return ChiSquaredTest(float(best), dof, float(stats.chi2.sf(best, dof)))
+    return ChiSquaredTest(float(best), dof, float(special.chdtrc(dof, max(best, 0))))

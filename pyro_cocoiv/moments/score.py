@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from scipy.optimize import brentq
 from scipy.special import chdtri, ndtri, stdtr, stdtrit
-from scipy.stats import qmc
 
 from pyro_cocoiv.regression.intervals import Interval, hull, merged
 from pyro_cocoiv.regression.linalg import Array
@@ -109,7 +109,7 @@ class Score:
         the ends of Fieller's set, as long as the first stage's sign is not in doubt.
         """
         size, dof = self.cross.size, self.dof[0]
-        spots = qmc.Sobol(size + 1, seed=0).random(count)
+        spots = scipy.stats.qmc.Sobol(size + 1, seed=0).random(count)
         normals = ndtri(spots[:, :size]) / np.sqrt(chdtri(dof, spots[:, size:]) / dof)
         values, vectors = np.linalg.eigh(self.covariance.reshape(size, size))
         errors = normals @ (vectors * np.sqrt(values.clip(min=0)) @ vectors.T)

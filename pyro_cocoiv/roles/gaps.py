@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.regression.linalg import Array, orthonormal, standardized
@@ -53,4 +53,6 @@ def _p_value(study: Study, split: Split, column: int) -> float:
     statistic, rank = design.score_statistic(np.hstack([w * one[:, None] for one in z.T]))
     # The robust test has no power where clusters are few, and the classical one has.
     classical = np.sum((z.T @ w) ** 2) / study.rows
-    return float(min(stats.chi2.sf([statistic, classical], [rank, z.shape[1] * w.shape[1]])))
+    return float(
+        min(special.chdtrc([max(rank, 1), z.shape[1] * w.shape[1]], [statistic, classical]))
+    )

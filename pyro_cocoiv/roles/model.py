@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, special, stats
+from scipy import sparse, special
 
 from pyro_cocoiv.data.question import Question
 from pyro_cocoiv.regression.linalg import Array, Indices, Mask
@@ -140,6 +140,6 @@ def _directions(form: ReducedForm, dependence: Dependence, named: Split) -> list
     )
     for block in (frozenset(own) for own in dependence.blocks if moving.isdisjoint(own)):
         own = form.within(block)
-        if len(own) > 1 and stats.chi2.sf(form.first_stage(own), len(own)) < _JOINT_LEVEL:
+        if len(own) > 1 and special.chdtrc(len(own), form.first_stage(own)) < _JOINT_LEVEL:
             units = [*(unit for unit in units if not unit <= block), block]
     return directions if units == dependence.units else find_directions(form, units)

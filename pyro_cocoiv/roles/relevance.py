@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from pyro_cocoiv.regression.linalg import Array
 from pyro_cocoiv.roles.directions import Direction
@@ -23,8 +23,8 @@ def relevance(directions: Sequence[Direction]) -> Array:
     """
     statistics = np.array([max(own.first_stage, 1e-9) for own in directions])
     dof, inflation = np.array([len(own.positions) for own in directions]), 1 + _SIGNAL
-    likelihood = stats.chi2.logpdf(statistics[:, None] / inflation, dof[:, None])
-    likelihood -= np.log(inflation)
+    # The log density of a scaled χ², less what is the same at every scale.
+    likelihood = -(statistics[:, None] / inflation + np.outer(dof, np.log(inflation))) / 2
     prior_counts = np.where(_SIGNAL == 0, _IDLE_PSEUDO_COUNT, _SIGNAL_PSEUDO_COUNT)
     membership = special.softmax(likelihood, axis=1)
     for _ in range(50):

@@ -30,3 +30,11 @@ def test_the_command_imports_no_torch(mixed_table, tmp_path):
     assert printed.startswith("Effect of x on y")
     assert printed.endswith("False\n")
     assert "<pre>screen(" in (tmp_path / "out.html").read_text()
+
+
+def test_a_plain_screening_imports_no_distributions(mixed_table, tmp_path):
+    mixed_table.to_csv(tmp_path / "table.csv", index=False)
+    script = "import sys, pyro_cocoiv.cli as cli; cli.main(); print('scipy.stats' in sys.modules)"
+    options = ["screen", "table.csv", "--treatment", "x", "--outcome", "y"]
+    printed = subprocess.check_output([sys.executable, "-c", script, *options], cwd=tmp_path)
+    assert printed.split()[-1] == b"False"

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.findings.tables.features import in_units, regressors
@@ -19,7 +19,7 @@ def wald_table(
     values: Array, variances: Array, design: SamplingDesign, index: pd.Index, level: float
 ) -> pd.DataFrame:
     """Estimates with their errors, intervals and two-sided p-values, by Student's t."""
-    errors, student = np.sqrt(variances), stats.t(design.units - 1)
+    errors, student = np.sqrt(variances), scipy.stats.t(design.units - 1)
     margins = student.isf((1 - level) / 2) * errors
     with np.errstate(divide="ignore", invalid="ignore"):
         p_values = 2 * student.sf(np.abs(values / errors))

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, stats
+import scipy
+from scipy import linalg
 
 from pyro_cocoiv.data.limits import MIN_CLUSTERS, MIN_ROWS
 from pyro_cocoiv.data.study import Study
@@ -115,4 +116,4 @@ def _equality(groups: list[tuple[Indices, Moments]], design: SamplingDesign) -> 
         return np.nan
     # The groups' own controls and fixed effects have used degrees of freedom too.
     kept = sum(moments.dof for moments in each) / stacked.dof
-    return float(stats.chi2.sf(test.statistic * kept, test.dof))
+    return float(scipy.stats.chi2.sf(test.statistic * kept, test.dof))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from pyro_cocoiv.regression.linalg import Array, orthonormal
 from pyro_cocoiv.roles.unmixing.shape import Shape
@@ -30,7 +30,7 @@ class Independence:
     @property
     def holds(self) -> bool:
         """Whether any dependence is slight, or within chance."""
-        chance = stats.chi2.sf(self.statistic, max(1, self.dof)) > _LEVEL
+        chance = scipy.stats.chi2.sf(self.statistic, max(1, self.dof)) > _LEVEL
         return bool(chance or self.dependence < _TOLERATED)
 
     @property

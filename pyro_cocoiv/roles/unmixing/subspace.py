@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, principal_axes
@@ -88,4 +88,4 @@ def _moves_treatment(noise: Array, study: Study, controls: Span) -> bool:
     """Whether ``noise`` (rows, k) predicts x, and so holds a cause that only one column has."""
     x = controls.partial(study.x)
     statistic, rank = study.design.score_statistic(noise * x[:, None])
-    return bool(stats.chi2.sf(statistic, rank) < _NOISE_MOVES_TREATMENT)
+    return bool(scipy.stats.chi2.sf(statistic, rank) < _NOISE_MOVES_TREATMENT)
