@@ -10,7 +10,7 @@ from pyro.distributions import constraints
 from torch import Tensor
 from torch.distributions.utils import lazy_property
 
-from pyro_cocoiv.outcomes.special import log_ndtr, nodes_below, tanh_of_half
+from pyro_cocoiv.outcomes.special import NODES, log_ndtr, nodes_below, tanh_of_half
 
 _NO_SAMPLE_SHAPE = torch.Size()
 
@@ -109,15 +109,23 @@ class Additive:
 
 
 class Threshold:
-    """x = 1 if index + u > 0, so that x tells only which side of a bound u is on."""
+    """x = 1 if index + u > 0, so that x tells only which side of a bound u is on.
+
+    Attributes
+    ----------
+    nodes
+        How many values of u stand for that side. The program sets it from its rows.
+    """
+
+    nodes = NODES
 
     def __init__(self, index: Tensor) -> None:
         self.index, self.treatment = index, Probit(index)
 
     def hidden(self, treatment: Tensor) -> tuple[Tensor, Tensor]:
-        """Gauss-Hermite nodes (values, ..., rows) for u given x, and their probabilities."""
+        """Quadrature nodes (nodes, ..., rows) for u given x, and their probabilities."""
         side = 2 * treatment - 1
-        values, masses = nodes_below(side * self.index)
+        values, masses = nodes_below(side * self.index, self.nodes)
         return -side * values, masses
 
 

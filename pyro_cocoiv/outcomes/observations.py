@@ -14,6 +14,7 @@ from torch import Tensor
 from pyro_cocoiv.data.columns import Column
 from pyro_cocoiv.data.schema import Schema, require_columns
 from pyro_cocoiv.errors import InputError
+from pyro_cocoiv.outcomes.special import NODES
 from pyro_cocoiv.regression.linalg import Array, Indices
 
 T = TypeVar("T")
@@ -53,6 +54,8 @@ class Observations:
         The values of each column that :meth:`groups` was asked for, by which an export labels them.
     reported
         Whether a run must work out ``effect``, which a gradient seldom needs.
+    nodes
+        Over how many values the hidden cause is summed, under a binary treatment. A fit chooses it.
     """
 
     treatment: Tensor | None
@@ -73,6 +76,7 @@ class Observations:
     given: Mapping[Hashable, Tensor] = field(default_factory=dict)
     grouped: dict[Hashable, Array] = field(default_factory=dict)
     reported: bool = True
+    nodes: int = NODES
     _summaries: dict = field(default_factory=dict, repr=False, compare=False)
 
     def __len__(self) -> int:

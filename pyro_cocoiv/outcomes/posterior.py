@@ -14,6 +14,7 @@ from torch import Tensor
 
 from pyro_cocoiv.findings.estimation import MomentCheck
 from pyro_cocoiv.outcomes.inference.density import OUTCOME, Density
+from pyro_cocoiv.outcomes.inference.refinement import refined
 from pyro_cocoiv.outcomes.inference.sampling import (
     DRAWS,
     MAX_NUTS_CELLS,
@@ -25,7 +26,6 @@ from pyro_cocoiv.outcomes.inference.validity import require_fittable
 from pyro_cocoiv.outcomes.moment_check import moment_check
 from pyro_cocoiv.outcomes.observations import Observations, on_host
 from pyro_cocoiv.outcomes.program import Outcome
-from pyro_cocoiv.outcomes.special import NODES
 from pyro_cocoiv.outcomes.table import OutcomeTable
 from pyro_cocoiv.outcomes.tracing import Sites, in_double, is_derived, over_draws, traced
 from pyro_cocoiv.regression.linalg import Array
@@ -75,6 +75,8 @@ class OutcomePosterior:
     ----------
     own
         Draws (chains, draws, rows, ...) of each row's own latents, joint with the shared ones.
+    resolved
+        Whether ``rows.nodes`` are enough to sum out the hidden cause at these draws.
     """
 
     draws: OutcomeDraws
@@ -82,6 +84,7 @@ class OutcomePosterior:
     rows: Observations
     seed: int
     own: Mapping[str, Array] = field(default_factory=dict)
+    resolved: bool = True
 
     @classmethod
     def infer(
@@ -108,12 +111,14 @@ class OutcomePosterior:
     def of(
         cls, draws: OutcomeDraws, table: OutcomeTable, rows: Observations, seed: int
     ) -> "OutcomePosterior":
-        """Draws of the shared latents, completed by a draw of the rows' own given each."""
+        """Draws of the shared latents, with the nodes that they need and the rows' own latents."""
         posterior = cls(draws, table, rows, seed)
         with in_double(seed):
             density, vectors = posterior._density()
+            density, resolved = refined(density, vectors)
             own = density.row_latents(vectors) if density.row_sites else {}
-        return replace(posterior, own=posterior._by_chain(own))
+        rows = replace(rows, nodes=density.rows.nodes)
+        return cls(draws, table, rows, seed, posterior._by_chain(own), resolved)
 
     @property
     def model(self) -> Outcome:
@@ -152,6 +157,11 @@ class OutcomePosterior:
         how = self.draws.diagnostics
         if not self.converged:
             return f"The chains disagree on the effect (R-hat {self.draws.r_hat:.2f})."
+        if not self.resolved:
+            return (
+                "The posterior does not hold, since the outcome reveals the hidden cause too "
+                f"exactly for {self.rows.nodes} nodes to sum it out."
+            )
         if how.holds:
             return ""
         advice = "nuts" if self.draws.inference.sampler == "auto" else "auto"
@@ -252,9 +262,8 @@ class OutcomePosterior:
 
     @property
     def _cells(self) -> int:
-        return len(self.rows) * (
-            NODES if self.rows.binary_treatment and not self.model.linear else 1
-        )
+        summed = self.rows.binary_treatment and not self.model.linear
+        return len(self.rows) * (self.rows.nodes if summed else 1)
 
     def _density(self, left_out: tuple[str, ...] = ()) -> tuple[Density, Array]:
         """The density, adapted to the draws, and their vectors (draws, size)."""

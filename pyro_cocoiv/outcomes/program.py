@@ -116,6 +116,8 @@ class Outcome:
         selection, family = self.first_stage(rows), self.family(rows)
         response, confounding = self.response(rows), self.confounding(rows)
         direct = self.direct_effects(rows)
+        if isinstance(selection, Threshold):
+            selection.nodes = rows.nodes
         # Hidden from traces, so that a subclass may make a plate of the same name.
         with poutine.block():
             plate = pyro.plate("rows", len(rows), dim=-1)

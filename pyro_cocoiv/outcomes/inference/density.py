@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -46,15 +47,15 @@ class Density:
     ----------
     shared, own
         The coordinates of the shared sites, and of each row's continuous ones.
-    cells
-        How many likelihoods one evaluation takes, as a measure of its cost.
+    summed
+        Whether the hidden cause is summed out over ``rows.nodes`` values.
     """
 
     def __init__(self, model: Outcome, rows: Observations, left_out: Collection[str] = ()) -> None:
         self.model, self.left_out = model, left_out
         self.rows = replace(rows, reported=rows.effect_prior is not None and not left_out)
         with Survey(rows) as survey:
-            masses = model(self.rows).masses
+            self.summed = model(self.rows).masses is not None
         self.shared, self.own = (
             Unconstrained(survey.shared),
             Unconstrained(survey.by_row, len(rows)),
@@ -62,7 +63,17 @@ class Density:
         self.size, self.row_sites = self.shared.size, [*survey.by_row, *survey.discrete]
         self.quadrature = Quadrature.of(survey.discrete, survey.present())
         self._nodes = self.quadrature.nodes()
-        self.cells = len(rows) * self.quadrature.cost * (1 if masses is None else len(masses))
+
+    @property
+    def cells(self) -> int:
+        """How many likelihoods one evaluation takes, as a measure of its cost."""
+        return len(self.rows) * self.quadrature.cost * (self.rows.nodes if self.summed else 1)
+
+    def with_nodes(self, count: int) -> "Density":
+        """The same density in the same coordinates, with ``count`` nodes for the hidden cause."""
+        other = copy(self)
+        other.rows = replace(self.rows, nodes=count)
+        return other
 
     def terms(self, vector: Tensor, free: Tensor, kinds: Sites) -> tuple[Sites, Sites]:
         """Each site's log density: the shared ones (), and the rows' (n,) before their weights.

@@ -14,6 +14,7 @@ from pyro_cocoiv.outcomes.inference.importance import Proposal, Weighed, weighed
 from pyro_cocoiv.outcomes.inference.laplace import Gaussian
 from pyro_cocoiv.outcomes.inference.nested import nested
 from pyro_cocoiv.outcomes.inference.nuts import nuts
+from pyro_cocoiv.outcomes.inference.refinement import refined
 from pyro_cocoiv.outcomes.inference.sandwich import sandwiched
 from pyro_cocoiv.outcomes.inference.variational import variational
 from pyro_cocoiv.regression.design import SamplingDesign
@@ -83,14 +84,28 @@ def sample(
 ) -> tuple[Array, Diagnostics]:
     """Up to ``count`` vectors (chains, draws, size) from the posterior.
 
+    If the hidden cause needs more nodes, at the mode or at the draws, it starts again with them.
+
     Raises
     ------
     TrainingError
         If Laplace's method was asked for and there is no mode, or the rows' latents cannot be
         integrated out.
     """
+    start = laplace.start(density)
+    if (finer := refined(density, start)[0]) is density:
+        vectors, diagnostics = _sample_from(start, density, inference, design, count)
+        if (finer := refined(density, vectors)[0]) is density:
+            return vectors, diagnostics
+    return sample(finer, inference, design, count)
+
+
+def _sample_from(
+    start: Array, density: Density, inference: Inference, design: SamplingDesign, count: int
+) -> tuple[Array, Diagnostics]:
+    """:func:`sample` with the nodes as they are, and a search that begins at ``start``."""
     count = min(count, max(_LIKELIHOODS // density.cells, _FEWEST_DRAWS))
-    sampler, normal, approximate = _approximation(density, inference, count)
+    sampler, normal, approximate = _approximation(density, start, inference, count)
     _require_smooth(density, normal)
     auto = inference.sampler == "auto" and density.cells <= MAX_NUTS_CELLS
     if approximate is None or (auto and not approximate.holds):
@@ -102,8 +117,8 @@ def sample(
     spread = normal.spread
     if not approximate.holds and inference != Inference():
         # The interval must not be as narrow as a poor guide that the user asked for.
-        best = _approximation(density, Inference(), count)[2] or approximate
-        spread = float(density.effect(best.vectors).std())
+        best = _approximation(density, laplace.start(density), Inference(), count)[2]
+        spread = float(density.effect((best or approximate).vectors).std())
     how = Diagnostics(
         sampler, approximate.holds, approximate.pareto_k, 0, widened, widened * spread
     )
@@ -111,10 +126,10 @@ def sample(
 
 
 def _approximation(
-    density: Density, inference: Inference, count: int
+    density: Density, start: Array, inference: Inference, count: int
 ) -> tuple[Used, Gaussian, Weighed | None]:
     """The first approximation that holds, or the last one allowed. NUTS needs only its normal."""
-    asked, start = inference.sampler, laplace.start(density)
+    asked = inference.sampler
     if asked in ("auto", "laplace") and inference.guide is None:
         if (normal := laplace.laplace(density, start)) is not None:
             draws = weighed(density, normal.draws, count)
