@@ -92,6 +92,14 @@ def test_the_default_finds_the_spread_of_a_hierarchical_model(modelled, sites, h
         np.testing.assert_allclose(found, expected, rtol=0.08)
 
 
+def test_the_sandwich_does_not_throw_draws_off_a_curved_ridge(modelled):
+    frame = cases.drawn("sites", 200, rows=6000).frame.assign(village=np.arange(6000) // 10)
+    estimation = modelled(frame, EffectByGroup("site"), cluster="village")
+    robust = effect_of(replace(estimation, posterior=None)).std_error
+    assert estimation.posterior.draws.diagnostics.sampler == "nested"
+    assert estimation.posterior.effect().std() == pytest.approx(robust, rel=0.12)
+
+
 def test_laplace_alone_misses_it_and_says_so(modelled, sites):
     estimation = modelled(sites, EffectByGroup("site"), "laplace")
     assert np.median(estimation.posterior.draws.latents["spread"]) > 0.7

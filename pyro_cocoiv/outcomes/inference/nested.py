@@ -21,7 +21,7 @@ _TRIAL_DRAWS, _AXES = 60, 3
 _FALL, _STEPS = 9.0, 25
 _NEWTON_STEPS, _FINE = 6, 2000
 # Each slice takes a Hessian or two. Past so many likelihoods in one, the grid would take minutes.
-_MAX_WORK = 2_000_000
+_MAX_WORK = 4_000_000
 
 
 @dataclass(frozen=True)

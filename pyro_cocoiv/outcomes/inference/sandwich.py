@@ -9,6 +9,8 @@ from pyro_cocoiv.regression.linalg import Array
 
 # A sandwich within this factor of the posterior's own spread is no sign of a wrong model.
 _NOISE = 1.15
+# Draws that follow the normal spread less than this many of its deviations, in every direction.
+_REACH = 3.0
 
 
 def sandwiched(
@@ -27,6 +29,17 @@ def sandwiched(
         return vectors, 1.0
     values, axes = np.linalg.eigh(meat)
     widening = axes * np.sqrt(values.clip(min=1)) @ axes.T
-    center = vectors.reshape(-1, density.size).mean(axis=0)
-    change = np.linalg.solve(normal.root.T, widening @ normal.root.T)
-    return center + (vectors - center) @ change, float(np.linalg.norm(widening @ normal.along))
+    flat = vectors.reshape(-1, density.size)
+    white = _within_reach(np.linalg.solve(normal.root, (flat - flat.mean(axis=0)).T).T)
+    added = (white @ widening - white) @ normal.root.T
+    return vectors + added.reshape(vectors.shape), float(np.linalg.norm(widening @ normal.along))
+
+
+def _within_reach(white: Array) -> Array:
+    """Centred draws (count, size) in the normal's deviations, shrunk where they spread far past it.
+
+    Draws along a curved ridge can lie hundreds of deviations away. The sandwich was measured at the
+    normal, and a stretch in proportion to that distance would throw them off the ridge.
+    """
+    variances, axes = np.linalg.eigh(white.T @ white / len(white))
+    return white @ (axes * _REACH / np.sqrt(variances.clip(min=_REACH**2))) @ axes.T
