@@ -45,10 +45,7 @@ class Cells(dist.TorchDistribution):
         ]
 
     def sample(self, sample_shape: Any = ()) -> Tensor:  # type: ignore[override]
-        # One uniform for each draw, where Categorical takes one for every cell.
-        totals = self.probs.cumsum(-1)
-        uniform = totals.new_empty(*sample_shape, *self.batch_shape, 1).uniform_()
-        return (totals[..., :-1] <= uniform * totals[..., -1:]).sum(-1)
+        return dist.Categorical(self.probs).sample(sample_shape)
 
 
 class Conditionals(nn.Module):

@@ -7,14 +7,15 @@ from pyro_cocoiv.simulation.conditionals import Cells, Conditionals
 from pyro_cocoiv.simulation.margins import Margin
 
 
-@pytest.mark.usefixtures("own_state")
 def test_cells_have_the_density_and_the_draws_of_a_categorical():
-    logits = torch.tensor(np.random.default_rng(0).normal(size=(3, 4, 5))).transpose(0, 1)
-    ours, plain = Cells(logits.log_softmax(-1)), dist.Categorical(logits=logits)
-    draws = ours.sample((40_000,))
-    shares = torch.nn.functional.one_hot(draws).double().mean(0)
-    torch.testing.assert_close(shares, plain.probs, atol=0.01, rtol=0)
-    for value in (draws[:2], draws[0], torch.tensor(4)):
+    logits = torch.tensor(np.random.default_rng(0).normal(size=(3, 40, 5))).transpose(0, 1)
+    ours, plain, draws = Cells(logits.log_softmax(-1)), dist.Categorical(logits=logits), []
+    for distribution in (ours, plain):
+        with torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            draws.append(distribution.sample((2,)))
+    torch.testing.assert_close(*draws)
+    for value in (draws[0], draws[0][0], torch.tensor(4)):
         torch.testing.assert_close(ours.log_prob(value), plain.log_prob(value))
 
 
