@@ -17,6 +17,10 @@ _MAX_ITERATIONS = 10_000
 _LIGHTEST = 1e-12
 # The most solved columns that are kept, and the most values in them.
 _KEPT_COLUMNS, _KEPT_VALUES = 128, 10_000_000
+# Up to so many groups in the coarser of two effects, factoring is quicker than iterating.
+_FACTORED = 500
+# Columns are solved for so many at a time, since the solver makes several copies of them.
+_BATCH = 32
 
 
 class Absorber:
@@ -24,8 +28,9 @@ class Absorber:
 
     Rows with the same groups form a cell, and only cells' means matter. A cell that has a group of
     the finest effect to itself, like a worker who never moves, is fitted exactly. So the solver
-    sees only the cells that link groups. An analysis meets the same columns many times, in one unit
-    or another, so the solver's answers are kept.
+    sees only the cells that link groups. With units and periods, or any two effects of which one is
+    coarse, it factors their equations once. Otherwise it iterates, and its answers are kept, since
+    an analysis meets the same columns many times, in one unit or another.
 
     Attributes
     ----------
@@ -35,22 +40,28 @@ class Absorber:
 
     def __init__(self, absorbed: Indices, weights: Array) -> None:
         codes = sorted(map(recoded, absorbed.T), key=np.max, reverse=True)
-        self.cell = reduce(lambda cell, group: recoded(cell * (group.max() + 1) + group), codes)
+        cell = reduce(lambda cell, group: recoded(cell * (group.max() + 1) + group), codes)
+        groups = np.empty((cell.max() + 1, len(codes)), np.uint32)
+        groups[cell] = np.column_stack(codes)
+        linking = np.bincount(groups[:, 0])[groups[:, 0]] > 1
+        self._count, self._linked = len(groups), int(linking.sum())
+        # The linking cells come first, so that they are a slice of all the cells.
+        self.cell = recoded(np.arange(self._count) + self._count * ~linking)[cell]
         totals = np.bincount(self.cell, weights).astype(float)
         self._shares = weights / totals[self.cell]
-        groups = np.empty((len(totals), len(codes)), np.uint32)
-        groups[self.cell] = np.column_stack(codes)
-        self._linked = np.flatnonzero(np.bincount(groups[:, 0])[groups[:, 0]] > 1)
-        self._groups, self._weights = np.asfortranarray(groups[self._linked]), totals[self._linked]
-        self._count, none = len(totals), np.empty((0, len(self._linked)))
+        self._groups, self._weights = np.asfortranarray(groups[linking]), totals[: self._linked]
+        self._factored = len(codes) == 2 and codes[1].max() < _FACTORED
+        none = np.empty((0, self._linked))
         # Columns of length one, and what the effects leave of them, each as (any, linked cells).
         self._solved = none, none
 
     def effects(self, chunks: Iterable[tuple[slice, Array]]) -> Array:
         """What the effects fit (columns, cells), from chunks of centred columns."""
         means = reduce(np.add, (self._means(rows, chunk) for rows, chunk in chunks))
-        if len(self._linked):
-            means[:, self._linked] -= self._unexplained(means.take(self._linked, axis=1))
+        unexplained = self._solve if self._factored else self._recall_or_solve
+        for start in range(0, len(means), _BATCH) if self._linked else ():
+            batch = means[start : start + _BATCH, : self._linked]
+            batch -= unexplained(np.ascontiguousarray(batch))
         return means
 
     def by_row(self, effects: Array, rows: slice) -> Array:
@@ -59,9 +70,12 @@ class Absorber:
 
     def _means(self, rows: slice, chunk: Array) -> Array:
         cell, shares = self.cell[rows], self._shares[rows]
-        return np.array([np.bincount(cell, shares * column, self._count) for column in chunk.T])
+        means = np.empty((chunk.shape[1], self._count))
+        for mean, column in zip(means, chunk.T, strict=True):
+            mean[:] = np.bincount(cell, shares * column, self._count)
+        return means
 
-    def _unexplained(self, means: Array) -> Array:
+    def _recall_or_solve(self, means: Array) -> Array:
         lengths = np.linalg.norm(means, axis=1, keepdims=True)
         units, (known, answers) = means / np.where(lengths > 0, lengths, 1), self._solved
         result, new = np.empty_like(means), np.ones(len(means), bool)
@@ -70,7 +84,7 @@ class Absorber:
                 result[j], new[j] = answers[k], False
         if new.any():
             result[new] = self._solve(units[new])
-            room = min(_KEPT_COLUMNS, _KEPT_VALUES // len(self._linked)) - len(known)
+            room = min(_KEPT_COLUMNS, _KEPT_VALUES // self._linked) - len(known)
             if len(kept := np.flatnonzero(new)[:room]):
                 self._solved = np.vstack([known, units[kept]]), np.vstack([answers, result[kept]])
         return result * lengths
@@ -86,10 +100,14 @@ class Absorber:
 
     @cached_property
     def _solver(self) -> Any:
-        from within import Solver
+        from within import PreconditionerConfig, Solver, config
 
         # New rows may weigh next to nothing, and the solver stalls on weights that rounding hides.
-        return Solver(self._groups, self._weights.clip(min=_LIGHTEST * self._weights.max()))
+        weights = self._weights.clip(min=_LIGHTEST * self._weights.max())
+        if not self._factored:
+            return Solver(self._groups, weights)
+        exact = config.LocalSolverConfig(schur=config.Schur.exact(), dense_threshold=_FACTORED)
+        return Solver(self._groups, weights, PreconditionerConfig.Additive(exact))
 
     def __getstate__(self) -> dict[str, Any]:
         # The solver is compiled code, which cannot be pickled.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pyro_cocoiv.regression import design, grams
+from pyro_cocoiv.regression import absorbing, design, grams
 from pyro_cocoiv.regression.absorbing import Absorber
 from pyro_cocoiv.regression.design import SamplingDesign
 from pyro_cocoiv.regression.linalg import any_whitener, mid_ranks, standardized
@@ -69,7 +69,7 @@ def test_mid_ranks_are_scipys():
 def test_a_column_is_absorbed_once_in_any_units_and_a_near_copy_is_not_mistaken_for_it(monkeypatch):
     rng, solved, solve = np.random.default_rng(0), [], Absorber._solve
     monkeypatch.setattr(Absorber, "_solve", lambda *own: solved.append(len(own[1])) or solve(*own))
-    codes, weights = rng.integers(30, size=(600, 2)), rng.uniform(1, 3, 600)
+    codes, weights = rng.integers(30, size=(600, 3)), rng.uniform(1, 3, 600)
     sampling, (a, b, c) = SamplingDesign.of(600, [], weights, codes), rng.normal(size=(3, 600))
     sampling.within(np.column_stack([a, b]))
     later = np.column_stack([5 * b + 2, a + 1e-7 * c, 0 * a, a / 3])
@@ -79,3 +79,17 @@ def test_a_column_is_absorbed_once_in_any_units_and_a_near_copy_is_not_mistaken_
     dummies = np.hstack([np.eye(30)[own] for own in codes.T]) * root
     expected = later * root - dummies @ np.linalg.lstsq(dummies, later * root, rcond=1e-10)[0]
     np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("most_factored", [0, 500])
+def test_factoring_and_iterating_both_give_the_regression_on_dummies(most_factored, monkeypatch):
+    monkeypatch.setattr(absorbing, "_FACTORED", most_factored)
+    for rng in map(np.random.default_rng, range(30)):
+        # So few rows leave the groups in several unlinked sets.
+        codes, values = rng.integers([90, 40], size=(150, 2)), rng.normal(size=(150, 70))
+        weights = rng.lognormal(0, 1.5, 150) * np.where(rng.random(150) < 0.2, 1e-100, 1)
+        sampling = SamplingDesign.of(150, [], weights, codes)
+        root = sampling.root[:, None]
+        dummies = np.hstack([np.eye(90)[own] for own in codes.T]) * root
+        expected = values * root - dummies @ np.linalg.lstsq(dummies, values * root, 1e-10)[0]
+        np.testing.assert_allclose(sampling.within(values), expected, atol=1e-6)
