@@ -1,4 +1,8 @@
+from . import baselines as baselines
+from . import datasets as datasets
+from . import estimators as estimators
 from . import outcomes as outcomes
+from . import plots as plots
 from .api.cocoiv import CoCoIV as CoCoIV
 from .api.comparison import compare as compare
 from .api.fit import Fit as Fit

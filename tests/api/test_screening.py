@@ -38,3 +38,9 @@ def test_a_plain_screening_imports_no_distributions(mixed_table, tmp_path):
     options = ["screen", "table.csv", "--treatment", "x", "--outcome", "y"]
     printed = subprocess.check_output([sys.executable, "-c", script, *options], cwd=tmp_path)
     assert printed.split()[-1] == b"False"
+
+
+def test_the_public_modules_need_no_import_of_their_own():
+    script = "import pyro_cocoiv as p; print(p.datasets.strong(50).frame.shape[0], p.plots.effect)"
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.startswith("50 <function effect")
