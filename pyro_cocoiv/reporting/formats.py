@@ -1,4 +1,8 @@
-"""Any result table as LaTeX, Markdown or CSV, with users' names as plain text in each."""
+"""Any result table as LaTeX, Markdown or CSV, with users' names as plain text in each.
+
+The table libraries do not keep them so. In LaTeX, pandas, tabulate and great_tables lose the star
+that begins a row, and maketables escapes no labels. In Markdown, tabulate lets a bar split a cell.
+"""
 
 import csv
 import io
