@@ -135,7 +135,7 @@ def test_a_second_treatment_needs_declared_instruments(run, mixed_table):
 def test_treatments_time_frequency_and_exclusion_reach_the_question(run, mixed_table, monkeypatch):
     studies = []
 
-    def screen(frame, seed, progress, **question):
+    def screen(frame, seed, progress, using, **question):
         studies.append(prepare(frame, **question))
         raise KeyboardInterrupt
 

@@ -10,7 +10,7 @@ import pandas as pd
 from pyro_cocoiv.data.schema import listed
 from pyro_cocoiv.findings.findings import BOUNDED, INCOMPLETE, Findings, Latents
 from pyro_cocoiv.findings.tables.sensitivity import sensitivity_table
-from pyro_cocoiv.reporting.layout import Cells
+from pyro_cocoiv.reporting.layout import TextRows
 from pyro_cocoiv.support.numerals import Writer, alike, chance, p_is, percent, span
 
 _MAX_ROWS = 25
@@ -24,7 +24,7 @@ class Exhibit:
     """A table whose first row is its header."""
 
     title: str
-    rows: Cells
+    rows: TextRows
     key: str
 
 
@@ -106,7 +106,7 @@ def _candidates(findings: Findings) -> Exhibit:
         for name, row in shown.iterrows()
     ]
     header = "Column", "P(instrument)", "F", "Implied effect", "Predictable", "Used as"
-    cells: Cells = [header, *rows]
+    cells: TextRows = [header, *rows]
     strength = "the treatment, and the implied effect is the answer if it were the only instrument"
     if findings.others:
         # No one column implies an effect for several treatments.

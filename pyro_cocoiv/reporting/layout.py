@@ -6,7 +6,7 @@ from html import escape
 
 WIDTH = 88
 
-Cells = Sequence[Sequence[str]]
+TextRows = Sequence[Sequence[str]]
 
 
 def wrapped(text: str, bullet: str = "") -> str:
@@ -17,7 +17,7 @@ def wrapped(text: str, bullet: str = "") -> str:
     )
 
 
-def aligned(rows: Cells) -> list[str]:
+def aligned(rows: TextRows) -> list[str]:
     """Lines whose columns start together."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -28,7 +28,7 @@ def html_text(text: str) -> str:
     return escape(text).replace("$", "<span>$</span>")
 
 
-def html_table(rows: Cells, header: bool = True) -> str:
+def html_table(rows: TextRows, header: bool = True) -> str:
     """A table that scrolls sideways on a narrow screen. No rows give nothing."""
     lines = []
     for position, row in enumerate(rows):

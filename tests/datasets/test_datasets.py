@@ -11,7 +11,8 @@ from pyro_cocoiv.moments.moments import Moments
 from pyro_cocoiv.regression.design import SamplingDesign
 
 WITHOUT = {"none", "paper/shared", "observational", "observational/binary"}
-WITH_VALID_INSTRUMENTS = sorted(set(DESIGNS) - WITHOUT - {"paper/nonlinear", "variants/all"})
+WITHOUT |= {"variants/all", "five_variants/all"}
+WITH_VALID_INSTRUMENTS = sorted(set(DESIGNS) - WITHOUT - {"paper/nonlinear"})
 
 
 @pytest.mark.parametrize("design", WITH_VALID_INSTRUMENTS)
