@@ -50,6 +50,16 @@ class GroupColumn:
         )
 
 
+def judge_codes(study: Study, groups: Collection[Hashable]) -> dict[int, Indices]:
+    """For each covariate among the ``groups``, such as a judge: its position, and its codes."""
+    schema = study.schema
+    return {
+        j: np.unique(column.decode(study.d[:, schema.features([j])]), return_inverse=True)[1]
+        for j, column in enumerate(schema.covariates)
+        if column.name in groups
+    }
+
+
 def hidden_effects(
     study: Study, split: frozenset[int], groups: Collection[Hashable]
 ) -> dict[Hashable, Array]:
@@ -59,17 +69,14 @@ def hidden_effects(
     adds to each treatment the mean of their other cases, since a row's own would confound it.
     """
     schema, design = study.schema, study.design
-    judges = [j for j, name in enumerate(schema.names) if name in groups]
+    judges = judge_codes(study, groups)
     if not judges and not any(name in groups for name in study.grouping.absorb):
         return {}
     d, targets = study.d.copy(), np.column_stack([study.treatments, study.y])
     d[:, schema.features(judges)] = 0.0
     slopes = np.linalg.lstsq(design.within(d), design.within(targets), rcond=1e-8)[0]
     left, effects = targets - d @ slopes, {}
-    for j in judges:
-        codes = np.unique(
-            schema.covariates[j].decode(study.d[:, schema.features([j])]), return_inverse=True
-        )[1]
+    for j, codes in judges.items():
         cases, own = np.bincount(codes)[codes, None], design.demeaned(left[:, :-1])
         others = _means(own, codes, np.ones(len(d))) * cases - own
         effects[schema.names[j]] = others / (cases - 1).clip(min=1)

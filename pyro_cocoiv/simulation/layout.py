@@ -14,8 +14,11 @@ from pyro_cocoiv.simulation.groups import GroupColumn
 from pyro_cocoiv.simulation.margins import Margin
 from pyro_cocoiv.simulation.spelling import Spelling
 
-# In causal order.
-Role = Literal["control", "instrument", "unused", "treatment", "outcome"]
+# In causal order. A shock is the part of an error that the rows of a cluster share.
+Role = Literal[
+    "control", "instrument", "unused", "treatment shock", "outcome shock", "treatment", "outcome"
+]
+SHOCKS: tuple[Role, ...] = ("treatment shock", "outcome shock")
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Field:
     """A column that is drawn or, given a ``formula``, computed.
 
     One with a ``group`` is drawn once for each of that column's groups. One with no ``spelling``
-    is a group's effect or a factor, which the table does not show.
+    is a group's effect, a shock or a factor, which the table does not show.
     """
 
     name: Hashable

@@ -16,12 +16,13 @@ from pyro_cocoiv.data.spellings import as_category
 from pyro_cocoiv.data.study import Study
 from pyro_cocoiv.errors import InputError
 from pyro_cocoiv.regression.absorbing import nested
-from pyro_cocoiv.regression.linalg import Array
+from pyro_cocoiv.regression.linalg import Array, Indices
 from pyro_cocoiv.simulation.formulas import MAX_COLUMNS, find_formulas
 from pyro_cocoiv.simulation.groups import GroupColumn, hidden_effects
 from pyro_cocoiv.simulation.layout import Field, Role, TableLayout
 from pyro_cocoiv.simulation.margins import CELLS, Margin
 from pyro_cocoiv.simulation.program import MAX_PARENTS
+from pyro_cocoiv.simulation.shocks import cluster_shocks
 from pyro_cocoiv.simulation.spelling import Spelling
 
 Filled = tuple[Field, Array]
@@ -57,6 +58,12 @@ def lay_out(study: Study, source: pd.DataFrame, split: frozenset[int]) -> tuple[
         (Field(name, roles[name], Margin.of(values), group=name), values)
         for name, effects in hidden_effects(study, split, groups).items()
         for values in effects.T
+    ]
+    hidden += [
+        (Field(name, role, Margin.of(values), group=name), values)
+        for name in grouping.cluster
+        if name in groups
+        for role, values in cluster_shocks(study, split, groups, _members(source[name]))
     ]
     fields, values = _in_order([*hidden, *_factors(filled), *filled])
     names = tuple(source.columns)
@@ -118,10 +125,14 @@ def _read(study: Study, given: pd.Series, role: Role) -> GroupColumn | Filled:
 
 def _within(field: Field, values: Array, groups: pd.Series) -> Filled:
     """A covariate, with its group if it has one value in each. Groups of two prove too little."""
-    members, levels = (pd.factorize(own, use_na_sentinel=False)[0] for own in (groups, values))
+    members, levels = _members(groups), _members(values)
     covariate = field.role not in ("treatment", "outcome")
     constant = covariate and 2 * members.max() < len(members) and nested(members, levels)
     return replace(field, group=groups.name) if constant else field, values
+
+
+def _members(labels: pd.Series | Array) -> Indices:
+    return pd.factorize(labels, use_na_sentinel=False)[0]
 
 
 def _factors(filled: list[Filled]) -> list[Filled]:

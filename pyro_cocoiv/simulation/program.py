@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from pyro_cocoiv.regression.linalg import Array, Indices, Mask
 from pyro_cocoiv.simulation.conditionals import Conditionals
-from pyro_cocoiv.simulation.layout import TableLayout
+from pyro_cocoiv.simulation.layout import SHOCKS, TableLayout
 
 Conditional = Callable[[Tensor, slice], dist.TorchDistribution]
 
@@ -55,7 +55,7 @@ class TableModel(nn.Module):
         super().__init__()
         self.layout = layout
         self.sites = {
-            "covariates": layout.having("control", "instrument", "unused"),
+            "covariates": layout.having("control", "instrument", "unused", *SHOCKS),
             "treatments": layout.having("treatment"),
             "outcome": layout.having("outcome"),
         }
@@ -102,9 +102,10 @@ class TableModel(nn.Module):
         before = np.arange(len(layout.fields)) < position
         if field.group is not None:
             before &= [own.group == field.group for own in layout.fields]
-        if field.role in ("treatment", "outcome"):
-            before[layout.having("unused")] = False
-        if field.role == "outcome":
+        # Covariates read no shocks, and shocks and targets read no unused columns.
+        error = field.role in (*SHOCKS, "treatment", "outcome")
+        before[layout.having("unused") if error else layout.having(*SHOCKS)] = False
+        if field.role in ("outcome shock", "outcome"):
             before[layout.having("instrument")] = False
         mask = np.zeros(self.width, bool)
         mask[: len(layout.owners)] = before[layout.owners]

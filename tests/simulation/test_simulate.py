@@ -12,6 +12,8 @@ from linearmodels import IV2SLS
 
 from models.threshold_response import ThresholdResponse
 from pyro_cocoiv import CoCoIV, InputError, Model, TableModel, datasets, load, screen
+from pyro_cocoiv.data.preparation import prepare
+from pyro_cocoiv.simulation.planning import lay_out
 from pyro_cocoiv.training import tables
 
 CONTROLS = ["age", "age squared", "children", "north", "south", "wealth"]
@@ -269,6 +271,45 @@ def test_what_a_cluster_shares_stays_shared(quick):
     assert villages.size().value_counts().to_dict() == {20: 120}
     assert (villages[["offer", "rain"]].nunique() == 1).all(axis=None)
     assert (fit.check(draws=100)["p_value"] < 0.05).mean() < 0.15
+
+
+def villages(share, instrument_share=1.0, size=20):
+    """Each cause has this share of its variance in common within a village."""
+    rng, village = np.random.default_rng(0), np.arange(3000) // size
+    shares = np.array([instrument_share, share, share, share])[:, None]
+    common, own = rng.normal(size=(2, 4, 3000))
+    z, u, v, e = np.sqrt(shares) * common[:, village] + np.sqrt(1 - shares) * own
+    return pd.DataFrame({"village": village, "z": z, "x": z + u + v, "y": z + 2 * u + v + e})
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [villages(0), villages(0.3), villages(0.3, 0.5), villages(0.6, size=2)],
+    ids=["independent", "shared", "partly shared instrument", "pairs"],
+)
+def test_a_simulated_table_has_the_users_clustered_error(quick, frame, tmp_path):
+    def fitted(table):
+        model = IV2SLS.from_formula("y ~ 1 + [x ~ z]", table)
+        result = model.fit(cov_type="clustered", clusters=table["village"])
+        return result.params["x"], result.std_errors["x"] * len(table) ** 0.5
+
+    quick().fit(frame, "x", "y", instruments="z", cluster="village").save(tmp_path / "fit")
+    (real, spread), (drawn, drawn_spread) = map(
+        fitted, (frame, load(tmp_path / "fit").simulate(60_000))
+    )
+    assert drawn_spread == pytest.approx(spread, rel=0.15)
+    assert drawn == pytest.approx(real, abs=spread / len(frame) ** 0.5)
+
+
+def test_a_clusters_shocks_follow_neither_its_label_nor_the_rows_order(quick):
+    frame, question = villages(0.3, 0.5), {"instruments": "z", "cluster": "village"}
+    shuffled = frame.assign(village=900 - frame["village"]).sample(frac=1, random_state=0)
+    first, second = (
+        pd.DataFrame(lay_out(study, study.source, study.instruments)[1]).sort_values(0)
+        for study in (prepare(own, "x", "y", **question) for own in (frame, shuffled))
+    )
+    assert first.shape[1] == 6
+    np.testing.assert_allclose(first.groupby(0).mean(), second.groupby(0).mean(), atol=1e-6)
 
 
 @pytest.mark.parametrize(("periods", "absorb"), [(600, None), (60, "t")])
