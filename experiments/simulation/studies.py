@@ -38,7 +38,7 @@ def real_table(name: str, data: Path | None) -> Record:
     record = {"rows": len(real), "columns": real.shape[1], "seconds": seconds}
     record["confounding"] = (ols - effect) / error
     for method, table in (("", fit.simulate(rows)), ("copula_", gaussian_copula(real, rows, 0))):
-        again = screen(**question | {"frame": table}, progress=False)
+        again = screen(**_asked_of(table, question), progress=False)
         (new_effect, _), (new_linear, _), new_ols = _estimates(again)
         scores = likeness(real.drop(columns=invented), table) | {
             "effect": (new_effect - effect) / error,
@@ -56,6 +56,16 @@ def false_alarms(seed: int) -> Record:
     fit = CoCoIV(progress=False, device="cpu").fit(frame[:2000], "x", "y")
     checks = {"own_rows": fit.check(), "new_rows": fit.check(frame[2000:])}
     return {name: (table["p_value"] < 0.05).mean() for name, table in checks.items()}
+
+
+def _asked_of(table: pd.DataFrame, question: Record) -> Record:
+    """The question, less any column that varied in too few rows for the ``table`` to keep it."""
+    varied = {
+        role: [name for name in question[role] if table[name].nunique(dropna=False) > 1]
+        for role in ("instruments", "controls", "covariates")
+        if question.get(role)
+    }
+    return question | varied | {"frame": table}
 
 
 def _estimates(answer: Fit | Screening) -> tuple[np.ndarray, np.ndarray, float]:
