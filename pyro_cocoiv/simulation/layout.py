@@ -14,11 +14,10 @@ from pyro_cocoiv.simulation.groups import GroupColumn
 from pyro_cocoiv.simulation.margins import Margin
 from pyro_cocoiv.simulation.spelling import Spelling
 
-# In causal order. A shock is the part of an error that the rows of a cluster share.
-Role = Literal[
-    "control", "instrument", "unused", "treatment shock", "outcome shock", "treatment", "outcome"
-]
-SHOCKS: tuple[Role, ...] = ("treatment shock", "outcome shock")
+# What the rows of a cluster share, beyond their columns.
+Shock = Literal["instrument shock", "treatment shock", "outcome shock"]
+# In causal order.
+Role = Literal["control", "instrument", "unused", Shock, "treatment", "outcome"]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The generative story of a whole table."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, get_args
 
 import numpy as np
 import pyro
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from pyro_cocoiv.regression.linalg import Array, Indices, Mask
 from pyro_cocoiv.simulation.conditionals import Conditionals
-from pyro_cocoiv.simulation.layout import SHOCKS, TableLayout
+from pyro_cocoiv.simulation.layout import Role, Shock, TableLayout
 
 Conditional = Callable[[Tensor, slice], dist.TorchDistribution]
 
@@ -20,6 +20,17 @@ PREDICTIONS = 2
 MAX_PARENTS = 48
 # The parents of all the covariates together, which bounds the time and memory for a wide table.
 _ALL_PARENTS = 8192
+# The earlier fields that each kind may not read. These keep the instruments valid.
+_UNREAD: dict[Role, tuple[Role, ...]] = {
+    "control": get_args(Shock),
+    "instrument": ("treatment shock", "outcome shock"),
+    "unused": get_args(Shock),
+    "instrument shock": ("unused",),
+    "treatment shock": ("unused", "instrument shock"),
+    "outcome shock": ("unused", "instrument shock", "instrument"),
+    "treatment": ("unused", "instrument shock"),
+    "outcome": ("unused", "instrument shock", "instrument"),
+}
 
 
 class TableRows(Protocol):
@@ -55,7 +66,7 @@ class TableModel(nn.Module):
         super().__init__()
         self.layout = layout
         self.sites = {
-            "covariates": layout.having("control", "instrument", "unused", *SHOCKS),
+            "covariates": layout.having("control", "instrument", "unused", *get_args(Shock)),
             "treatments": layout.having("treatment"),
             "outcome": layout.having("outcome"),
         }
@@ -102,11 +113,7 @@ class TableModel(nn.Module):
         before = np.arange(len(layout.fields)) < position
         if field.group is not None:
             before &= [own.group == field.group for own in layout.fields]
-        # Covariates read no shocks, and shocks and targets read no unused columns.
-        error = field.role in (*SHOCKS, "treatment", "outcome")
-        before[layout.having("unused") if error else layout.having(*SHOCKS)] = False
-        if field.role in ("outcome shock", "outcome"):
-            before[layout.having("instrument")] = False
+        before[layout.having(*_UNREAD[field.role])] = False
         mask = np.zeros(self.width, bool)
         mask[: len(layout.owners)] = before[layout.owners]
         mask[len(layout.owners) : -1] = field.role == "treatment"

@@ -9,12 +9,12 @@ from pyro_cocoiv.regression.absorbing import nested, recoded
 from pyro_cocoiv.regression.gaussian import totals
 from pyro_cocoiv.regression.linalg import RANK_TOLERANCE, Array, Indices, principal_axes
 from pyro_cocoiv.simulation.groups import judge_codes
-from pyro_cocoiv.simulation.layout import Role
+from pyro_cocoiv.simulation.layout import Shock
 
 
 def cluster_shocks(
     study: Study, split: frozenset[int], groups: Collection[Hashable], members: Indices
-) -> list[tuple[Role, Array]]:
+) -> list[tuple[Shock, Array]]:
     """What each row's cluster adds to the instruments' index and to each target's error.
 
     ``members`` (rows,) numbers the clusters. There are no shocks if a fixed effect or a judge lies
@@ -35,12 +35,12 @@ def cluster_shocks(
     # A chance tie to the instruments would bias the effect in every simulated table.
     index = (totals(net @ slopes[:, :-1] / root, members) / np.bincount(members)[:, None])[members]
     shocks -= index @ np.linalg.lstsq(index * root, shocks * root, rcond=1e-8)[0]
-    roles: list[Role] = ["treatment shock"] * study.treatments.shape[1]
+    roles: list[Shock] = ["treatment shock"] * study.treatments.shape[1]
     found = list(zip([*roles, "outcome shock"], shocks.T, strict=True))
     # An instrument that is constant in each cluster is itself drawn once for each.
     varies = [not nested(members, np.unique(own, return_inverse=True)[1]) for own in z.T]
     shared = _random_effects(net[:, varies] @ slopes[varies, :-1] / root, members)
-    found += [("instrument", values) for values in shared.T]
+    found += [("instrument shock", values) for values in shared.T]
     return [(role, values) for role, values in found if values.any()]
 
 
