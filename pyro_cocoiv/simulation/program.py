@@ -20,16 +20,17 @@ PREDICTIONS = 2
 MAX_PARENTS = 48
 # The parents of all the covariates together, which bounds the time and memory for a wide table.
 _ALL_PARENTS = 8192
-# The earlier fields that each kind may not read. These keep the instruments valid.
+# The earlier fields that each kind may not read. That keeps the instruments valid, and leaves the
+# outcome one hidden cause for each treatment.
 _UNREAD: dict[Role, tuple[Role, ...]] = {
     "control": get_args(Shock),
     "instrument": ("treatment shock", "outcome shock"),
     "unused": get_args(Shock),
     "instrument shock": ("unused",),
     "treatment shock": ("unused", "instrument shock"),
-    "outcome shock": ("unused", "instrument shock", "instrument"),
+    "outcome shock": ("unused", "instrument shock", "instrument", "treatment shock"),
     "treatment": ("unused", "instrument shock"),
-    "outcome": ("unused", "instrument shock", "instrument"),
+    "outcome": ("unused", "instrument shock", "instrument", "treatment shock"),
 }
 
 

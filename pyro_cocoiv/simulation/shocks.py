@@ -29,19 +29,29 @@ def cluster_shocks(
     controls = design.basis(study.d[:, schema.features(set(schema.positions) - split - {*judges})])
     z, root = study.d[:, schema.features(split - {*judges})], design.root[:, None]
     net = design.partial(z, controls)
-    targets = design.partial(np.column_stack([study.treatments, study.y]), controls)
-    slopes = np.linalg.lstsq(net, targets, rcond=1e-8)[0]
-    shocks = _random_effects((targets - net @ slopes) / root, members)
-    # A chance tie to the instruments would bias the effect in every simulated table.
-    index = (totals(net @ slopes[:, :-1] / root, members) / np.bincount(members)[:, None])[members]
-    shocks -= index @ np.linalg.lstsq(index * root, shocks * root, rcond=1e-8)[0]
-    roles: list[Shock] = ["treatment shock"] * study.treatments.shape[1]
-    found = list(zip([*roles, "outcome shock"], shocks.T, strict=True))
+    x, y = (design.partial(own, controls) for own in (study.treatments, study.y[:, None]))
+    index = net @ (slopes := _slopes(net, x))
+    read = np.hstack([index, x - index])
+
+    def shocks(values: Array, regressors: Array) -> Array:
+        """The effects in ``values``, less any chance tie that would move the regressors' slopes."""
+        effects = _random_effects(values / root, members)
+        means = (totals(regressors / root, members) / np.bincount(members)[:, None])[members]
+        weighted = (regressors * root).T
+        return effects - means @ _slopes(weighted @ means, weighted @ effects)
+
     # An instrument that is constant in each cluster is itself drawn once for each.
     varies = [not nested(members, np.unique(own, return_inverse=True)[1]) for own in z.T]
-    shared = _random_effects(net[:, varies] @ slopes[varies, :-1] / root, members)
-    found += [("instrument shock", values) for values in shared.T]
-    return [(role, values) for role, values in found if values.any()]
+    found: dict[Shock, Array] = {
+        "instrument shock": _random_effects(net[:, varies] @ slopes[varies] / root, members),
+        "treatment shock": shocks(x - index, index),
+        "outcome shock": shocks(y - read @ _slopes(read, y), read),
+    }
+    return [(role, own) for role, values in found.items() for own in values.T if own.any()]
+
+
+def _slopes(regressors: Array, targets: Array) -> Array:
+    return np.asarray(np.linalg.lstsq(regressors, targets, rcond=1e-8)[0], float)
 
 
 def _random_effects(values: Array, members: Indices) -> Array:
