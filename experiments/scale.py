@@ -1,9 +1,10 @@
 """Time and peak memory of whole analyses, each in a fresh process. Run it on an idle machine.
 
-Memory includes Python, the imports and the table itself.
+Each has one thread. Memory includes Python, the imports and the table itself.
 """
 
 import argparse
+import os
 import resource
 import sys
 import time
@@ -112,6 +113,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name, job in with_instrument.items():
         jobs += [(name, partial(job, instruments=["z"]))]
         jobs += [(f"{name}/screen", partial(job, networks=False, instruments=["z"]))]
+    os.environ["OMP_NUM_THREADS"] = "1"  # The fresh processes inherit it.
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         records = [
             {"table": name, **pool.submit(job).result()}
